@@ -1,0 +1,1 @@
+"""Tells why a vision-language-action policy failed: grounding or control."""

@@ -1,0 +1,1 @@
+"""What is judged: the policy interface and the policies behind it."""

@@ -1,0 +1,120 @@
+"""The one interface between a policy and the evaluator."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vlaprobe.arrays import Bools, Floats, Ints, Pixels
+from vlaprobe.scenes.goal import Goal
+
+
+class NoParse(enum.Enum):
+    """The type of `NO_PARSE`."""
+
+    NO_PARSE = "no_parse"
+
+
+NO_PARSE: Final = NoParse.NO_PARSE
+Intent = Goal | NoParse | None
+
+
+@dataclass(frozen=True)
+class Window:
+    """The last `Policy.frame_window` control steps, oldest first. Every array starts with `(n, window)`.
+
+    At an episode's start its first step fills the window, and `real` is False on the copies.
+    """
+
+    images: Mapping[str, Pixels]
+    ee_pos: Floats
+    ee_rpy: Floats
+    gripper: Floats
+    joints: Floats
+    real: Bools
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What only a privileged policy sees."""
+
+    poses: Sequence[Mapping[str, Floats]]
+    goal: Sequence[Goal]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What `n` episodes look like now. Metres and radians in the base frame: x forward, y left, z up."""
+
+    instruction: Sequence[str]
+    images: Mapping[str, Pixels]  # camera -> (n, height, width, 3) RGB, top row first
+    ee_pos: Floats  # (n, 3), the point between the fingertips
+    ee_rpy: Floats  # (n, 3), zero when pointing down with the fingers closing along y
+    gripper: Floats  # (n,), 0 closed to 1 open
+    joints: Floats  # (n, joints)
+    step: Ints  # (n,), control steps so far
+    memory: Sequence[dict[Any, Any]]  # each episode's own, empty at its start
+    rng: Sequence[np.random.Generator]  # each episode's own
+    window: Window
+    _truth: Truth | None = None
+
+    def __len__(self) -> int:
+        return len(self.instruction)
+
+    @property
+    def poses(self) -> Sequence[Mapping[str, Floats]]:
+        """`poses[i][name]` is `(x, y, z, yaw)` of an object's centre or a destination's floor centre."""
+        return self._privileged("poses").poses
+
+    @property
+    def goal(self) -> Sequence[Goal]:
+        """The goal that each instruction names."""
+        return self._privileged("goal").goal
+
+    def _privileged(self, field: str) -> Truth:
+        if self._truth is None:
+            raise AttributeError(f"obs.{field} is privileged: set `privileged = True` on the policy")
+        return self._truth
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Actions, with one entry per episode in each of the optional fields."""
+
+    actions: ArrayLike
+    done: Sequence[bool] | Bools | None = None  # end the episode after these actions
+    intent: Sequence[Intent] | None = None  # the goal it understood; None states nothing
+
+
+class Policy(ABC):
+    """Write `act`. The attributes declare what the evaluator should do around it."""
+
+    cameras: Mapping[str, tuple[int, int]] = {}  # "main" or "wrist" -> (height, width) to draw
+    privileged: bool = False  # adds obs.poses and obs.goal, and reports say so
+    control_hz: float = 5.0
+    frame_window: int = 1  # control steps in obs.window
+    execute_steps: int | None = None  # rows of a chunk to run before asking again; None runs all
+    ensemble_decay: float | None = None  # ask every step, and weigh the j-th oldest chunk by exp(-decay * j)
+    max_batch: int | None = None  # episodes in one call, unless the user sets `--batch`
+
+    @abstractmethod
+    def act(self, obs: Observation) -> ArrayLike | Reply:
+        """Return `(n, 7)` actions `(dx, dy, dz, droll, dpitch, dyaw, grip)`, or chunks `(n, steps, 7)`."""
+
+    def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
+        """Turn one drawn frame into the one in `obs`, of any fixed size.
+
+        Runs once a frame, on several threads, while `act` works on other episodes.
+        """
+        return frame
+
+    def provenance(self) -> Mapping[str, object]:
+        """JSON values that decide this policy's behaviour, such as a checkpoint's hash.
+
+        The run folder records them, and refuses to resume when they differ.
+        """
+        return {}

@@ -1,0 +1,1 @@
+"""The judge: runner, run folder, traces, attribution and tables."""
