@@ -1,0 +1,111 @@
+"""Choose the statistics that unnormalise a model's actions, and check that they suit the Bridge robot."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vlaprobe.arrays import Bools, Floats
+from vlaprobe.errors import InputError, UnknownNameError
+
+BRIDGE_NAMES = ("bridge_orig", "bridge_dataset")
+ACTION_SIZE = 7
+
+# How the names of other robots' datasets start, in Open X-Embodiment and LIBERO.
+_OTHER_ROBOTS = (
+    "aloha", "asu_", "austin_", "bc_z", "berkeley_", "cmu_", "columbia_", "dlr_", "dobbe", "droid", "eth_",
+    "fmb", "fractal", "furniture_bench", "iamlab_", "imperialcollege_", "jaco_", "kaist_", "kuka",
+    "language_table", "libero", "maniskill_", "nyu_", "robo_net", "roboturk", "stanford_", "taco_play",
+    "tdroid_", "tokyo_", "toto", "ucsd_", "uiuc_", "usc_", "utaustin_", "utokyo_", "viola",
+)  # fmt: skip
+
+# 99% of Bridge's steps are within 0.042 m and 0.21 rad. Controller units, such as LIBERO's, reach 0.9.
+_LARGEST_STEP_METRES = 0.4
+_LARGEST_STEP_RADIANS = 1.6
+_SMALLEST_STEP_METRES = 1e-4
+_STDS_TO_99TH_PERCENTILE = 2.33
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """One dataset's lists for actions or proprioception. `statistics["q01"]` is one of them."""
+
+    dataset: str
+    lists: Mapping[str, Floats]
+    mask: Bools  # False where a dimension was not normalised
+
+    @classmethod
+    def parse(cls, dataset: str, entry: Any, needs: Sequence[str], part: str = "action") -> "Statistics":
+        """Read the lists named in `needs` from `entry[part]`, as both models store them."""
+        what = f"the {part} statistics of {dataset!r}"
+        try:
+            lists = {name: np.array(entry[part][name], dtype=np.float64) for name in needs}
+            mask = np.array(entry[part].get("mask", np.ones_like(lists[needs[0]])), dtype=bool)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{what} need lists of numbers named {' and '.join(needs)}") from error
+        if mask.ndim != 1 or not mask.size or any(values.shape != mask.shape for values in lists.values()):
+            raise InputError(f"{what} are not lists of one length")
+        if not all(np.isfinite(values).all() for values in lists.values()):
+            raise InputError(f"{what} are not all finite")
+        return cls(dataset, lists, mask)
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.lists[name]
+
+    def __len__(self) -> int:
+        return len(self.mask)
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """Where about 98% of the values lie."""
+        if "q01" in self.lists:
+            return self["q01"], self["q99"]
+        spread = _STDS_TO_99TH_PERCENTILE * self["std"]
+        return self["mean"] - spread, self["mean"] + spread
+
+
+def choose_dataset(names: Sequence[str], dataset: str | None) -> str:
+    """The named set, else the only set, else the Bridge set."""
+    if dataset is not None:
+        if str(dataset) not in names:
+            raise UnknownNameError("dataset", dataset, sorted(names))
+        return str(dataset)
+    if not names:
+        raise InputError("the checkpoint holds no action statistics")
+    candidates = names if len(names) == 1 else [name for name in BRIDGE_NAMES if name in names]
+    if not candidates:
+        choices = ", ".join(sorted(names))
+        raise InputError(f"the checkpoint has no Bridge statistics; choose with dataset=NAME from: {choices}")
+    return candidates[0]
+
+
+def check_bridge_actions(statistics: Statistics, *, named: bool) -> None:
+    """Refuse actions that the simulated WidowX would misread.
+
+    A user who `named` another robot's set may use it, if its numbers could be metres and radians.
+    """
+    problem = _misfit(statistics)
+    if problem is None and not named and statistics.dataset.lower().startswith(_OTHER_ROBOTS):
+        problem = f"that is not a WidowX dataset (to use it anyway, pass dataset={statistics.dataset})"
+    if problem is not None:
+        raise InputError(
+            f"the actions of {statistics.dataset!r} are meant for another robot: {problem}. This one takes "
+            "Bridge's (dx, dy, dz, droll, dpitch, dyaw, grip): metres, radians, and 0 closed to 1 open"
+        )
+
+
+def _misfit(statistics: Statistics) -> str | None:
+    if len(statistics) != ACTION_SIZE:
+        return f"they have {len(statistics)} dimensions"
+    # An unmasked dimension leaves the model as it is, within [-1, 1].
+    reach = np.where(statistics.mask, np.abs(statistics.bounds()).max(axis=0), 1.0)
+    # Training also unmasks dimensions that never move.
+    reach[np.equal(*statistics.bounds()) & ~statistics.mask] = 0.0
+    metres, radians = reach[:3].max(), reach[3:6].max()
+    if not _SMALLEST_STEP_METRES <= metres <= _LARGEST_STEP_METRES:
+        return f"one step would move the hand by up to {metres:.2g} m"
+    if radians > _LARGEST_STEP_RADIANS:
+        return f"one step would turn the hand by up to {radians:.2g} rad"
+    if statistics.mask[-1] and statistics.bounds()[1][-1] <= 0.5:
+        return "the gripper value never passes 0.5, so the hand would never open"
+    return None

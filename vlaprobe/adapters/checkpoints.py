@@ -1,0 +1,161 @@
+"""A checkpoint's files, from a local folder or the Hugging Face hub. Nothing in them is executed."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+
+from vlaprobe.errors import InputError
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_LFS_POINTER = b"version https://git-lfs"
+_HASH_BLOCK = 32 << 20
+_NAMES_SHOWN = 5
+
+
+@dataclass
+class Checkpoint:
+    """Made by `open`. Files on the hub are downloaded when they are asked for."""
+
+    source: str
+    folder: Path
+    files: frozenset[str]  # relative POSIX paths, downloaded or not
+    revision: str | None  # the hub's commit; None for a local folder
+    _used: set[str] = field(default_factory=set)
+
+    @classmethod
+    def open(cls, source: str | os.PathLike[str], revision: str | None = None) -> "Checkpoint":
+        """`source` is a folder, or else a hub id, whose `revision` is a branch, tag or commit."""
+        source = str(source)
+        folder = Path(source).expanduser()
+        if source and folder.is_dir():
+            if revision is not None:
+                raise InputError(f"revision={revision} applies to a hub id, and {source} is a local folder")
+            return cls(source, folder, _list_folder(folder), None)
+        if folder.is_file():
+            raise InputError(f"{source} is a file; name the checkpoint's folder")
+        if not _HUB_ID.fullmatch(source):
+            raise InputError(f"no checkpoint folder at {source!r}, and it is not a hub id (owner/name)")
+        with _refusing(f"{source} is not a folder here, and the Hugging Face hub did not supply it"):
+            wanted = None if revision is None else str(revision)
+            config = huggingface_hub.hf_hub_download(source, "config.json", revision=wanted)
+        snapshot = Path(config).parent
+        return cls(source, snapshot, _list_hub(source, snapshot), snapshot.name)
+
+    def paths(self, names: Iterable[str]) -> list[Path]:
+        """Download these files if need be, and check that each is the real thing."""
+        names = list(names)
+        if absent := sorted(set(names) - self.files):
+            raise InputError(f"the checkpoint {self.source} has no {_some(absent)}")
+        if self.revision and (remote := [name for name in names if not (self.folder / name).exists()]):
+            with _refusing(f"could not download {_some(remote)} of {self.source}"):
+                huggingface_hub.snapshot_download(self.source, revision=self.revision, allow_patterns=remote)
+        paths = [self.folder / name for name in names]
+        for path in paths:
+            _check_content(path)
+        self._used.update(names)
+        return paths
+
+    def path(self, name: str) -> Path:
+        return self.paths([name])[0]
+
+    def json(self, name: str) -> dict[str, Any]:
+        return read_json(self.path(name))
+
+    def identity(self) -> str:
+        """The hub's commit, or a hash of every byte of the files asked for so far."""
+        if self.revision:
+            return f"revision:{self.revision}"
+        return f"sha256-blocks:{_hash_files(self.folder, sorted(self._used))}"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        content = json.loads(path.read_bytes())
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold a JSON object")
+    return content
+
+
+def reading(path: Path) -> contextlib.AbstractContextManager[None]:
+    """Wrap a parser's call, so that its failure becomes a refusal that names the file."""
+    return _refusing(f"{path} is cut off or damaged")
+
+
+def check_tensors(
+    expected: Mapping[str, Sequence[int]], found: Mapping[str, Sequence[int]], source: str
+) -> None:
+    """Refuse unless the two maps from name to shape agree."""
+    misshapen = [
+        f"{name} is {list(found[name])}, not {list(expected[name])}"
+        for name in expected.keys() & found.keys()
+        if tuple(found[name]) != tuple(expected[name])
+    ]
+    faults = {
+        "missing": expected.keys() - found.keys(),
+        "unexpected": found.keys() - expected.keys(),
+        "wrong shape": set(misshapen),
+    }
+    lines = [f"\n  {fault}: {_some(sorted(names))}" for fault, names in faults.items() if names]
+    if lines:
+        raise InputError(f"the tensors of {source} do not fit its configuration{''.join(lines)}")
+
+
+@contextlib.contextmanager
+def _refusing(problem: str) -> Iterator[None]:
+    # Parsers and HTTP clients share no narrower base class, and tokenizers raises Exception itself.
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{problem}: {error}") from error
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _list_folder(folder: Path) -> frozenset[str]:
+    return frozenset(
+        (Path(parent).relative_to(folder) / name).as_posix()
+        for parent, _, names in os.walk(folder, followlinks=True)
+        for name in names
+    )
+
+
+def _list_hub(source: str, snapshot: Path) -> frozenset[str]:
+    try:
+        return frozenset(huggingface_hub.list_repo_files(source, revision=snapshot.name))
+    except Exception:  # offline, as on many clusters: the cache is all there is
+        return _list_folder(snapshot)
+
+
+def _check_content(path: Path) -> None:
+    with _refusing(f"cannot read {path}"), path.open("rb") as file:
+        start = file.read(len(_LFS_POINTER))
+    if start == _LFS_POINTER:
+        raise InputError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull` there")
+
+
+def _hash_files(folder: Path, names: Sequence[str]) -> str:
+    """Blocks are hashed apart, so that every core helps."""
+
+    def digest(block: tuple[str, int]) -> bytes:
+        name, start = block
+        with (folder / name).open("rb") as file:
+            file.seek(start)
+            return name.encode() + hashlib.sha256(file.read(_HASH_BLOCK)).digest()
+
+    blocks = [(name, at) for name in names for at in range(0, (folder / name).stat().st_size, _HASH_BLOCK)]
+    with ThreadPoolExecutor() as pool:
+        return hashlib.sha256(b"".join(pool.map(digest, blocks))).hexdigest()

@@ -1,0 +1,69 @@
+"""Where a model runs, in what precision, and how many queries fit at once."""
+
+import contextlib
+from collections.abc import Iterator
+
+import psutil
+import torch
+
+from vlaprobe.errors import InputError, UnknownNameError
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_USABLE_SHARE = 0.8  # the rest covers fragmentation and the libraries' workspaces
+_GIB = 1 << 30
+
+
+def choose_device(name: str | None) -> torch.device:
+    """A name such as `cpu` or `cuda:1`. By default, CUDA where there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    valid = ["cpu"]
+    if accelerator := torch.accelerator.current_accelerator(check_available=True):
+        valid += [
+            accelerator.type,
+            *(f"{accelerator.type}:{i}" for i in range(torch.accelerator.device_count())),
+        ]
+    if name not in valid:
+        raise UnknownNameError("device", name, valid)
+    return torch.device(name)
+
+
+def choose_dtype(name: str) -> torch.dtype:
+    if name not in DTYPES:
+        raise UnknownNameError("dtype", name, DTYPES)
+    return DTYPES[name]
+
+
+def free_bytes(device: torch.device) -> int:
+    """Memory that this process could still take. Devices other than CUDA are taken to share the host's."""
+    if device.type != "cuda":
+        return int(psutil.virtual_memory().available)
+    free, total = torch.cuda.mem_get_info(device)
+    index = torch.cuda.current_device() if device.index is None else device.index
+    allowed = int(total * torch.cuda.get_per_process_memory_fraction(index))
+    return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
+
+
+def require_memory(device: torch.device, needed: int, what: str) -> None:
+    if needed > (free := free_bytes(device)):
+        raise InputError(
+            f"not enough memory on {device} for {what}: {needed / _GIB:.1f} GiB needed, "
+            f"{free / _GIB:.1f} GiB free; choose another device= or a smaller dtype="
+        )
+
+
+def fit_batch(device: torch.device, bytes_per_query: int, most: int) -> int:
+    """The largest batch, from 1 to `most`, that fits in what is free now. Call it once the weights are in."""
+    return max(1, min(most, int(free_bytes(device) * _USABLE_SHARE) // bytes_per_query))
+
+
+@contextlib.contextmanager
+def exact_float32() -> Iterator[None]:
+    """Turn off TF32, which CUDA's convolutions use by default and which keeps only 10 bits."""
+    matmul, convolution = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    before = matmul.fp32_precision, convolution.fp32_precision
+    matmul.fp32_precision = convolution.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision, convolution.fp32_precision = before
