@@ -1,0 +1,31 @@
+"""The base of everything that is read from a file, and one way to refuse a bad one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from vlaprobe.errors import InputError
+
+
+class Record(BaseModel):
+    """Immutable, and strict about unknown keys, so that a typo is never a silent default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    """Turn a failure to read or validate `source` into a refusal that names it."""
+    try:
+        yield
+    except ValidationError as error:
+        problems = (
+            ": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")]))
+            for e in error.errors()
+        )
+        raise InputError(f"{source}: {'; '.join(problems)}") from error
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror or error}") from error
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from error
