@@ -1,0 +1,131 @@
+"""Flax's layers in PyTorch.
+
+Parameters and submodules here and in the networks keep upstream's names and shapes, so that a `state_dict`
+is a checkpoint with dots for slashes.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+EPSILON = 1e-6  # Flax's, in every norm; PyTorch's is 1e-5
+
+# PyTorch multiplies float32 matrices with MKL, which on AMD processors has half the speed of oneDNN.
+_HAS_ONEDNN = (
+    hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+
+
+def parameter(*shape: int) -> nn.Parameter:
+    """A parameter for a checkpoint to fill."""
+    return nn.Parameter(torch.empty(shape))
+
+
+def numbered(parent: nn.Module, prefix: str, children: Sequence[nn.Module]) -> Sequence[nn.Module]:
+    """Register `children` as `<prefix>_0`, `<prefix>_1` and so on."""
+    for index, child in enumerate(children):
+        parent.add_module(f"{prefix}_{index}", child)
+    return children
+
+
+class Dense(nn.Module):
+    """`x @ kernel + bias` in the kernel's precision. A side given as a tuple is flattened when used."""
+
+    def __init__(self, inputs: int | tuple[int, ...], outputs: int | tuple[int, ...], *, bias: bool = True):
+        super().__init__()
+        inputs = (inputs,) if isinstance(inputs, int) else inputs
+        outputs = (outputs,) if isinstance(outputs, int) else outputs
+        self.inputs = math.prod(inputs)
+        self.kernel = parameter(*inputs, *outputs)
+        self.bias = parameter(*outputs) if bias else None
+
+    def forward(self, x: Tensor, *, gelu: bool = False) -> Tensor:
+        weight = self.kernel.view(self.inputs, -1).T
+        bias = None if self.bias is None else self.bias.view(-1)
+        return _linear(x.to(weight.dtype), weight, bias, gelu=gelu)
+
+
+class Norm(nn.Module):
+    """LayerNorm, in float32."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.scale = parameter(width)
+        self.bias = parameter(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x.float(), self.scale.shape, self.scale, self.bias, EPSILON)
+
+
+class Mlp(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.Dense_0 = Dense(width, hidden)
+        self.Dense_1 = Dense(hidden, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.Dense_1.forward(self.Dense_0(x, gelu=True))
+
+
+# Queries `rows` attend to as many of the first keys as `bias`, `(n, rows, keys)`, has columns.
+Span = tuple[slice, Tensor]
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.split = (heads, width // heads)
+        self.query = Dense(width, self.split)
+        self.key = Dense(width, self.split)
+        self.value = Dense(width, self.split)
+        self.out = Dense(self.split, width)
+
+    def forward(self, asking: Tensor, context: Tensor, spans: list[Span]) -> Tensor:
+        """Attend from `(n, queries, width)` to `(n, keys, width)`. The spans cover the queries in order."""
+        query, key, value = (
+            x.unflatten(-1, self.split).transpose(1, 2)
+            for x in (self.query(asking), self.key(context), self.value(context))
+        )
+        parts = []
+        for rows, bias in spans:
+            seen = bias.shape[-1]
+            parts.append(_attend(query[:, :, rows], key[:, :, :seen], value[:, :, :seen], bias))
+        return self.out.forward(torch.cat(parts, dim=1).flatten(-2))
+
+
+def _suits_onednn(x: Tensor) -> bool:
+    # Its operator has no gradient, and costs more to call than it saves on a few rows.
+    return (
+        _HAS_ONEDNN
+        and x.is_cpu
+        and x.dtype != torch.float16
+        and not torch.is_grad_enabled()
+        and x.numel() >= 4 * x.shape[-1]
+    )
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
+    if _suits_onednn(x):
+        activation, form = ("gelu", "tanh") if gelu else ("none", "")
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], form)
+        return y
+    y = functional.linear(x, weight, bias)
+    return functional.gelu(y, approximate="tanh") if gelu else y
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """`(n, heads, tokens, width)` in, `(n, queries, heads, width)` out."""
+    bias = bias.to(query.dtype)
+    if query.shape[2] < 64 or not _suits_onednn(query):
+        return functional.scaled_dot_product_attention(query, key, value, bias[:, None]).transpose(1, 2)
+    # One head's scores stay in the cache, and its two products can go through oneDNN.
+    query = query * query.shape[-1] ** -0.5
+    mixed = torch.empty_like(query.transpose(1, 2), memory_format=torch.contiguous_format)
+    for sample in range(len(query)):
+        for head in range(query.shape[1]):
+            scores = _linear(query[sample, head], key[sample, head].contiguous()).add_(bias[sample])
+            mixed[sample, :, head] = _linear(scores.softmax(-1), value[sample, head].contiguous().T)
+    return mixed

@@ -1,0 +1,161 @@
+"""Octo on the simulated WidowX, by default as in upstream's Bridge evaluation."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from vlaprobe.adapters import images
+from vlaprobe.adapters.action_statistics import check_bridge_actions
+from vlaprobe.adapters.octo.model import Octo
+from vlaprobe.adapters.octo.normalization import FINE_TUNE
+from vlaprobe.adapters.octo.query import Episodes, check_cameras
+from vlaprobe.adapters.policy import Observation, Policy, Window
+from vlaprobe.arrays import Floats, Pixels
+from vlaprobe.errors import InputError, UnknownNameError
+
+_DRAWN_SIZE = (480, 640)  # Bridge's cameras
+_OCTO_NAMES = {"main": "primary", "wrist": "wrist"}
+
+_PROPRIO: dict[str, Callable[[Window], list[Floats]]] = {  # each is followed by the gripper's opening
+    "pose": lambda window: [window.ee_pos, window.ee_rpy],
+    "padded_pose": lambda window: [window.ee_pos, window.ee_rpy, np.zeros_like(window.gripper)[..., None]],
+    "joints": lambda window: [window.joints],
+}
+_PROPRIO_SIZES = {"pose": 7, "padded_pose": 8, "joints": 7}
+
+
+class OctoPolicy(Policy):
+    """`docs/octo.md` describes the settings."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        dataset: str | None = None,
+        backend: str = "torch",
+        dtype: str = "float32",
+        device: str | None = None,
+        revision: str | None = None,
+        step: int | None = None,
+        tokenizer: str | os.PathLike[str] | None = None,
+        normalization: str | None = None,
+        window: int | None = None,
+        execute_steps: int | None = None,
+        ensemble_decay: float | None = None,
+        wrist: bool | None = None,
+        goal_image: bool = False,
+        crop: bool = False,
+        proprio: str | None = None,
+    ) -> None:
+        for name, flag in {"wrist": wrist, "goal_image": goal_image, "crop": crop}.items():
+            if flag not in (None, True, False):
+                raise InputError(f"{name} should be true or false, not {flag!r}")
+        self.model = Octo.load(
+            source,
+            dtype,
+            device=device,
+            backend=backend,
+            revision=revision,
+            step=step,
+            tokenizer=tokenizer,
+            normalization=normalization,
+        )
+        architecture = self.model.architecture
+        statistics = self.model.action_statistics(dataset)
+        check_bridge_actions(statistics, named=dataset is not None)
+        self.dataset, self.crop, self.goal_image = statistics.dataset, crop, goal_image
+        self.max_batch = self.model.backend.max_batch
+        self.frame_window = _count("window", window, architecture.config.max_horizon) or architecture.window
+        self.execute_steps = _count("execute_steps", execute_steps, architecture.head.action_horizon)
+        self.ensemble_decay = _decay(ensemble_decay, execute_steps)
+        self.cameras = dict.fromkeys(self._choose_cameras(wrist), _DRAWN_SIZE)
+        self.proprio = self._choose_proprio(proprio)
+        self._goal_cameras = [name for name in self.cameras if _OCTO_NAMES[name] in architecture.goal_cameras]
+        if goal_image and not self._goal_cameras:
+            raise InputError("this checkpoint takes no goal image")
+        if not goal_image and architecture.text is None:
+            raise InputError("this checkpoint reads no text; pass goal_image=true")
+
+    def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
+        size = self.model.architecture.cameras[_OCTO_NAMES[camera]]
+        return images.resize(frame, size, crop=self.crop and camera == "main")
+
+    def act(self, obs: Observation) -> Floats:
+        goals = state = None
+        if self.goal_image:
+            goals = {_OCTO_NAMES[camera]: obs.goal_images[camera] for camera in self._goal_cameras}
+        if self.proprio:
+            state = np.concatenate([*_PROPRIO[self.proprio](obs.window), obs.window.gripper[..., None]], -1)
+        return self.model.predict(
+            {_OCTO_NAMES[camera]: obs.window.images[camera] for camera in self.cameras},
+            [None] * len(obs) if self.goal_image else obs.instruction,
+            dataset=self.dataset,
+            real_frames=obs.window.real,
+            goal_images=goals,
+            proprio=state,
+            episodes=Episodes(obs.rng, obs.memory),
+        )
+
+    def provenance(self) -> Mapping[str, object]:
+        model = self.model
+        return {
+            "checkpoint": model.checkpoint.identity(),
+            "step": model.step,
+            "tokenizer": model.tokenizer and model.tokenizer.identity,
+            **model.backend.settings,
+            "dataset": self.dataset,
+            "normalization": model.normalization.kind,
+            "window": self.frame_window,
+            "execute_steps": self.execute_steps,
+            "ensemble_decay": self.ensemble_decay,
+            "wrist": "wrist" in self.cameras,
+            "goal_image": self.goal_image,
+            "crop": self.crop,
+            "proprio": self.proprio,
+        }
+
+    def _choose_cameras(self, wrist: bool | None) -> list[str]:
+        architecture = self.model.architecture
+        # Bridge has no wrist camera. A fine-tune gets the cameras that its own data had.
+        trained_with = architecture.shown_cameras if self.dataset == FINE_TUNE else {"primary"}
+        if others := sorted(set(trained_with) - set(_OCTO_NAMES.values())):
+            raise InputError(f"this checkpoint needs the camera {others[0]}, which this robot does not have")
+        cameras = ["main"] if "primary" in architecture.cameras else []
+        if "wrist" in trained_with if wrist is None else wrist:
+            cameras.append("wrist")
+        check_cameras(architecture, [_OCTO_NAMES[camera] for camera in cameras])
+        return cameras
+
+    def _choose_proprio(self, layout: str | None) -> str | None:
+        if self.model.architecture.proprio is None:
+            if layout is not None:
+                raise InputError("this checkpoint reads no proprio")
+            return None
+        statistics = self.model.proprio_statistics(self.dataset)
+        size = len(statistics)
+        if layout is None and (size == 7 or (size == 8 and statistics["std"][6] == 0)):
+            return "pose" if size == 7 else "padded_pose"  # Bridge's state, as versions 1.5 and 1.0 read it
+        if layout is not None and layout not in _PROPRIO:
+            raise UnknownNameError("proprio", layout, _PROPRIO)
+        if layout is None or _PROPRIO_SIZES[layout] != size:
+            choices = ", ".join(f"proprio={name} ({count})" for name, count in _PROPRIO_SIZES.items())
+            raise InputError(f"this checkpoint reads {size} numbers of proprio; this robot gives {choices}")
+        return layout
+
+
+def _count(name: str, value: int | None, most: int) -> int | None:
+    if value is not None and (type(value) is not int or not 1 <= value <= most):
+        raise InputError(f"{name} should be a whole number from 1 to {most}, not {value!r}")
+    return value
+
+
+def _decay(decay: float | None, execute_steps: int | None) -> float | None:
+    if decay is None:
+        return 0.0 if execute_steps is None else None
+    if execute_steps is not None:
+        raise InputError("give execute_steps or ensemble_decay, not both: an ensemble asks at every step")
+    if type(decay) not in (int, float) or not math.isfinite(decay):
+        raise InputError(f"ensemble_decay should be a number, not {decay!r}")
+    return float(decay)

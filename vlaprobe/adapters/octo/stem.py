@@ -1,0 +1,71 @@
+"""SmallStem16: images to a grid of tokens."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vlaprobe.adapters.octo import config
+from vlaprobe.adapters.octo.layers import EPSILON, Dense, Norm, numbered, parameter
+
+
+class Stem(nn.Module):
+    def __init__(self, sizes: config.Stem, channels: int) -> None:
+        super().__init__()
+        convolutions = []
+        for features, size, stride, padding in sizes.layers:
+            convolutions.append(StandardisedConv(channels, features, size, stride, padding))
+            channels = features
+        self.convolutions = numbered(self, "StdConv", convolutions)
+        self.norms = numbered(self, "GroupNorm", [_GroupNorm(layer[0]) for layer in sizes.layers])
+        self.embedding = Dense((1, 1, channels), sizes.num_features)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """`(n, height, width, channels)` uint8 to `(n, tokens, features)`."""
+        x = pixels.float().div_(127.5).sub_(1).permute(0, 3, 1, 2)
+        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            x = norm(convolution(x)).relu_()
+        return self.embedding.forward(x.permute(0, 2, 3, 1).flatten(1, 2))
+
+
+class StandardisedConv(nn.Module):
+    """A convolution whose kernel is brought to zero mean and unit deviation for each output."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int, padding: int) -> None:
+        super().__init__()
+        self.kernel = parameter(size, size, inputs, outputs)
+        self.bias = parameter(outputs)
+        self.stride, self.padding = stride, padding
+        self._fixed: Tensor | None = None
+
+    def fix(self) -> None:
+        """Standardise once, for inference. `train()` undoes it."""
+        self._fixed = self._standardised().detach()
+
+    def train(self, mode: bool = True) -> "StandardisedConv":
+        if mode:
+            self._fixed = None
+        return super().train(mode)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self._standardised() if self._fixed is None else self._fixed
+        return functional.conv2d(x, weight, self.bias, self.stride, self.padding)
+
+    def _standardised(self) -> Tensor:
+        std, mean = torch.std_mean(self.kernel, dim=(0, 1, 2), correction=0)
+        weight = ((self.kernel - mean) / (std + 1e-5)).permute(3, 2, 0, 1)
+        return weight.contiguous(memory_format=torch.channels_last)
+
+
+class _GroupNorm(Norm):
+    """In two passes. With channels last, PyTorch's own takes one, and loses two digits on flat pictures."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        centred = x - _group_means(x)
+        gain = self.scale[:, None, None] * torch.rsqrt(_group_means(centred * centred) + EPSILON)
+        return torch.addcmul(self.bias[:, None, None], centred, gain)
+
+
+def _group_means(x: Tensor) -> Tensor:
+    """For each channel of `(n, channels, height, width)`, the mean over its group."""
+    groups = x.mean(dim=(2, 3)).view(len(x), config.STEM_GROUPS, -1)
+    return groups.mean(dim=2, keepdim=True).expand_as(groups).reshape(len(x), -1, 1, 1)

@@ -1,0 +1,90 @@
+"""Read Flax's msgpack files and Orbax's stores without JAX."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from vlaprobe.adapters.checkpoints import Checkpoint, reading
+from vlaprobe.errors import InputError, UnknownNameError
+
+Arrays = dict[str, NDArray[Any]]  # by path, such as "heads_action/mean_proj/bias"
+
+_ARRAY_EXTENSIONS = (1, 3)  # an array, a scalar
+_PLACEHOLDER = "PLACEHOLDER://"
+
+
+def read_msgpack(path: Path) -> dict[str, Any]:
+    """The leaves of a nested document, by path."""
+    with reading(path):
+        return dict(_leaves(msgpack.unpackb(path.read_bytes(), ext_hook=_decode_array)))
+
+
+def choose_step(checkpoint: Checkpoint, step: int | None) -> str:
+    """The folder of that training step, by default the latest."""
+    folders = {name.partition("/")[0] for name in checkpoint.files if "/" in name}
+    steps = {int(folder): folder for folder in folders if folder.isdecimal()}
+    if not steps:
+        raise InputError(f"the checkpoint {checkpoint.source} has no weights: no folder is named by a step")
+    if step is not None and step not in steps:
+        raise UnknownNameError("step", step, map(str, sorted(steps)))
+    return steps[max(steps) if step is None else step]
+
+
+def read_weights(checkpoint: Checkpoint, step: str) -> Arrays:
+    """Every parameter of one step, as float32."""
+    item = f"{step}/default"
+    checkpoint.paths(name for name in checkpoint.files if name.startswith(f"{item}/"))
+    if f"{item}/checkpoint" in checkpoint.files or f"{item}/manifest.ocdbt" not in checkpoint.files:
+        weights = read_msgpack(checkpoint.path(f"{item}/checkpoint"))
+        stored = [name for name, leaf in weights.items() if isinstance(leaf, str) and _PLACEHOLDER in leaf]
+    else:
+        weights, stored = {}, _stored_names(checkpoint, f"{item}/_METADATA")
+    if stored:
+        weights |= _read_store(checkpoint.folder / item, stored)
+    with reading(checkpoint.folder / item):
+        return {name: array.astype(np.float32, copy=False) for name, array in weights.items()}
+
+
+def _decode_array(extension: int, payload: bytes) -> NDArray[Any]:
+    if extension not in _ARRAY_EXTENSIONS:
+        raise ValueError(f"msgpack extension {extension} is not an array")
+    shape, dtype, data = msgpack.unpackb(payload)
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _stored_names(checkpoint: Checkpoint, metadata: str) -> list[str]:
+    with reading(checkpoint.path(metadata)):
+        entries = checkpoint.json(metadata)["tree_metadata"].values()
+        return ["/".join(part["key"] for part in entry["key_metadata"]) for entry in entries]
+
+
+def _read_store(folder: Path, names: list[str]) -> Arrays:
+    import tensorstore
+
+    base: dict[str, Any] = {"driver": "file", "path": f"{folder.absolute()}/"}
+    if (folder / "manifest.ocdbt").exists():
+        base = {"driver": "ocdbt", "base": base}
+    arrays: Arrays = {}
+    with reading(folder):
+        store = tensorstore.KvStore.open(base).result()
+        for name in names:
+            path = name.replace("/", ".")
+            driver = "zarr3" if store.read(f"{path}/zarr.json").result().state == "value" else "zarr"
+            array = tensorstore.open({"driver": driver}, kvstore=store / f"{path}/", read=True).result()
+            # Zarr reads an absent chunk as zeros.
+            if not array.storage_statistics(query_fully_stored=True).result().fully_stored:
+                raise ValueError(f"part of {name} is absent")
+            arrays[name] = array.read().result()
+    return arrays
