@@ -1,0 +1,123 @@
+"""2D textures: their pyramids of ever smaller copies, and bilinear sampling from the copy that fits a pixel."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+from PIL import Image
+
+from vlaprobe.arrays import Ints, Pixels
+from vlaprobe.scenes.raster.jit import HALF, ONE, TINY, ZERO, f32, i32, inlined, kernel, unsigned
+from vlaprobe.scenes.raster.records import Record, Table
+from vlaprobe.scenes.raster.vectors import (
+    Matrix,
+    Vector,
+    along,
+    dot,
+    load,
+    matrix,
+    plus,
+    scaled,
+    store,
+    vector,
+)
+
+# A pixel averages four samples, which blurs as well, so they read from a finer copy than one sample would.
+SHARPNESS = f32(0.9)
+
+
+def texture_image(model: mujoco.MjModel, texture: int) -> Pixels:
+    """A texture's RGB values as OpenGL multiplies them in."""
+    height, width, channels = model.tex_height[texture], model.tex_width[texture], model.tex_nchannel[texture]
+    start = model.tex_adr[texture]
+    data = model.tex_data[start : start + height * width * channels].reshape(height, width, channels)
+    image: Pixels = data[..., [0, 1, 2] if channels >= 3 else [0, 0, 0]]
+    is_2d = model.tex_type[texture] == mujoco.mjtTexture.mjTEXTURE_2D
+    if is_2d and model.tex_colorspace[texture] == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB:
+        level = np.arange(256) / 255
+        linear = np.where(level <= 0.04045, level / 12.92, ((level + 0.055) / 1.055) ** 2.4)
+        image = np.rint(255 * linear).astype(np.uint8)[image]
+    return image
+
+
+def size_bits(image: Pixels) -> tuple[int, int]:
+    """The width and height of a pyramid's first copy, as powers of two, so that a mask wraps coordinates."""
+    return (image.shape[1] - 1).bit_length(), (image.shape[0] - 1).bit_length()
+
+
+def pyramid(image: Pixels) -> Ints:
+    """Packed texels: a copy of `n` at the start, then each half-sized copy `k` at `2n - (2n >> k)`."""
+    width_bits, height_bits = size_bits(image)
+    room = 2 << (width_bits + height_bits)
+    texels = np.zeros(room, np.int32)
+    copy = Image.fromarray(image).resize((1 << width_bits, 1 << height_bits), Image.Resampling.BICUBIC)
+    for level in range(max(width_bits, height_bits) + 1):
+        start = room - (room >> level)
+        packed = np.asarray(copy, np.int32).reshape(-1, 3) @ (1, 1 << 8, 1 << 16)
+        texels[start : start + len(packed)] = packed
+        copy = copy.reduce(2)
+    return texels
+
+
+@inlined
+def _unpack(texel: int) -> Vector:
+    return f32(i32(texel & 255)), f32(i32(texel >> 8 & 255)), f32(i32(texel >> 16 & 255))
+
+
+@inlined
+def _mix(a: Vector, b: Vector, share: float) -> Vector:
+    return plus(scaled(a, ONE - share), b, share)
+
+
+@inlined
+def _level(work: Record, i: int, texel_axes: Matrix, pixel_width: float, pixel_height: float) -> int:
+    """The pyramid level whose texels match a pixel. `texel_axes` measure a step on the geom in texels."""
+    direction, normal = load(work.sight.direction, i), load(work.normal, i)
+    slide = scaled(along(texel_axes, direction), ONE / max(-dot(direction, normal), f32(1e-3)))
+    # One pixel's step to the right and upwards, slid along the line of sight back onto the surface.
+    right = scaled(plus(along(texel_axes, (ONE, ZERO, ZERO)), slide, normal[0]), pixel_width)
+    up = scaled(plus(along(texel_axes, (ZERO, ONE, ZERO)), slide, normal[1]), pixel_height)
+    square = max(dot(right, right), dot(up, up))
+    area: Any = np.float32(square * work.sight.distance[i] * work.sight.distance[i] + TINY)
+    return i32(i32(i32(area.view(np.int32) >> 23) - 127) >> 1)  # half of the float's exponent
+
+
+@kernel
+def apply_texture(work: Record, index: int, texture: Record, placed: Record, texels: Table) -> None:
+    """Tint a geom's samples from `work.uv`. Only the middle loop, which reads the texels, is not SIMD."""
+    width_bits, height_bits = texture.width_bits, texture.height_bits
+    room, top_level = i32(2 << (width_bits + height_bits)), max(width_bits, height_bits)
+    full_width, full_height = i32(1 << width_bits), i32(1 << height_bits)
+    repeat_u, repeat_v, shift_u, shift_v = (
+        texture.repeat[0],
+        texture.repeat[1],
+        texture.shift[0],
+        texture.shift[1],
+    )
+    axes, density = matrix(placed.axes), scaled(vector(texture.texels_per_metre), SHARPNESS)
+    texel_axes = scaled(axes[0], density[0]), scaled(axes[1], density[1]), scaled(axes[2], density[2])
+    pixel_width, pixel_height = work.pixel_size[0], work.pixel_size[1]
+    for i in range(work.count):
+        level = min(max(_level(work, i, texel_axes, pixel_width, pixel_height), i32(0)), top_level)
+        width, height = max(i32(full_width >> level), i32(1)), max(i32(full_height >> level), i32(1))
+        x = (work.uv[0, i] * repeat_u + shift_u) * f32(width) - HALF
+        y = (work.uv[1, i] * repeat_v + shift_v) * f32(height) - HALF
+        column, row = np.floor(x), np.floor(y)
+        work.uv[0, i], work.uv[1, i] = x - column, y - row
+        start = room - i32(room >> level)
+        left, right = i32(column) & (width - 1), (i32(column) + 1) & (width - 1)
+        upper, lower = (i32(row) & (height - 1)) * width, ((i32(row) + 1) & (height - 1)) * width
+        work.texel_index[0, i], work.texel_index[1, i] = start + upper + left, start + upper + right
+        work.texel_index[2, i], work.texel_index[3, i] = start + lower + left, start + lower + right
+
+    first = unsigned(texture.start)
+    for i in range(work.count):
+        if work.sight.geom[i] == index:
+            for corner in range(4):
+                work.texel[corner, i] = texels[first + unsigned(work.texel_index[corner, i])]
+
+    for i in range(work.count):
+        above = _mix(_unpack(work.texel[0, i]), _unpack(work.texel[1, i]), work.uv[0, i])
+        below = _mix(_unpack(work.texel[2, i]), _unpack(work.texel[3, i]), work.uv[0, i])
+        if work.sight.geom[i] == index:
+            store(work.tint, i, _mix(above, below, work.uv[1, i]))

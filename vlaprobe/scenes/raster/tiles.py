@@ -1,0 +1,88 @@
+"""Draws a frame tile by tile.
+
+A tile is sampled at its pixels' corners. A pixel whose four corners nearly agree is their mean; any other lies
+on an edge, and is sampled again at four points inside it.
+"""
+
+from vlaprobe.arrays import Pixels
+from vlaprobe.scenes.raster.jit import HALF, HUGE, ONE, ZERO, f32, i32, inlined, kernel, unsigned
+from vlaprobe.scenes.raster.outlines import highest, lowest, set_bounds
+from vlaprobe.scenes.raster.records import GRID, NOTHING, PACKET, Record
+from vlaprobe.scenes.raster.vectors import Vector, load, minus, plus, store
+
+TILE = GRID - 1  # pixels along a side
+EDGE_CONTRAST = f32(12)  # of 255, in any channel
+# The usual rotated grid of 4x multisampling, in pixels right of and below a pixel's corner.
+INNER_X = (f32(0.375), f32(0.875), f32(0.125), f32(0.625))
+INNER_Y = (f32(0.875), f32(0.625), f32(0.375), f32(0.125))
+EDGES_PER_PACKET = PACKET // 4
+
+
+@inlined
+def start_tile(work: Record, lens: Record, top: int, left: int) -> None:
+    """Set `work.tile` to the part of the view that the tile at this pixel shows."""
+    width, height = work.pixel_size[0], work.pixel_size[1]
+    x, y = f32(left) * width - lens.half_width, lens.half_height - f32(top) * height
+    set_bounds(work.tile, (x, y - f32(TILE) * height, -lens.far), (x + f32(TILE) * width, y, HUGE))
+
+
+@kernel
+def aim_at_grid(work: Record, rows: int, inset: float) -> None:
+    """Aim a packet at the tile's pixel corners, or `inset` pixels right of and below them."""
+    left, top, width, height = work.tile.low[0], work.tile.high[1], work.pixel_size[0], work.pixel_size[1]
+    work.count = rows * GRID
+    for i in range(work.count):
+        x, y = f32(i32(i % GRID)) + inset, f32(i32(i // GRID)) + inset
+        store(work.sight.direction, i, (left + x * width, top - y * height, -ONE))
+
+
+@kernel
+def aim_at_edges(work: Record, first: int, count: int) -> None:
+    """Aim a packet at the insides of `count` of the tile's edge pixels."""
+    left, top, width, height = work.tile.low[0], work.tile.high[1], work.pixel_size[0], work.pixel_size[1]
+    work.count = (4 * count + GRID - 1) // GRID * GRID
+    for slot in range(work.count // 4):
+        corner = work.edges[first + min(slot, count - 1)]  # the last one pads the packet
+        for inner in range(4):
+            x, y = f32(corner % GRID) + INNER_X[inner], f32(corner // GRID) + INNER_Y[inner]
+            store(work.sight.direction, 4 * slot + inner, (left + x * width, top - y * height, -ONE))
+
+
+@inlined
+def _packed_mean(a: Vector, b: Vector, c: Vector, d: Vector) -> int:
+    total = plus(plus(a, b, ONE), plus(c, d, ONE), ONE)
+    red, green, blue = plus((HALF, HALF, HALF), total, f32(0.25))
+    return i32(i32(max(red, ZERO)) | i32(max(green, ZERO)) << 8 | i32(max(blue, ZERO)) << 16)
+
+
+@inlined
+def _write_pixel(image: Pixels, row: int, column: int, packed: int) -> None:
+    y, x = unsigned(row), unsigned(column)
+    image[y, x, 0], image[y, x, 1], image[y, x, 2] = packed, packed >> 8, packed >> 16
+
+
+@kernel
+def write_smooth_pixels(work: Record, image: Pixels, top: int, left: int, rows: int, columns: int) -> int:
+    """Write the tile from its corners' colours; list its edge pixels in `work.edges`, and count them."""
+    for i in range(rows * GRID):
+        a, b = load(work.colour, i), load(work.colour, i + 1)
+        c, d = load(work.colour, i + GRID), load(work.colour, i + GRID + 1)
+        red, green, blue = minus(highest(highest(a, b), highest(c, d)), lowest(lowest(a, b), lowest(c, d)))
+        work.pixel[i] = i32(NOTHING) if max(red, green, blue) > EDGE_CONTRAST else _packed_mean(a, b, c, d)
+    edges = 0
+    for row in range(rows):
+        for column in range(columns):
+            packed = work.pixel[row * GRID + column]
+            _write_pixel(image, top + row, left + column, packed)
+            work.edges[unsigned(edges)] = row * GRID + column
+            edges += packed == NOTHING
+    return edges
+
+
+@kernel
+def write_edge_pixels(work: Record, image: Pixels, top: int, left: int, first: int, count: int) -> None:
+    for slot in range(count):
+        i, corner = 4 * slot, work.edges[first + slot]
+        a, b = load(work.colour, i), load(work.colour, i + 1)
+        c, d = load(work.colour, i + 2), load(work.colour, i + 3)
+        _write_pixel(image, top + corner // GRID, left + corner % GRID, _packed_mean(a, b, c, d))
