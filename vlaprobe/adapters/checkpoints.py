@@ -16,6 +16,7 @@ import huggingface_hub
 from vlaprobe.errors import InputError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_CONFIGS = ["config.json", "adapter_config.json"]
 _LFS_POINTER = b"version https://git-lfs"
 _HASH_BLOCK = 32 << 20
 _NAMES_SHOWN = 5
@@ -46,9 +47,15 @@ class Checkpoint:
             raise InputError(f"no checkpoint folder at {source!r}, and it is not a hub id (owner/name)")
         with _refusing(f"{source} is not a folder here, and the Hugging Face hub did not supply it"):
             wanted = None if revision is None else str(revision)
-            config = huggingface_hub.hf_hub_download(source, "config.json", revision=wanted)
-        snapshot = Path(config).parent
+            snapshot = Path(
+                huggingface_hub.snapshot_download(source, revision=wanted, allow_patterns=_CONFIGS)
+            )
         return cls(source, snapshot, _list_hub(source, snapshot), snapshot.name)
+
+    @property
+    def name(self) -> str:
+        """The folder's or the repository's own name."""
+        return self.source.rpartition("/")[2] if self.revision else self.folder.resolve().name
 
     def paths(self, names: Iterable[str]) -> list[Path]:
         """Download these files if need be, and check that each is the real thing."""

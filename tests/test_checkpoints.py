@@ -1,0 +1,85 @@
+import pytest
+
+pytest.importorskip("huggingface_hub")
+
+import huggingface_hub
+
+from vlaprobe.adapters import checkpoints
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors
+from vlaprobe.errors import InputError
+
+COMMIT = "0123456789" * 4
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def offline(hub_cache, monkeypatch):
+    """No network, and one model in the hub's cache."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    repository = hub_cache / "models--lab--robot"
+    (repository / "snapshots" / COMMIT).mkdir(parents=True)
+    (repository / "snapshots" / COMMIT / "config.json").write_text('{"a": 1}')
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(COMMIT)
+
+
+@pytest.mark.parametrize("revision", [None, "main", COMMIT])
+def test_a_cached_hub_model_opens_offline(offline, revision):
+    checkpoint = Checkpoint.open("lab/robot", revision)
+    assert checkpoint.json("config.json") == {"a": 1}
+    assert (checkpoint.name, checkpoint.identity()) == ("robot", f"revision:{COMMIT}")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("lab/other", "hub did not supply"),
+        ("./lab/robot", "no checkpoint folder"),
+        ("", "no checkpoint folder"),
+    ],
+)
+def test_a_source_that_is_nowhere_is_refused(offline, source, message):
+    with pytest.raises(InputError, match=message):
+        Checkpoint.open(source)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [('{"a": ', "cut off"), ("", "cut off"), ("[]", "JSON object"), ("version https://git-lfs.x", "Git LFS")],
+)
+def test_bad_json_is_refused(tmp_path, content, message):
+    (tmp_path / "config.json").write_text(content)
+    with pytest.raises(InputError, match=message):
+        Checkpoint.open(tmp_path).json("config.json")
+
+
+def test_the_hash_covers_every_byte_used_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_HASH_BLOCK", 4)
+
+    def identity(weights, notes=b""):
+        (tmp_path / "weights").write_bytes(weights)
+        (tmp_path / "notes").write_bytes(notes)
+        checkpoint = Checkpoint.open(tmp_path)
+        checkpoint.path("weights")
+        return checkpoint.identity()
+
+    assert identity(bytes(10)) == identity(bytes(10), b"edited")
+    assert len({identity(bytes(i) + b"x" + bytes(9 - i)) for i in range(10)}) == 10
+
+
+def test_every_kind_of_tensor_fault_is_named():
+    with pytest.raises(InputError, match=r"missing: a\n.*unexpected: c\n.*b is \[3\], not \[2\]"):
+        check_tensors({"a": (1,), "b": (2,)}, {"b": [3], "c": [1]}, "there")
+
+
+@pytest.mark.peers
+def test_only_the_files_asked_for_are_downloaded(hub_cache):
+    checkpoint = Checkpoint.open("google-t5/t5-small")
+    assert "model.safetensors" in checkpoint.files
+    assert "model" in checkpoint.json("tokenizer.json")
+    assert {path.name for path in checkpoint.folder.iterdir()} == {"config.json", "tokenizer.json"}

@@ -1,0 +1,105 @@
+"""What a checkpoint's JSON files say, and which look-alike folders are not OpenVLA."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from transformers import LlamaConfig
+
+from vlaprobe.adapters.checkpoints import Checkpoint, reading
+from vlaprobe.arrays import Floats
+from vlaprobe.errors import InputError
+
+IMAGE_SIZE = 224
+
+_OFT_FILE = re.compile(r"(action_head|proprio_projector|noisy_action_projector|vision_backbone)--.*\.pt")
+_OFT_NAME = re.compile(r"(?<![a-z])oft(?![a-z])", re.IGNORECASE)
+# Upstream leaves a key out, or null, only where it would derive this same value.
+_OPTIONAL = {
+    "use_fused_vision_backbone": True,
+    "arch_specifier": "no-align+fused-gelu-mlp",
+    "image_sizes": [IMAGE_SIZE, IMAGE_SIZE],
+    "timm_override_act_layers": [None, None],
+    "quantization_config": None,
+}
+_REQUIRED = {
+    "model_type": "openvla",
+    "vision_backbone_id": "dinosiglip-vit-so-224px",
+    "llm_backbone_id": "llama2-7b-pure",
+    "image_resize_strategy": "resize-naive",
+}
+_PREPROCESSOR = {
+    "image_resize_strategy": "resize-naive",
+    "interpolations": ["bicubic", "bicubic"],
+    "input_sizes": [[3, IMAGE_SIZE, IMAGE_SIZE]] * 2,
+}
+_LLAMA = {"model_type": "llama", "hidden_act": "silu", "attention_bias": False, "mlp_bias": False}
+
+
+@dataclass(frozen=True)
+class Config:
+    llama: LlamaConfig
+    pixel_mean: Floats  # (6,), DINOv2's channels and then SigLIP's
+    pixel_std: Floats
+    action_bins: int
+    action_tokens_end: int  # bins count down from the id before this one
+    statistics: dict[str, Any]
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint) -> "Config":
+        config = checkpoint.json("config.json")
+        if "vla" in config and "model_type" not in config:
+            raise InputError(
+                f"{checkpoint.source} is a Prismatic training run; "
+                "convert it with upstream's convert_openvla_weights_to_hf.py first"
+            )
+        path = checkpoint.path("config.json")
+        _require(path, dict.fromkeys(_REQUIRED, "nothing") | config, _REQUIRED | _OPTIONAL)
+        mean, std = _read_normalisation(checkpoint)
+        with reading(path):
+            text = config.get("text_config") or {}
+            _require(path, text, _LLAMA)
+            llama = LlamaConfig(**text)
+            return cls(
+                llama=llama,
+                pixel_mean=mean,
+                pixel_std=std,
+                action_bins=int(config.get("n_action_bins", 256)),
+                action_tokens_end=llama.vocab_size - int(config.get("pad_to_multiple_of", 64)),
+                statistics=dict(config.get("norm_stats") or {}),
+            )
+
+
+def refuse_oft(checkpoint: Checkpoint) -> None:
+    """OpenVLA-OFT has the same configuration and tensors, so it would load and then act wrongly."""
+    if heads := sorted(name for name in checkpoint.files if _OFT_FILE.fullmatch(name)):
+        raise InputError(
+            f"{checkpoint.source} is an OpenVLA-OFT checkpoint (it has {heads[0]}), a different model "
+            "that predicts chunks with its own head; this adapter runs plain OpenVLA only"
+        )
+    if _OFT_NAME.search(checkpoint.name):
+        warnings.warn(
+            f"{checkpoint.source} is named like OpenVLA-OFT; if it is one, its actions here will be wrong",
+            stacklevel=2,
+        )
+
+
+def _read_normalisation(checkpoint: Checkpoint) -> tuple[Floats, Floats]:
+    settings = checkpoint.json("preprocessor_config.json")
+    path = checkpoint.path("preprocessor_config.json")
+    _require(path, settings, _PREPROCESSOR)
+    with reading(path):
+        # Upstream applies these, which its converter rounded to bfloat16, and not `means` and `stds`.
+        towers = settings["tvf_normalize_params"]
+        mean = np.array([tower["mean"] for tower in towers], np.float32).reshape(6)
+        std = np.array([tower["std"] for tower in towers], np.float32).reshape(6)
+    return mean, std
+
+
+def _require(path: Path, settings: dict[str, Any], supported: dict[str, Any]) -> None:
+    for key, value in supported.items():
+        if settings.get(key) not in (None, value):
+            raise InputError(f"{path} has {key} = {settings[key]}; the OpenVLA adapter supports only {value}")

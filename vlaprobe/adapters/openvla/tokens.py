@@ -1,0 +1,38 @@
+"""Instructions to token ids, and token ids to actions."""
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from vlaprobe.adapters.action_statistics import Statistics
+from vlaprobe.adapters.checkpoints import Checkpoint, reading
+from vlaprobe.adapters.openvla.config import Config
+from vlaprobe.arrays import Floats, Ints
+
+_WORD_START = 29871  # in training, this piece always came before the action
+
+
+def read_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+    with reading(path := checkpoint.path("tokenizer.json")):
+        tokenizer: Tokenizer = Tokenizer.from_file(str(path))
+    # A fine-tune's file keeps whatever its last training call had set.
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def prompt_ids(tokenizer: Tokenizer, instruction: str) -> list[int]:
+    ids: list[int] = tokenizer.encode(
+        f"In: What action should the robot take to {instruction.lower()}?\nOut:"
+    ).ids
+    return ids if ids[-1] == _WORD_START else [*ids, _WORD_START]
+
+
+def normalised_actions(tokens: Ints, config: Config) -> Floats:
+    """The middle of each token's bin in [-1, 1]. As upstream, other tokens take the nearest bin."""
+    bins = np.clip(config.action_tokens_end - tokens - 1, 0, config.action_bins - 2)
+    return np.asarray(-1 + (2 * bins + 1) / (config.action_bins - 1))
+
+
+def unnormalise(actions: Floats, statistics: Statistics) -> Floats:
+    low, high = statistics.bounds()
+    return np.where(statistics.mask, low + (actions + 1) / 2 * (high - low), actions)
