@@ -1,1 +1,50 @@
 """Tells why a vision-language-action policy failed: grounding or control."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vlaprobe.adapters.loading import load as load
+    from vlaprobe.adapters.parsers import Parser as Parser
+    from vlaprobe.adapters.policy import NO_PARSE as NO_PARSE
+    from vlaprobe.adapters.policy import Observation as Observation
+    from vlaprobe.adapters.policy import Policy as Policy
+    from vlaprobe.adapters.policy import Reply as Reply
+    from vlaprobe.adapters.registry import available as available
+    from vlaprobe.errors import InputError as InputError
+    from vlaprobe.evaluate.export import scene as scene
+    from vlaprobe.evaluate.language import parse as parse
+    from vlaprobe.evaluate.results import Run as Run
+    from vlaprobe.evaluate.results import open as open
+    from vlaprobe.evaluate.running import run as run
+    from vlaprobe.scenes.goal import Goal as Goal
+    from vlaprobe.scenes.suite import load_suite as load_suite
+
+# Imported on first use, so that `--help` and programs that need one part start quickly.
+_HOMES = {
+    "Goal": "scenes.goal",
+    "InputError": "errors",
+    "NO_PARSE": "adapters.policy",
+    "Observation": "adapters.policy",
+    "Parser": "adapters.parsers",
+    "Policy": "adapters.policy",
+    "Reply": "adapters.policy",
+    "Run": "evaluate.results",
+    "available": "adapters.registry",
+    "load": "adapters.loading",
+    "load_suite": "scenes.suite",
+    "open": "evaluate.results",
+    "parse": "evaluate.language",
+    "run": "evaluate.running",
+    "scene": "evaluate.export",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vlaprobe' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"vlaprobe.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

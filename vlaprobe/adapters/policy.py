@@ -4,13 +4,14 @@ import enum
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Final, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vlaprobe.arrays import Bools, Floats, Ints, Pixels
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.suite import Training
 
 
 class NoParse(enum.Enum):
@@ -60,6 +61,7 @@ class Observation:
     memory: Sequence[dict[Any, Any]]  # each episode's own, empty at its start
     rng: Sequence[np.random.Generator]  # each episode's own
     window: Window
+    goal_images: Mapping[str, Pixels]  # like `images`, with the goal achieved; see `Policy.goal_image`
     _truth: Truth | None = None
 
     def __len__(self) -> int:
@@ -90,11 +92,24 @@ class Reply:
     intent: Sequence[Intent] | None = None  # the goal it understood; None states nothing
 
 
-class Policy(ABC):
+class Configured:
+    """Remembers its constructor's arguments, so that a run folder can tell two settings of one class apart."""
+
+    label: str | None = None  # the name in tables; by default the class's
+    _arguments: tuple[tuple[object, ...], dict[str, object]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self._arguments = (args, kwargs)
+        return self
+
+
+class Policy(Configured, ABC):
     """Write `act`. The attributes declare what the evaluator should do around it."""
 
     cameras: Mapping[str, tuple[int, int]] = {}  # "main" or "wrist" -> (height, width) to draw
     privileged: bool = False  # adds obs.poses and obs.goal, and reports say so
+    goal_image: bool = False  # fills obs.goal_images
     control_hz: float = 5.0
     frame_window: int = 1  # control steps in obs.window
     execute_steps: int | None = None  # rows of a chunk to run before asking again; None runs all
@@ -104,6 +119,9 @@ class Policy(ABC):
     @abstractmethod
     def act(self, obs: Observation) -> ArrayLike | Reply:
         """Return `(n, 7)` actions `(dx, dy, dz, droll, dpitch, dyaw, grip)`, or chunks `(n, steps, 7)`."""
+
+    def study(self, training: Training) -> None:
+        """Called before a run, with the part of the suite that is not held out."""
 
     def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
         """Turn one drawn frame into the one in `obs`, of any fixed size.

@@ -1,7 +1,7 @@
 <!-- The room, with the table top at z = 0 and the robot's base at the origin. -->
 <mujoco model="vlaprobe">
   <!-- The discrete integrator is implicit in position, so stiff servos are stable at a long step. -->
-  <option timestep="0.01" integrator="discrete" tolerance="1e-6">
+  <option timestep="0.005" integrator="discrete" tolerance="1e-6">
     <flag sleep="enable" autoreset="disable"/>
   </option>
   <size memory="512K"/>

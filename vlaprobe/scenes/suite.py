@@ -4,6 +4,7 @@ import itertools
 import math
 import string
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -78,6 +79,14 @@ class Suite(Record):
             destination_keywords={name: self.words[name].keywords for name in self.scene.destinations},
         )
 
+    def choose_splits(self, names: str | Sequence[str] | None) -> list[str]:
+        """The named splits in the suite's order, or all of them."""
+        wanted = [names] if isinstance(names, str) else names or self.splits
+        for name in wanted:
+            if name not in self.splits:
+                raise UnknownNameError("split", name, self.splits)
+        return [name for name in self.splits if name in wanted]
+
     def _pairs(self, rule: SplitRule) -> list[Goal]:
         if rule.pairs == "held_out":
             return list(self.held_out_pairs)
@@ -102,10 +111,7 @@ class Suite(Record):
             if identity not in self.words:
                 raise InputError(f"[words] has no entry for {identity!r}")
         for goal in self.held_out_pairs:
-            if goal.object not in objects:
-                raise UnknownNameError("object", goal.object, objects)
-            if goal.destination not in destinations:
-                raise UnknownNameError("destination", goal.destination, destinations)
+            goal.check(objects, destinations)
         for template in itertools.chain(*self.templates.values()):
             for _, slot, _, _ in string.Formatter().parse(template):
                 if slot is not None and slot not in _SLOTS:

@@ -58,10 +58,12 @@ class World:
         self._joint_stride = widowx.JOINT_SPEED * period
         self._finger_stride = widowx.FINGER_SPEED * period
 
+        self.slots = slots
         self._scene = scene
         self._batch = Batch(model, slots, threads, persistent=True)
         self._qpos, self._qvel, self._ctrl, self._hand_pos, self._hand_mat, self._touching = (
-            self._batch.bind(field) for field in ("qpos", "qvel", "ctrl", "site_xpos", "site_xmat", "sensordata")
+            self._batch.bind(field)
+            for field in ("qpos", "qvel", "ctrl", "site_xpos", "site_xmat", "sensordata")
         )
         self._sizes = np.array([cube.size for cube in scene.objects.values()])
         self._centres = np.array([place.centre for place in scene.destinations.values()])

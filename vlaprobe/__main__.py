@@ -1,0 +1,3 @@
+from vlaprobe.cli import main
+
+main(prog_name="vlaprobe")

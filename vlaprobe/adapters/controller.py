@@ -1,0 +1,76 @@
+"""The scripted pick-and-place. It acts through the same actions as a VLA, one episode to an instance."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from vlaprobe.arrays import Floats
+from vlaprobe.scenes.goal import Goal
+
+Action = tuple[float, ...]
+OPEN, CLOSED = 1.0, 0.0
+HOLD_STILL: Action = (0.0,) * 6 + (OPEN,)
+
+_STRIDE = 0.035  # metres a step, about the longest in the Bridge data
+_TURN = 0.25  # radians a step
+_CLEARANCE = 0.06  # between the grasp's height and the travelling height
+_RELEASE_GAP = 0.004
+_EMPTY_BELOW = 0.1  # an opening this small holds nothing
+_NOISE_LIMIT = 2.0  # standard deviations; a longer tail would make one cube look like its neighbour
+
+
+@dataclass
+class Senses:
+    """What the controller knows, brought up to date before each step."""
+
+    poses: Mapping[str, Floats]
+    opening: float
+
+
+class PickAndPlace:
+    """`actions` yields one action a step, until the work is done or given up."""
+
+    def __init__(
+        self, goal: Goal, start: Floats, senses: Senses, rng: np.random.Generator, noise: float, retries: int
+    ) -> None:
+        self.senses = senses
+        self._rng, self._noise = rng, noise
+        self._target = (*start.tolist(), 0.0)
+        self.actions = self._work(goal, retries)
+
+    def _work(self, goal: Goal, retries: int) -> Iterator[Action]:
+        for _ in range(retries + 1):
+            x, y, height, yaw = self._locate(goal.object)
+            yaw = math.remainder(yaw, math.pi / 2)  # any pair of faces will do
+            yield from self._move(x, y, height + _CLEARANCE, yaw, OPEN)
+            yield from self._move(x, y, height, yaw, OPEN)
+            yield from self._move(x, y, height, yaw, CLOSED)
+            yield from self._move(x, y, height + _CLEARANCE, yaw, CLOSED)
+            if self.senses.opening > _EMPTY_BELOW:
+                break
+        else:
+            return
+        x, y, floor, _ = self._locate(goal.destination)
+        yield from self._move(x, y, height + _CLEARANCE, 0.0, CLOSED)
+        yield from self._move(x, y, floor + height + _RELEASE_GAP, 0.0, CLOSED)
+        yield from self._move(x, y, floor + height + _RELEASE_GAP, 0.0, OPEN)
+        yield from self._move(x, y, height + _CLEARANCE, 0.0, OPEN)
+
+    def _locate(self, name: str) -> list[float]:
+        pose = np.array(self.senses.poses[name])
+        if self._noise:
+            error = self._rng.standard_normal(2)
+            while math.hypot(*error) > _NOISE_LIMIT:
+                error = self._rng.standard_normal(2)
+            pose[:2] += self._noise * error
+        return [float(value) for value in pose]
+
+    def _move(self, x: float, y: float, z: float, yaw: float, grip: float) -> Iterator[Action]:
+        """Equal steps along a straight line; one step if the hand is there already."""
+        dx, dy, dz, turn = (to - at for to, at in zip((x, y, z, yaw), self._target, strict=True))
+        self._target = (x, y, z, yaw)
+        steps = max(1, math.ceil(math.hypot(dx, dy, dz) / _STRIDE), math.ceil(abs(turn) / _TURN))
+        for _ in range(steps):
+            yield (dx / steps, dy / steps, dz / steps, 0.0, 0.0, turn / steps, grip)

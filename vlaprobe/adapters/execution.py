@@ -1,0 +1,79 @@
+"""From what a policy declares and returns to the actions that run: checks, shorter execution, ensembling."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from vlaprobe.adapters.policy import NO_PARSE, Intent, Policy, Reply
+from vlaprobe.arrays import Bools, Floats
+from vlaprobe.records import Record, reading
+from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.world import ACTION_SIZE
+
+MAX_IMAGE_SIDE = 4096
+_Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
+
+
+class _Declarations(Record):
+    cameras: dict[Literal["main", "wrist"], tuple[_Side, _Side]]
+    control_hz: Annotated[float, Field(ge=0.1, le=1000)]
+    frame_window: Annotated[int, Field(ge=1, le=1000)]
+    execute_steps: PositiveInt | None
+    ensemble_decay: float | None
+    max_batch: PositiveInt | None
+
+
+def check_declarations(policy: Policy) -> None:
+    with reading(policy.label or type(policy).__name__):
+        _Declarations.model_validate({name: getattr(policy, name) for name in _Declarations.model_fields})
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A reply in one form."""
+
+    chunks: Floats  # (n, steps, 7)
+    done: Bools
+    intents: list[Intent]
+
+
+def read_reply(returned: object, n: int) -> Answer:
+    """Raises ValueError, with what was expected, unless `returned` answers `n` episodes."""
+    reply = returned if isinstance(returned, Reply) else Reply(returned)  # type: ignore[arg-type]
+    chunks = np.asarray(reply.actions).astype(np.float64)
+    if chunks.ndim not in (2, 3) or not chunks.size or (len(chunks), chunks.shape[-1]) != (n, ACTION_SIZE):
+        got = "None" if reply.actions is None else f"shape {chunks.shape}"
+        raise ValueError(f"act returned {got}; expected ({n}, {ACTION_SIZE}) or ({n}, steps, {ACTION_SIZE})")
+    done = np.zeros(n, bool) if reply.done is None else np.asarray(reply.done, bool)
+    intents: Sequence[Any] = [None] * n if reply.intent is None else reply.intent
+    if done.shape != (n,):
+        raise ValueError(f"Reply.done needs one entry for each of {n} episodes")
+    if isinstance(intents, Goal) or intents is NO_PARSE or len(intents) != n:  # type: ignore[comparison-overlap]
+        raise ValueError(f"Reply.intent needs one entry for each of {n} episodes")
+    return Answer(
+        chunks.reshape(n, -1, ACTION_SIZE),
+        done,
+        [intent if intent is None or intent is NO_PARSE else Goal(*intent) for intent in intents],
+    )
+
+
+class Schedule:
+    """Which rows of one episode's chunks are executed."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._steps, self._decay = policy.execute_steps, policy.ensemble_decay
+        self._unspent: deque[Floats] = deque()  # earlier chunks' rows for now and later, oldest chunk first
+
+    def take(self, chunk: Floats) -> Floats:
+        """The `(steps, 7)` actions to run before the policy is asked again."""
+        if self._decay is None:
+            return chunk[: self._steps]
+        self._unspent.append(chunk)
+        weights = np.exp(-self._decay * np.arange(len(self._unspent)))
+        action: Floats = np.average([rows[:1] for rows in self._unspent], axis=0, weights=weights)
+        self._unspent = deque(rows[1:] for rows in self._unspent if len(rows) > 1)
+        return action

@@ -1,0 +1,37 @@
+"""The built-in policies, by name. Nothing is imported until one is used."""
+
+from typing import Any, NamedTuple
+
+from vlaprobe.scenes.suite import built_in_suites, load_suite
+
+
+class Entry(NamedTuple):
+    location: str  # module:Class, of a Policy or a Parser
+    summary: str
+    source: str | None = None  # what follows the colon, if anything
+    extra: str | None = None  # the optional dependencies that it needs
+
+
+POLICIES = {
+    "oracle": Entry("scripted:ScriptedPolicy", "the scripted controller, told the true goal"),
+    "keyword": Entry("parsers:KeywordParser", "looks for colour and destination words"),
+    "nb-joint": Entry("parsers:JointBayesParser", "naive Bayes, one class for each training pair"),
+    "nb-factored": Entry("parsers:FactoredBayesParser", "naive Bayes, an object and a destination head"),
+    "octo": Entry("octo:OctoPolicy", "an Octo checkpoint", "FOLDER_OR_HUB_ID", "vla"),
+    "openvla": Entry("openvla:OpenVLAPolicy", "an OpenVLA checkpoint", "FOLDER_OR_HUB_ID", "vla"),
+}
+
+
+def usage() -> dict[str, str]:
+    """How each kind of policy is typed, and what it is."""
+    built_in = {f"{name}:{e.source}" if e.source else name: e.summary for name, e in POLICIES.items()}
+    return built_in | {"FILE.py:Class": "your own Policy or Parser"}
+
+
+def available() -> dict[str, dict[str, Any]]:
+    """The built-in `policies` with what they are, and `suites` with the instructions in each split."""
+    suites = {
+        name: {split: len(instructions) for split, instructions in load_suite(name).instructions().items()}
+        for name in built_in_suites()
+    }
+    return {"policies": usage(), "suites": suites}

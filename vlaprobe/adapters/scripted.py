@@ -1,0 +1,78 @@
+"""A language stage in front of the scripted controller."""
+
+import math
+
+import numpy as np
+
+from vlaprobe.adapters.controller import HOLD_STILL, Action, PickAndPlace, Senses
+from vlaprobe.adapters.identity import identify
+from vlaprobe.adapters.parsers import Parser
+from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy, Reply
+from vlaprobe.errors import InputError
+from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.suite import Training
+
+
+class ScriptedPolicy(Policy):
+    """Carries out the goal that `parser` reads, or without a parser the true one.
+
+    `noise_mm` is the standard deviation of each perceived x and y, `retries` the further attempts after a
+    missed grasp. With `state_intent=False` the judge has only the motion to go by.
+    """
+
+    privileged = True  # the controller reads true poses; the parser still sees text alone
+
+    def __init__(
+        self,
+        parser: Parser | None = None,
+        *,
+        noise_mm: float = 0.0,
+        retries: int = 0,
+        state_intent: bool = True,
+    ) -> None:
+        for name, value in (("noise_mm", noise_mm), ("retries", retries)):
+            if not 0 <= value < math.inf:
+                raise InputError(f"{name} must be zero or more, not {value}")
+        self.parser = parser
+        if parser is not None:
+            self.label = parser.label or type(parser).__name__
+        self._noise, self._retries, self._state_intent = noise_mm / 1000, retries, state_intent
+
+    def study(self, training: Training) -> None:
+        self._training = training
+        if self.parser is not None:
+            self.parser.study(training)
+
+    def provenance(self) -> dict[str, object]:
+        return {} if self.parser is None else {"parser": identify(self.parser)}
+
+    def understand(self, text: str, truth: Goal) -> Goal | None:
+        """The language stage's answer."""
+        if self.parser is None:
+            return truth
+        parsed = self.parser.parse(text)
+        if parsed is None or parsed is NO_PARSE:  # type: ignore[comparison-overlap]
+            return None
+        goal = Goal(*parsed)
+        goal.check(self._training.object_keywords, self._training.destination_keywords)
+        return goal
+
+    def act(self, obs: Observation) -> Reply:
+        intents: list[Intent] = [None] * len(obs)
+        actions: list[Action | None] = []
+        for i, (memory, opening) in enumerate(zip(obs.memory, obs.gripper.tolist(), strict=True)):
+            senses = Senses(obs.poses[i], opening)
+            if "controller" not in memory:
+                goal = self.understand(obs.instruction[i], obs.goal[i])
+                intents[i] = goal or NO_PARSE
+                memory["controller"] = goal and PickAndPlace(
+                    goal, obs.ee_pos[i], senses, obs.rng[i], self._noise, self._retries
+                )
+            if controller := memory["controller"]:
+                controller.senses = senses
+            actions.append(controller and next(controller.actions, None))
+        return Reply(
+            np.array([action or HOLD_STILL for action in actions]),
+            done=[action is None for action in actions],
+            intent=intents if self._state_intent else None,
+        )

@@ -1,0 +1,28 @@
+"""The command line: argument parsing and printing, nothing else."""
+
+import click
+
+from vlaprobe.cli import browse, evaluate
+from vlaprobe.cli.common import Commands
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="vlaprobe")
+def main() -> None:
+    """Tells why a vision-language-action policy failed: grounding or control.
+
+    A POLICY is NAME[:SOURCE][,key=value...]; `vlaprobe list` has the names.
+
+    Exit status: 0 if every episode has a result, 1 if some are missing or errors, 2 if the input was refused.
+    """
+
+
+for command in (
+    evaluate.run,
+    evaluate.parse,
+    browse.report,
+    browse.episodes,
+    browse.scene,
+    browse.list_names,
+):
+    main.add_command(command)

@@ -1,0 +1,54 @@
+"""Commands that show what there is."""
+
+import json
+from typing import Any
+
+import click
+
+import vlaprobe as vp
+from vlaprobe.cli import common
+
+
+@click.command()
+@common.folder
+@common.output_format
+@click.pass_context
+def report(context: click.Context, folder: str, format: str) -> None:
+    """Print a run folder's tables."""
+    run = vp.open(folder)
+    click.echo(run.report(format))
+    context.exit(0 if run.complete else 1)
+
+
+@click.command()
+@common.folder
+@click.pass_context
+def episodes(context: click.Context, folder: str) -> None:
+    """Print each episode's verdict, one JSON object a line."""
+    run = vp.open(folder)
+    click.echo("".join(json.dumps(episode) + "\n" for episode in run.episodes()), nl=False)
+    context.exit(0 if run.complete else 1)
+
+
+@click.command()
+@common.suite
+@common.seed
+@click.option("--mjcf", metavar="FILE", help="Save the model here.  [default: print it]")
+@click.option("--image", metavar="FILE", help="Save both cameras' views here.")
+def scene(**options: Any) -> None:
+    """Export the first episode as MJCF or a picture."""
+    text = vp.scene(**options)
+    if not options["mjcf"] and not options["image"]:
+        click.echo(text)
+
+
+@click.command("list")
+def list_names() -> None:
+    """List the policies, suites and splits."""
+    names = vp.available()
+    click.echo("Policies")
+    for name, summary in names["policies"].items():
+        click.echo(f"  {name:<26}{summary}")
+    click.echo("\nSuites")
+    for name, splits in names["suites"].items():
+        click.echo(f"  {name:<26}" + ", ".join(f"{split} ({count})" for split, count in splits.items()))

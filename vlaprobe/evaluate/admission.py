@@ -1,0 +1,88 @@
+"""Whether new episodes may go into a folder. Results that differ in their settings are never mixed."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping
+from importlib.metadata import version
+
+from vlaprobe.adapters.identity import digest, identify
+from vlaprobe.adapters.policy import Policy
+from vlaprobe.errors import InputError
+from vlaprobe.evaluate.folder import PolicyRecord, RunFolder, Settings
+from vlaprobe.scenes.suite import Suite
+
+_DIFFERENCES_SHOWN = 6
+
+
+def current_settings(suite: Suite, seed: int, draw: int, max_steps: int | None) -> Settings:
+    import mujoco
+
+    from vlaprobe.scenes.model import build_spec
+
+    world = digest(build_spec(suite.scene).to_xml())
+    return Settings(
+        seed=seed, draw=draw, max_steps=max_steps, mujoco=mujoco.__version__, world=world, suite=suite
+    )
+
+
+def admit(
+    folder: RunFolder, settings: Settings, policies: Mapping[str, Policy], with_results: Collection[str]
+) -> None:
+    """Record the settings and the policies, or refuse and change nothing.
+
+    A label that has only errors so far may be taken over, so that a mended policy can run again.
+    """
+    if folder.exists():
+        _refuse_if_different(
+            f"{folder.path} was run with other settings",
+            folder.settings.model_dump(mode="json"),
+            settings.model_dump(mode="json"),
+            remedy="Repeat its settings, or choose another --out.",
+        )
+    elif folder.part_files():
+        raise InputError(f"{folder.path} holds episodes but no run.json; choose another --out")
+
+    known, newcomers = folder.policies(), []
+    for label, policy in policies.items():
+        identity = identify(policy)
+        if label in known and label in with_results:
+            _refuse_if_different(
+                f"{folder.path} holds results of another policy labelled {label!r}",
+                known[label].identity | {"privileged": known[label].privileged},
+                identity | {"privileged": bool(policy.privileged)},
+                remedy="Give this one its own label=, or choose another --out.",
+            )
+            continue
+        joined = known[label].joined if label in known else time.time_ns() + len(newcomers)
+        newcomers.append(
+            PolicyRecord(
+                label=label,
+                privileged=policy.privileged,
+                identity=identity,
+                vlaprobe=version("vlaprobe"),
+                joined=joined,
+            )
+        )
+    if not folder.exists():
+        folder.create(settings)
+    for record in newcomers:
+        folder.add_policy(record)
+
+
+def _refuse_if_different(problem: str, stored: object, now: object, remedy: str) -> None:
+    if differences := list(_differences(stored, now)):
+        lines = differences[:_DIFFERENCES_SHOWN] + ["..."] * (len(differences) > _DIFFERENCES_SHOWN)
+        raise InputError("\n  ".join([f"{problem}:", *lines]) + f"\n{remedy}")
+
+
+def _differences(stored: object, now: object, path: str = "") -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(now, dict):
+        for key in stored | now:
+            yield from _differences(stored.get(key), now.get(key), f"{path}.{key}" if path else key)
+        # The order of a suite's objects and splits decides layouts and wording.
+        if path.startswith("suite") and stored.keys() == now.keys() and list(stored) != list(now):
+            yield f"{path}: the order was {list(stored)}, and is now {list(now)}"
+    elif isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):
+        for position, pair in enumerate(zip(stored, now, strict=True)):
+            yield from _differences(*pair, f"{path}[{position}]")
+    elif stored != now:
+        yield f"{path}: was {stored!r}, is now {now!r}"

@@ -1,0 +1,54 @@
+"""Lets worker threads call functions in the thread that started them."""
+
+import queue
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any
+
+
+class _Stopped(BaseException):
+    """Ends a lane whose caller has left. Not an Exception, which would count as the policy's error."""
+
+
+class Dispatcher:
+    """Needed as policies keep state that belongs to a thread: the CUDA device, grad mode, an OpenGL context."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], object] | Future[None]] = queue.SimpleQueue()
+        self._left: Future[None] = Future()
+
+    def post(self, function: Callable[..., Any], *args: object) -> None:
+        """Queue a call and go on. What it raises ends `serve`."""
+        if self._left.done():
+            raise _Stopped
+        self._jobs.put(partial(function, *args))
+
+    def call(self, function: Callable[..., Any], *args: object) -> Any:
+        """Wait for a call's result, or its exception."""
+        outcome: Future[Any] = Future()
+
+        def job() -> None:
+            try:
+                outcome.set_result(function(*args))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        self.post(job)
+        wait([outcome, self._left], return_when=FIRST_COMPLETED)
+        if not outcome.done():
+            raise _Stopped
+        return outcome.result()
+
+    def serve(self, tasks: list[Callable[[], None]]) -> None:
+        """Run each task on a thread of its own, and their calls here, until all have ended."""
+        with ThreadPoolExecutor(len(tasks)) as pool:
+            try:
+                for task in tasks:
+                    pool.submit(task).add_done_callback(self._jobs.put)
+                for _ in tasks:
+                    while not isinstance(job := self._jobs.get(), Future):
+                        job()
+                    job.result()
+            finally:
+                self._left.set_result(None)

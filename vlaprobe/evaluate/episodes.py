@@ -1,0 +1,31 @@
+"""Which episodes a run holds. Each follows from the suite, the seed, the draw and its own name."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from vlaprobe.arrays import Floats
+from vlaprobe.scenes.suite import Instruction, Suite
+
+
+@dataclass(frozen=True)
+class Episode:
+    split: str
+    index: int
+    instruction: Instruction
+    layout: Floats  # (objects, 3): x, y, yaw
+    seed: int
+
+    def policy_rng(self) -> np.random.Generator:
+        """A stream of the episode's own, apart from the one that drew its layout."""
+        return np.random.default_rng([self.seed, self.index, 1, zlib.crc32(self.split.encode())])
+
+
+def make_episodes(suite: Suite, names: Iterable[tuple[str, int]], seed: int, draw: int) -> Iterator[Episode]:
+    """The episodes with these (split, index) names. Splits share layouts, index for index."""
+    instructions = suite.instructions(draw)
+    for split, index in names:
+        layout = suite.scene.sample_layout(np.random.default_rng([seed, index]))
+        yield Episode(split, index, instructions[split][index % len(instructions[split])], layout, seed)

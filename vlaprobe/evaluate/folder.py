@@ -1,0 +1,150 @@
+"""A run folder on disk. Every file is renamed into place and has one writer, so no lock is needed.
+
+run.json     the format version, and the settings that all episodes share
+policies/    one JSON file for each label: what the policy was
+plans/       JSON files of episodes asked for in each split; the largest count stands
+episodes/    Parquet parts, one row an episode
+"""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import NonNegativeInt, TypeAdapter
+
+from vlaprobe.adapters.identity import digest
+from vlaprobe.errors import InputError
+from vlaprobe.evaluate import parts
+from vlaprobe.records import Record, reading
+from vlaprobe.scenes.suite import Suite
+
+FORMAT = 1
+_PLAN = TypeAdapter(dict[str, NonNegativeInt])
+
+
+class Settings(Record):
+    """What must be equal for two episodes of the same name to be the same episode."""
+
+    seed: int
+    draw: int
+    max_steps: int | None  # None is the default time limit, at each policy's own rate
+    mujoco: str
+    world: str  # a hash of the robot's and the room's MJCF
+    suite: Suite
+
+
+class PolicyRecord(Record):
+    label: str
+    privileged: bool
+    identity: dict[str, Any]
+    vlaprobe: str
+    joined: int  # nanoseconds since 1970; orders the tables
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    @cached_property
+    def settings(self) -> Settings:
+        file = self.path / "run.json"
+        if not self.exists():
+            raise InputError(f"{self.path} is not a run folder: it has no run.json")
+        with reading(file):
+            content = TypeAdapter(dict[str, Any]).validate_json(file.read_bytes())
+            if (found := content.pop("format", None)) != FORMAT:
+                raise ValueError(f"format {found} is not {FORMAT}; a newer vlaprobe may open it")
+            return Settings.model_validate(content)
+
+    def policies(self) -> dict[str, PolicyRecord]:
+        records = self._read_all(
+            "policies/*.json", lambda f: PolicyRecord.model_validate_json(f.read_bytes())
+        )
+        return {record.label: record for record in sorted(records, key=lambda record: record.joined)}
+
+    def plan(self) -> dict[str, int]:
+        """Episodes in each split, for every policy."""
+        plans = list(self._read_all("plans/*.json", lambda file: _PLAN.validate_json(file.read_bytes())))
+        counts = {
+            split: max((p.get(split, 0) for p in plans), default=0) for split in self.settings.suite.splits
+        }
+        return {split: count for split, count in counts.items() if count}
+
+    def part_files(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.path.glob("episodes/*.parquet"))
+
+    def read_part(self, file: Path, columns: list[str] | None = None) -> pa.Table:
+        with reading(f"damaged part {file} (move it away to run its episodes again)"):
+            return pq.ParquetFile(file, page_checksum_verification=True).read(columns)
+
+    def results(self) -> pa.Table:
+        """One summary row for each episode, with the `part` and `row` that hold its trace.
+
+        Where an episode was played twice, a result beats an error, and then the later one stands.
+        """
+        schema = parts.SUMMARY.append(pa.field("part", pa.string())).append(pa.field("row", pa.int64()))
+        tables = [schema.empty_table()]
+        for file in self.part_files():
+            table = self.read_part(file, parts.SUMMARY.names)
+            table = table.append_column("part", pa.repeat(file.name, len(table)))
+            tables.append(table.append_column("row", pa.array(np.arange(len(table)))))
+        found = pa.concat_tables(tables)
+        chosen: dict[tuple[object, ...], int] = {}
+        outcomes = found["outcome"].to_pylist()
+        for row, key in enumerate(zip(*(found[name].to_pylist() for name in parts.KEY.names), strict=True)):
+            if key not in chosen or outcomes[row] != "error" or outcomes[chosen[key]] == "error":
+                chosen[key] = row
+        return found.take(pa.array(chosen.values(), pa.int64()))
+
+    def create(self, settings: Settings) -> None:
+        self._write_json("run.json", {"format": FORMAT} | settings.model_dump(mode="json"))
+
+    def add_policy(self, record: PolicyRecord) -> None:
+        self._write_json(f"policies/{digest(record.label)}.json", record.model_dump(mode="json"))
+
+    def add_plan(self, counts: Mapping[str, int]) -> None:
+        self._write_json(f"plans/{digest(json.dumps(counts))}.json", counts)
+
+    def add_part(self, table: pa.Table) -> None:
+        self.write_table(f"episodes/{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet", table)
+
+    def write_table(self, name: str, table: pa.Table) -> None:
+        buffer = pa.BufferOutputStream()
+        # Dictionaries suit the repeated text, and only slow down the trace's numbers.
+        texts = [field.name for field in table.schema if field.type == pa.string()]
+        pq.write_table(table, buffer, compression="zstd", use_dictionary=texts, write_page_checksum=True)
+        self.write(name, buffer.getvalue())
+
+    def write(self, name: str, content: bytes) -> None:
+        target = self.path / name
+        temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        with reading(f"cannot write {target}"):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with temporary.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                temporary.replace(target)
+            finally:
+                temporary.unlink(missing_ok=True)
+
+    def _write_json(self, name: str, content: object) -> None:
+        self.write(name, json.dumps(content, indent=1).encode())
+
+    def _read_all(self, pattern: str, read: Callable[[Path], Any]) -> Iterator[Any]:
+        for file in sorted(self.path.glob(pattern)):
+            with reading(file):
+                yield read(file)

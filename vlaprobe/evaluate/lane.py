@@ -1,0 +1,174 @@
+"""One world and the episodes in its slots. A finished episode's slot is refilled at once."""
+
+import math
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vlaprobe.adapters.execution import Answer, Schedule, read_reply
+from vlaprobe.adapters.policy import Intent, Observation, Policy
+from vlaprobe.arrays import Floats
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.evaluate.observer import Observer, Painter, ParallelMap, Viewpoint
+from vlaprobe.evaluate.recorder import Recorder
+from vlaprobe.evaluate.trace import Ending, Trace
+from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.scene import Scene
+from vlaprobe.scenes.world import World
+
+SETTLE_SECONDS = 1.0  # after the last action, how long a falling object may take to come to rest
+
+
+@dataclass
+class _Occupant:
+    view: Viewpoint
+    schedule: Schedule
+    alone: bool  # it was in a call that raised, and is now asked in calls of its own
+    queued: list[Floats] = field(default_factory=list)  # last action first
+    steps: int = 0
+    intent: Intent = None
+    said_done: bool = False
+    ending: Ending | None = None  # set while objects settle
+
+
+class Lane:
+    """`act` answers an observation; `next_episode` gives None when there is no more to start."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        policy: Policy,
+        world: World,
+        *,
+        max_steps: int,
+        act: Callable[[Observation], object],
+        next_episode: Callable[[], Episode | None],
+        paint: Painter | None,
+        parallel_map: ParallelMap,
+    ) -> None:
+        self._scene, self._policy, self._world = scene, policy, world
+        self._max_steps, self._act, self._next_episode = max_steps, act, next_episode
+        self._settle_steps = math.ceil(SETTLE_SECONDS * policy.control_hz)
+        self._recorder = Recorder(scene, world.slots, 1 + max_steps + self._settle_steps)
+        self._observer = Observer(scene, policy, self._recorder, paint, parallel_map)
+        self._sizes = np.array([[cube.size] * 3 for cube in scene.objects.values()], np.float32)
+        self._regions = np.array(
+            [[*place.centre, 0, *np.divide(place.size, 2)] for place in scene.destinations.values()],
+            np.float32,
+        )
+        self._occupants: dict[int, _Occupant] = {}
+        self._finished: list[tuple[Episode, Trace]] = []
+
+    def advance(self) -> list[tuple[Episode, Trace]] | None:
+        """Run one control step, and return the episodes that it ended; None once all work is done."""
+        self._refill()
+        if not self._occupants:
+            return None
+        # Newcomers wait for the running chunks to end, which keeps every call full.
+        if not any(occupant.queued for occupant in self._occupants.values()):
+            waiting = [slot for slot, occupant in sorted(self._occupants.items()) if not occupant.ending]
+            together = [slot for slot in waiting if not self._occupants[slot].alone]
+            for slots in [together, *([slot] for slot in waiting if self._occupants[slot].alone)]:
+                if slots:
+                    self._ask(slots)
+        self._step()
+        finished, self._finished = self._finished, []
+        return finished
+
+    def under_way(self) -> float:
+        """The unfinished episodes' progress, in episodes, if each were to run to the step limit."""
+        return sum(occupant.steps for occupant in self._occupants.values()) / self._max_steps
+
+    def _refill(self) -> None:
+        free = (slot for slot in range(self._world.slots) if slot not in self._occupants)
+        self._start(dict(zip(free, iter(self._next_episode, None), strict=False)), alone=False)
+
+    def _start(self, episodes: dict[int, Episode], *, alone: bool) -> None:
+        if not episodes:
+            return
+        slots, layouts = np.array(list(episodes)), np.array([episode.layout for episode in episodes.values()])
+        goals = [episode.instruction.goal for episode in episodes.values()]
+        self._recorder.start(slots, self._world.reset(slots, layouts, goals))
+        for slot, episode in episodes.items():
+            view = Viewpoint(episode, episode.policy_rng())
+            self._occupants[slot] = _Occupant(view, Schedule(self._policy), alone)
+
+    def _ask(self, slots: list[int]) -> None:
+        views = [self._occupants[slot].view for slot in slots]
+        try:
+            answer = read_reply(self._act(self._observer.observe(np.array(slots), views)), len(slots))
+            self._check_intents(answer)
+        except Exception as error:
+            if len(slots) == 1:
+                details = "".join(traceback.format_exception(error))
+                self._finish(slots[0], "error", f"{type(error).__name__}: {error}\n{details}")
+            else:
+                # The call may have changed any episode's memory, so none of them can go on.
+                self._start({slot: view.episode for slot, view in zip(slots, views, strict=True)}, alone=True)
+            return
+        finite = np.isfinite(answer.chunks).all(axis=(1, 2))
+        for slot, chunk, done, intent, usable in zip(
+            slots, answer.chunks, answer.done, answer.intents, finite, strict=True
+        ):
+            occupant = self._occupants[slot]
+            if not usable:
+                self._finish(slot, "error", f"non-finite action at step {occupant.steps}")
+                continue
+            occupant.queued, occupant.said_done = list(occupant.schedule.take(chunk)[::-1]), done
+            if intent is not None and not isinstance(occupant.intent, Goal):
+                occupant.intent = intent
+
+    def _check_intents(self, answer: Answer) -> None:
+        for intent in answer.intents:
+            if isinstance(intent, Goal):
+                intent.check(self._scene.objects, self._scene.destinations)
+
+    def _step(self) -> None:
+        moving = [(slot, one) for slot, one in sorted(self._occupants.items()) if one.queued or one.ending]
+        if not moving:
+            return
+        slots = np.array([slot for slot, _ in moving])
+        actions = np.array([self._hold(slot) if one.ending else one.queued.pop() for slot, one in moving])
+        state = self._world.step(slots, actions)
+        self._recorder.append(slots, actions, state)
+        faults = self._world.faults(slots)
+        for (slot, occupant), success, still in zip(moving, state.success, state.still, strict=True):
+            if not occupant.ending:
+                occupant.steps += 1
+                if occupant.said_done and not occupant.queued:
+                    occupant.ending = "done"
+                elif occupant.steps == self._max_steps:
+                    occupant.ending, occupant.queued = "limit", []
+            if slot in faults:
+                self._finish(slot, "error", faults[slot])
+            elif success:
+                self._finish(slot, "success")
+            elif occupant.ending and (
+                still or self._recorder.last[slot] - occupant.steps == self._settle_steps
+            ):
+                self._finish(slot, occupant.ending)
+
+    def _hold(self, slot: int) -> Floats:
+        """No motion, and the grip as it was last set."""
+        return np.append(np.zeros(6), self._recorder.actions[slot, self._recorder.last[slot], 6])
+
+    def _finish(self, slot: int, ending: Ending, error: str | None = None) -> None:
+        occupant = self._occupants.pop(slot)
+        episode = occupant.view.episode
+        trace = Trace(
+            goal=(episode.instruction.goal,),
+            objects=tuple(self._scene.objects),
+            object_sizes=self._sizes,
+            destinations=tuple(self._scene.destinations),
+            regions=self._regions,
+            step_seconds=1 / self._policy.control_hz,
+            steps=occupant.steps,
+            success=ending == "success",
+            ending=ending,
+            intent=occupant.intent,
+            error=error,
+            **self._recorder.frames(slot),
+        )
+        self._finished.append((episode, trace))

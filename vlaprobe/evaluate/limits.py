@@ -1,0 +1,29 @@
+"""The ranges of the numbers that users give. Anything outside them is refused at once."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from vlaprobe.records import Record, reading
+
+
+class Limits(Record):
+    episodes: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
+    max_steps: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    seed: NonNegativeInt = 0
+    draw: NonNegativeInt = 0
+    draws: Annotated[int, Field(ge=1, le=100_000)] = 1
+    batch: Annotated[int, Field(ge=1, le=16_384)] | None = None
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    shard: tuple[int, int] = (0, 1)
+
+    @model_validator(mode="after")
+    def _check_shard(self) -> Self:
+        if not 0 <= self.shard[0] < self.shard[1]:
+            raise ValueError("shard I/N counts from 0, so I must be at least 0 and less than N")
+        return self
+
+    @classmethod
+    def check(cls, **numbers: object) -> Self:
+        with reading("invalid option"):
+            return cls.model_validate(numbers)

@@ -1,0 +1,145 @@
+"""What a policy sees, built from the recorded frames. Pictures are drawn only when it is asked."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from vlaprobe.adapters.policy import Observation, Policy, Truth, Window
+from vlaprobe.arrays import Floats, Ints, Pixels
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.evaluate.recorder import Recorder
+from vlaprobe.evaluate.trace import positions
+from vlaprobe.scenes import widowx
+from vlaprobe.scenes.model import start_positions
+from vlaprobe.scenes.scene import Scene
+
+Painter = Callable[[str, Floats], Pixels]  # camera, one row of positions -> the prepared frame
+ParallelMap = Callable[[Callable[[Any], Pixels], Iterable[Any]], Iterable[Pixels]]
+_GOAL_FRAME = -1
+
+
+@dataclass
+class Viewpoint:
+    """The part of an observation that belongs to one episode and lasts through it."""
+
+    episode: Episode
+    rng: np.random.Generator
+    memory: dict[Any, Any] = field(default_factory=dict)
+    pictures: dict[tuple[str, int], Pixels] = field(default_factory=dict)  # by camera and frame
+
+
+def make_painter(scene: Scene, policy: Policy) -> Painter:
+    from vlaprobe.scenes.cameras import Cameras  # Numba is slow to import, and most baselines need no picture
+
+    cameras = Cameras(scene)
+
+    def paint(camera: str, where: Floats) -> Pixels:
+        height, width = policy.cameras[camera]
+        return policy.prepare_frame(camera, cameras.draw(camera, (height, width), where[None])[0])
+
+    return paint
+
+
+class Observer:
+    def __init__(
+        self,
+        scene: Scene,
+        policy: Policy,
+        recorder: Recorder,
+        paint: Painter | None,
+        parallel_map: ParallelMap,
+    ) -> None:
+        self._scene, self._policy, self._recorder = scene, policy, recorder
+        self._paint, self._map = paint, parallel_map
+        self._names = [*scene.objects, *scene.destinations]
+        self._destination_poses = np.array([[*place.centre, 0, 0] for place in scene.destinations.values()])
+
+    def observe(self, slots: Ints, viewpoints: Sequence[Viewpoint]) -> Observation:
+        """Every array is a fresh copy, so a policy that writes into one changes nothing else."""
+        recorder = self._recorder
+        step = recorder.last[slots]
+        wanted = step[:, None] + np.arange(1 - self._policy.frame_window, 1)
+        frames = np.maximum(wanted, 0)
+        hand, opening, joints = (
+            array[slots[:, None], frames].astype(float)
+            for array in (recorder.hand, recorder.opening, recorder.joints[..., : widowx.JOINTS])
+        )
+        images = self._images(slots, viewpoints, frames)
+        goal_frames = np.full((len(slots), 1), _GOAL_FRAME)
+        goal_images = self._images(slots, viewpoints, goal_frames) if self._policy.goal_image else {}
+        if images:
+            self._forget_old_pictures(viewpoints, wanted[:, 0])
+        return Observation(
+            instruction=[view.episode.instruction.text for view in viewpoints],
+            images={camera: np.ascontiguousarray(window[:, -1]) for camera, window in images.items()},
+            ee_pos=hand[:, -1, :3].copy(),
+            ee_rpy=hand[:, -1, 3:].copy(),
+            gripper=opening[:, -1].copy(),
+            joints=joints[:, -1].copy(),
+            step=step,
+            memory=[view.memory for view in viewpoints],
+            rng=[view.rng for view in viewpoints],
+            window=Window(images, hand[..., :3], hand[..., 3:], opening, joints, real=wanted >= 0),
+            goal_images={camera: window[:, 0] for camera, window in goal_images.items()},
+            _truth=self._truth(slots, viewpoints) if self._policy.privileged else None,
+        )
+
+    def _images(self, slots: Ints, viewpoints: Sequence[Viewpoint], frames: Ints) -> dict[str, Pixels]:
+        if (paint := self._paint) is None:
+            return {}
+        cameras, rows = (
+            self._policy.cameras,
+            list(zip(slots.tolist(), viewpoints, frames.tolist(), strict=True)),
+        )
+        missing = [
+            (view, camera, frame, self._positions(slot, view.episode, frame))
+            for slot, view, window in rows
+            for frame in set(window)
+            for camera in cameras
+            if (camera, frame) not in view.pictures
+        ]
+        drawn = self._map(lambda job: paint(job[1], job[3]), missing)
+        for (view, camera, frame, _), picture in zip(missing, drawn, strict=True):
+            view.pictures[camera, frame] = picture
+        return {
+            camera: np.array([[view.pictures[camera, frame] for frame in window] for _, view, window in rows])
+            for camera in cameras
+        }
+
+    @staticmethod
+    def _forget_old_pictures(viewpoints: Sequence[Viewpoint], leaving: Ints) -> None:
+        for view, oldest in zip(viewpoints, leaving.tolist(), strict=True):
+            view.pictures = {
+                key: picture
+                for key, picture in view.pictures.items()
+                if key[1] > oldest or key[1] == _GOAL_FRAME
+            }
+
+    def _positions(self, slot: int, episode: Episode, frame: int) -> Floats:
+        if frame != _GOAL_FRAME:
+            recorder = self._recorder
+            return positions(recorder.joints[slot, frame, None], recorder.object_poses[slot, frame]).ravel()
+        goal, layout = episode.instruction.goal, episode.layout.copy()
+        layout[self._names.index(goal.object)] = (*self._scene.destinations[goal.destination].centre, 0)
+        return start_positions(self._scene, layout[None]).ravel()
+
+    def _truth(self, slots: Ints, viewpoints: Sequence[Viewpoint]) -> Truth:
+        objects = self._recorder.object_poses[slots, self._recorder.last[slots]].astype(float)
+        count = objects.shape[1]
+        poses = np.empty((len(slots), len(self._names), 4))
+        poses[:, :count, :3], poses[:, :count, 3] = objects[..., :3], _yaw(objects[..., 3:])
+        poses[:, count:] = self._destination_poses
+        return Truth(
+            poses=[dict(zip(self._names, row, strict=True)) for row in poses],
+            goal=[view.episode.instruction.goal for view in viewpoints],
+        )
+
+
+def _yaw(quaternions: Floats) -> Floats:
+    """The heading of an object's x axis, or of its y axis once it has toppled so that x points up or down."""
+    w, x, y, z = np.moveaxis(quaternions, -1, 0)
+    of_x = np.arctan2(2 * (x * y + w * z), 1 - 2 * (y * y + z * z))
+    of_y = np.arctan2(-2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
+    return np.where(np.abs(2 * (x * z - w * y)) < np.sqrt(0.5), of_x, of_y)

@@ -1,0 +1,107 @@
+"""Episodes as Parquet rows: what was asked, the verdict, and the trace with its arrays flattened."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from vlaprobe.adapters.policy import NO_PARSE, Intent
+from vlaprobe.evaluate.attribution import Verdict
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.goal import Goal
+
+_TEXT, _FLOATS = pa.string(), pa.list_(pa.float32())
+
+KEY = pa.schema({"policy": _TEXT, "split": _TEXT, "index": pa.int64()})
+TASK = pa.schema(
+    dict.fromkeys(
+        ("instruction", "template", "object_words", "destination_words", "object", "destination"), _TEXT
+    )
+    | {"steps": pa.int64(), "layout": _FLOATS}
+)
+VERDICT = pa.schema(
+    dict.fromkeys(("outcome", "cause", "chosen_object", "chosen_destination", "basis", "evidence"), _TEXT)
+    | {"carried_out": pa.bool_()}
+)
+_TRACE_VALUES = pa.schema(
+    {
+        "goal": pa.list_(pa.list_(_TEXT)),
+        "objects": pa.list_(_TEXT),
+        "destinations": pa.list_(_TEXT),
+        "step_seconds": pa.float64(),
+        "success": pa.bool_(),
+        "ending": _TEXT,
+        "intent": pa.list_(_TEXT),  # null if none was stated, empty for NO_PARSE
+        "error": _TEXT,
+    }
+)
+_TRACE_ARRAYS = (
+    "object_sizes",
+    "regions",
+    "actions",
+    "hand",
+    "opening",
+    "object_poses",
+    "contacts",
+    "joints",
+)
+SUMMARY = pa.unify_schemas([KEY, TASK, VERDICT])
+
+
+def to_table(label: str, results: Sequence[tuple[Episode, Trace, Verdict]]) -> pa.Table:
+    rows = [
+        vars(trace)
+        | vars(verdict)
+        | vars(episode.instruction)
+        | episode.instruction.goal._asdict()
+        | {
+            "policy": label,
+            "split": episode.split,
+            "index": episode.index,
+            "instruction": episode.instruction.text,
+            "layout": episode.layout.ravel().tolist(),
+            "goal": trace.goal,
+            "intent": () if trace.intent is NO_PARSE else trace.intent,
+        }
+        for episode, trace, verdict in results
+    ]
+    table = pa.Table.from_pylist(rows, pa.unify_schemas([SUMMARY, _TRACE_VALUES]))
+    for name in _TRACE_ARRAYS:
+        arrays = [row[name].ravel() for row in rows]
+        offsets = np.cumsum([0, *map(len, arrays)])
+        table = table.append_column(name, pa.ListArray.from_arrays(offsets, np.concatenate(arrays)))
+    return table
+
+
+def to_traces(table: pa.Table) -> Iterator[Trace]:
+    """The inverse of `to_table`, for the traces."""
+    arrays = {name: table[name].combine_chunks() for name in _TRACE_ARRAYS}
+    for number, row in enumerate(table.select([*_TRACE_VALUES.names, "steps"]).to_pylist()):
+        flat = {name: column[number].values.to_numpy(zero_copy_only=False) for name, column in arrays.items()}
+        frames, count = len(flat["opening"]), len(row["objects"])
+        shapes = {
+            "object_sizes": (count, 3),
+            "regions": (-1, 5),
+            "actions": (frames - 1, -1) if frames > 1 else (0, 7),
+            "hand": (frames, 6),
+            "opening": (frames,),
+            "object_poses": (frames, count, 7),
+            "contacts": (frames, count, 2),
+            "joints": (frames, -1),
+        }
+        values: dict[str, Any] = row | {name: array.reshape(shapes[name]) for name, array in flat.items()}
+        values |= {
+            "goal": tuple(Goal(*pair) for pair in row["goal"]),
+            "objects": tuple(row["objects"]),
+            "destinations": tuple(row["destinations"]),
+            "intent": _intent(row["intent"]),
+        }
+        yield Trace(**values)
+
+
+def _intent(stored: list[str] | None) -> Intent:
+    if stored is None:
+        return None
+    return Goal(*stored) if stored else NO_PARSE

@@ -1,0 +1,96 @@
+"""Plays episodes with a policy, on as many cores as asked."""
+
+import math
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+from threadpoolctl import threadpool_limits
+
+from vlaprobe.adapters.policy import Policy
+from vlaprobe.evaluate.dispatcher import Dispatcher
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.evaluate.lane import Lane
+from vlaprobe.evaluate.observer import make_painter
+from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.scene import Scene
+from vlaprobe.scenes.world import World
+
+TIME_LIMIT_SECONDS = 30.0  # SimplerEnv gives the same robot 12 s, or 24 s for its longest task
+_BATCH = 128
+_BATCH_PIXELS = 2**24  # keeps a default batch of large pictures to about 50 MB
+
+# Takes the episodes that just ended, and the progress of those under way, in episodes.
+Sink = Callable[[list[tuple[Episode, Trace]], float], None]
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def step_limit(policy: Policy, max_steps: int | None) -> int:
+    return max_steps or math.ceil(TIME_LIMIT_SECONDS * policy.control_hz)
+
+
+def default_batch(policy: Policy) -> int:
+    pixels = policy.frame_window * sum(height * width for height, width in policy.cameras.values())
+    return policy.max_batch or max(1, min(_BATCH, _BATCH_PIXELS // max(pixels, 1)))
+
+
+def play(
+    policy: Policy,
+    scene: Scene,
+    episodes: Iterator[Episode],
+    count: int,
+    sink: Sink,
+    *,
+    max_steps: int | None = None,
+    batch: int | None = None,
+    workers: int | None = None,
+    physics_step: float | None = None,
+) -> None:
+    """Play `count` episodes, in no fixed order. The policy and `sink` are called in this thread alone.
+
+    With more than one worker there are two lanes, which share the cores: one simulates and draws while the
+    other waits for the policy.
+    """
+    workers = workers or available_cores()
+    lane_threads = [(workers + 1) // 2, workers // 2] if workers > 1 and count > 1 else [workers]
+    slots = max(1, min(batch or default_batch(policy), math.ceil(count / len(lane_threads))))
+    paint = make_painter(scene, policy) if policy.cameras else None
+    dispatcher = Dispatcher()
+    call: Callable[..., object] = dispatcher.call if len(lane_threads) > 1 else operator.call
+    post: Callable[..., object] = dispatcher.post if len(lane_threads) > 1 else operator.call
+    episodes_lock = threading.Lock()
+    under_way = [0.0] * len(lane_threads)
+
+    def next_episode() -> Episode | None:
+        with episodes_lock:
+            return next(episodes, None)
+
+    def run_lane(number: int) -> None:
+        threads = lane_threads[number]
+        with ExitStack() as stack:
+            lane = Lane(
+                scene,
+                policy,
+                World(scene, slots, policy.control_hz, threads, physics_step),
+                max_steps=step_limit(policy, max_steps),
+                act=partial(call, policy.act),
+                next_episode=next_episode,
+                paint=paint,
+                parallel_map=stack.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 else map,
+            )
+            while (finished := lane.advance()) is not None:
+                under_way[number] = lane.under_way()
+                post(sink, finished, sum(under_way))
+
+    with threadpool_limits(workers):
+        if len(lane_threads) == 1:
+            run_lane(0)
+        else:
+            dispatcher.serve([partial(run_lane, number) for number in range(len(lane_threads))])

@@ -1,0 +1,43 @@
+"""The record of one episode: all that attribution needs, with nothing of the simulator or the policy."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from vlaprobe.adapters.policy import Intent
+from vlaprobe.arrays import Bools, Floats
+from vlaprobe.scenes.goal import Goal
+
+Ending = Literal["success", "done", "limit", "error"]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Frame 0 is the start, and frame `t` follows action `t - 1`.
+
+    After the policy's last step, a few more frames may follow in which the hand holds still and objects settle.
+    """
+
+    goal: tuple[Goal, ...]  # subgoals, often one
+    objects: tuple[str, ...]
+    object_sizes: Floats  # (objects, 3): full extents
+    destinations: tuple[str, ...]
+    regions: Floats  # (destinations, 5): the floor's centre x, y and z, then half extents in x and y
+    step_seconds: float
+    steps: int  # the policy's own
+    success: bool  # the world's own flag
+    ending: Ending
+    intent: Intent  # the first one stated
+    error: str | None  # a message, then perhaps a traceback on further lines
+    actions: Floats  # (frames - 1, 7)
+    hand: Floats  # (frames, 6): x, y, z, roll, pitch, yaw
+    opening: Floats  # (frames,): 0 closed to 1 open
+    object_poses: Floats  # (frames, objects, 7): position and wxyz quaternion
+    contacts: Bools  # (frames, objects, 2): whether each finger touches it
+    joints: Floats  # (frames, joints), fingers included; only for drawing the episode again
+
+
+def positions(joints: Floats, object_poses: Floats) -> Floats:
+    """The `(frames, nq)` positions from which cameras draw."""
+    return np.hstack([joints, object_poses.reshape(len(joints), -1)])
