@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from vlaprobe.errors import InputError as InputError
     from vlaprobe.evaluate.export import scene as scene
     from vlaprobe.evaluate.language import parse as parse
+    from vlaprobe.evaluate.preflight import check as check
     from vlaprobe.evaluate.results import Run as Run
     from vlaprobe.evaluate.results import open as open
     from vlaprobe.evaluate.running import run as run
@@ -31,6 +32,7 @@ _HOMES = {
     "Reply": "adapters.policy",
     "Run": "evaluate.results",
     "available": "adapters.registry",
+    "check": "evaluate.preflight",
     "load": "adapters.loading",
     "load_suite": "scenes.suite",
     "open": "evaluate.results",

@@ -151,7 +151,7 @@ def _parameters(kind: Loadable) -> dict[str, inspect.Parameter]:
 def _values(kind: Loadable, options: dict[str, str]) -> dict[str, Any]:
     parameters, values = _parameters(kind), {}
     for key, text in options.items():
-        annotation = parameters[key].annotation if key in parameters else None
+        annotation: Any = parameters[key].annotation if key in parameters else None
         values[key] = text if annotation in (str, str | None, "str") else _literal(text)
         if _is_built_in(kind):
             with reading(f"{key}={text}"):

@@ -113,7 +113,7 @@ class Policy(Configured, ABC):
     control_hz: float = 5.0
     frame_window: int = 1  # control steps in obs.window
     execute_steps: int | None = None  # rows of a chunk to run before asking again; None runs all
-    ensemble_decay: float | None = None  # ask every step, and weigh the j-th oldest chunk by exp(-decay * j)
+    ensemble_decay: float | None = None  # ask every step; the j-th oldest chunk weighs exp(-decay * j)
     max_batch: int | None = None  # episodes in one call, unless the user sets `--batch`
 
     @abstractmethod

@@ -19,6 +19,7 @@ def main() -> None:
 
 for command in (
     evaluate.run,
+    evaluate.check,
     evaluate.parse,
     browse.report,
     browse.episodes,

@@ -32,7 +32,7 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tupl
 )
 @common.output_format
 @click.pass_context
-def run(context: click.Context, policies: tuple[str, ...], format: str, **options: Any) -> None:
+def run(context: click.Context, /, policies: tuple[str, ...], format: str, **options: Any) -> None:
     """Evaluate policies, and print why they failed."""
     with common.results_only():
         result = vp.run(policies, **options)
@@ -45,6 +45,24 @@ def run(context: click.Context, policies: tuple[str, ...], format: str, **option
             err=True,
         )
         context.exit(1)
+
+
+@click.command()
+@click.argument("policy")
+@common.suite
+@click.option(
+    "--image", default="check.png", metavar="FILE", show_default=True, help="Where to save its view."
+)
+@common.batch
+@common.workers
+@common.output_format
+@click.pass_context
+def check(context: click.Context, /, policy: str, format: str, **options: Any) -> None:
+    """Try a policy for a few seconds before a long run."""
+    with common.results_only():
+        result = vp.check(policy, **options)
+    click.echo(result.report(format))
+    context.exit(1 if result.error else 0)
 
 
 @click.command()

@@ -41,7 +41,8 @@ def admit(
     elif folder.part_files():
         raise InputError(f"{folder.path} holds episodes but no run.json; choose another --out")
 
-    known, newcomers = folder.policies(), []
+    known = folder.policies()
+    newcomers: list[PolicyRecord] = []
     for label, policy in policies.items():
         identity = identify(policy)
         if label in known and label in with_results:

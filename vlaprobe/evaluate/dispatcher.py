@@ -12,7 +12,7 @@ class _Stopped(BaseException):
 
 
 class Dispatcher:
-    """Needed as policies keep state that belongs to a thread: the CUDA device, grad mode, an OpenGL context."""
+    """Policies keep state that belongs to a thread: the CUDA device, grad mode, an OpenGL context."""
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], object] | Future[None]] = queue.SimpleQueue()

@@ -108,7 +108,7 @@ class Lane:
                 # The call may have changed any episode's memory, so none of them can go on.
                 self._start({slot: view.episode for slot, view in zip(slots, views, strict=True)}, alone=True)
             return
-        finite = np.isfinite(answer.chunks).all(axis=(1, 2))
+        finite = np.all(np.isfinite(answer.chunks), axis=(1, 2)).tolist()
         for slot, chunk, done, intent, usable in zip(
             slots, answer.chunks, answer.done, answer.intents, finite, strict=True
         ):

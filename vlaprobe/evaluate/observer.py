@@ -142,4 +142,5 @@ def _yaw(quaternions: Floats) -> Floats:
     w, x, y, z = np.moveaxis(quaternions, -1, 0)
     of_x = np.arctan2(2 * (x * y + w * z), 1 - 2 * (y * y + z * z))
     of_y = np.arctan2(-2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
-    return np.where(np.abs(2 * (x * z - w * y)) < np.sqrt(0.5), of_x, of_y)
+    yaw: Floats = np.where(np.abs(2 * (x * z - w * y)) < np.sqrt(0.5), of_x, of_y)
+    return yaw

@@ -51,7 +51,7 @@ SUMMARY = pa.unify_schemas([KEY, TASK, VERDICT])
 
 
 def to_table(label: str, results: Sequence[tuple[Episode, Trace, Verdict]]) -> pa.Table:
-    rows = [
+    rows: list[dict[str, Any]] = [
         vars(trace)
         | vars(verdict)
         | vars(episode.instruction)

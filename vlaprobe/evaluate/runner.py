@@ -11,7 +11,7 @@ from functools import partial
 
 from threadpoolctl import threadpool_limits
 
-from vlaprobe.adapters.policy import Policy
+from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.evaluate.dispatcher import Dispatcher
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.lane import Lane
@@ -52,11 +52,12 @@ def play(
     batch: int | None = None,
     workers: int | None = None,
     physics_step: float | None = None,
+    act: Callable[[Observation], object] | None = None,
 ) -> None:
     """Play `count` episodes, in no fixed order. The policy and `sink` are called in this thread alone.
 
     With more than one worker there are two lanes, which share the cores: one simulates and draws while the
-    other waits for the policy.
+    other waits for the policy. `act` stands in for `policy.act`, for callers that watch it.
     """
     workers = workers or available_cores()
     lane_threads = [(workers + 1) // 2, workers // 2] if workers > 1 and count > 1 else [workers]
@@ -80,7 +81,7 @@ def play(
                 policy,
                 World(scene, slots, policy.control_hz, threads, physics_step),
                 max_steps=step_limit(policy, max_steps),
-                act=partial(call, policy.act),
+                act=partial(call, act or policy.act),
                 next_episode=next_episode,
                 paint=paint,
                 parallel_map=stack.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 else map,

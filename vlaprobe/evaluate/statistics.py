@@ -7,7 +7,7 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def wilson(hits: int, n: int) -> tuple[float, float]:
-    """The 95% Wilson score interval. SciPy has it too, but takes longer to import than a demo takes to run."""
+    """The 95% Wilson score interval. Importing SciPy's would add half a second to every command."""
     if not n:
         return 0.0, 1.0
     centre, spread = hits + _Z**2 / 2, _Z * math.sqrt(hits * (n - hits) / n + _Z**2 / 4)

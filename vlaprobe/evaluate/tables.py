@@ -89,15 +89,16 @@ def _terminal(table: Table) -> str:
     header = list(zip(*([""] * (depth - len(lines)) + lines for lines in headings), strict=True))
     body = [[_printable(cell) for cell in row[1:]] for row in table.rows]
     widths = [max(map(cell_len, column)) for column in zip(*header, *body, strict=True)]
+    gutter = "  " if sum(widths) + 2 * len(widths) <= _WIDTH else " "
 
     def line(cells: Sequence[str]) -> str:
         padded = []
         for position, (cell, width) in enumerate(zip(cells, widths, strict=True), start=1):
             padding = " " * (width - cell_len(cell))
             padded.append(cell + padding if position < table.text_columns else padding + cell)
-        return "  ".join(["", *padded]).rstrip()
+        return gutter.join(["", *padded]).rstrip()
 
-    lines = [table.title, *map(line, header), "-" * (sum(widths) + 2 * len(widths))]
+    lines = [table.title, *map(line, header), "-" * (sum(widths) + len(gutter) * len(widths))]
     group = None
     for row, cells in zip(table.rows, body, strict=True):
         if row[0] != group:

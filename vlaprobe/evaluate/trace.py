@@ -16,7 +16,7 @@ Ending = Literal["success", "done", "limit", "error"]
 class Trace:
     """Frame 0 is the start, and frame `t` follows action `t - 1`.
 
-    After the policy's last step, a few more frames may follow in which the hand holds still and objects settle.
+    After the policy's last step, a few frames may follow in which the hand holds still and objects settle.
     """
 
     goal: tuple[Goal, ...]  # subgoals, often one

@@ -1,4 +1,4 @@
-"""A scene as a MuJoCo model. Positions hold the arm's joints, its two fingers, then seven numbers an object."""
+"""A scene as a MuJoCo model. Positions are the arm's joints, two fingers, then seven for each object."""
 
 import mujoco
 import numpy as np

@@ -44,7 +44,7 @@ class Scene(Record):
     destinations: Annotated[dict[str, Destination], Field(min_length=1)]
 
     def sample_layout(self, rng: np.random.Generator) -> Floats:
-        """`(objects, 3)` rows of x, y and yaw. Whole layouts are rejected, so no object's place is special."""
+        """`(objects, 3)` rows of x, y and yaw. Whole layouts are rejected, so no object is special."""
         rule, count = self.layout, len(self.objects)
         yaw = math.radians(rule.yaw_degrees)
         low, high = np.array([[rule.x[0], rule.y[0], -yaw], [rule.x[1], rule.y[1], yaw]])
@@ -56,5 +56,5 @@ class Scene(Record):
             if roomy.size:
                 return np.array(layouts[roomy[0]])
         raise InputError(
-            f"cannot place {count} objects {rule.spacing} m apart: widen scene.layout.x or y, or lower its spacing"
+            f"cannot place {count} objects {rule.spacing} m apart: widen scene.layout or lower its spacing"
         )

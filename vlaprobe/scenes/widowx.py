@@ -38,8 +38,8 @@ def _hand_axes(rpy: Floats) -> tuple[Floats, Floats]:
 
 
 def hand_rpy(hand_xmat: Floats) -> Floats:
-    """Roll, pitch and yaw from `(n, 9)` rotations of the hand's body, whose x axis points at the fingertips."""
-    xx, _, xz, yx, _, yz, zx, zy, zz = hand_xmat.T
+    """Roll, pitch and yaw from `(n, 9)` rotations of the hand's body, whose x axis is along the fingers."""
+    _, _, xz, _, _, yz, zx, zy, zz = hand_xmat.T
     return np.array([np.arctan2(zy, -zx), np.arctan2(-zz, np.hypot(xz, yz)), np.arctan2(yz, xz)]).T
 
 

@@ -84,7 +84,7 @@ class World:
         return self._observe(slots)
 
     def step(self, slots: Ints, actions: Floats) -> State:
-        """Run one control step of Bridge actions. The stored target is the clamped one, so it cannot wind up."""
+        """Run one control step of Bridge actions. The clamped target is the one kept: no wind-up."""
         self._target[slots], joints = widowx.inverse_kinematics(self._target[slots] + actions[:, :6])
         fingers = np.where(actions[:, 6:] > GRIP_OPENS_ABOVE, widowx.FINGER_TRAVEL, 0.0)
         before = self._ctrl[slots]
