@@ -111,7 +111,12 @@ def measure_speed(source: str | Path, max_steps: int | None) -> list[Query]:
     print(f"peak memory {torch.cuda.max_memory_reserved() / 2**30:.1f} GiB")
     rates["whole run, batch 1"] = whole_run(policy, "batch 1", batch=1, episodes=2, max_steps=30)
     rates["predict(), batch 1"] = median_rate(lambda q: policy.model.predict([q[0]], [q[1]]), queries)
-    rates["generate()"] = median_rate(lambda query: generate(policy.model, query), queries)
+    # The baseline gets whichever attention kernels serve it better.
+    baselines = []
+    for cudnn in (False, True):
+        torch.backends.cuda.enable_cudnn_sdp(cudnn)
+        baselines.append(median_rate(lambda query: generate(policy.model, query), queries))
+    rates["generate()"] = max(baselines)
     for label, rate in rates.items():
         print(f"{label:20} {rate:6.1f} queries/s {rate / rates['generate()']:6.1f}x")
     return queries
@@ -132,7 +137,8 @@ def measure_precision(source: str | Path, queries: list[Query]) -> None:
         same = found.argmax(axis=2) == exact.argmax(axis=2)
         print(
             f"{dtype}, fused={fused}, against unfused float32: first logits differ by {error:.2g}; "
-            f"same first token {same[:, 0].sum()}/{len(same)}, same action {same.all(axis=1).sum()}/{len(same)}"
+            f"of {len(same)} queries, {same[:, 0].sum()} have the same first token "
+            f"and {same.all(axis=1).sum()} the same action"
         )
 
 

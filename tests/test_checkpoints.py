@@ -2,7 +2,7 @@ import pytest
 
 pytest.importorskip("huggingface_hub")
 
-import huggingface_hub
+from huggingface_hub import constants
 
 from vlaprobe.adapters import checkpoints
 from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors
@@ -13,14 +13,14 @@ COMMIT = "0123456789" * 4
 
 @pytest.fixture
 def hub_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     return tmp_path
 
 
 @pytest.fixture
 def offline(hub_cache, monkeypatch):
     """No network, and one model in the hub's cache."""
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     repository = hub_cache / "models--lab--robot"
     (repository / "snapshots" / COMMIT).mkdir(parents=True)
     (repository / "snapshots" / COMMIT / "config.json").write_text('{"a": 1}')
@@ -33,6 +33,12 @@ def test_a_cached_hub_model_opens_offline(offline, revision):
     checkpoint = Checkpoint.open("lab/robot", revision)
     assert checkpoint.json("config.json") == {"a": 1}
     assert (checkpoint.name, checkpoint.identity()) == ("robot", f"revision:{COMMIT}")
+
+
+def test_a_lora_repository_needs_no_config_json(offline, hub_cache):
+    config = next(hub_cache.rglob("config.json"))
+    config.rename(config.with_name("adapter_config.json"))
+    assert Checkpoint.open("lab/robot").files == {"adapter_config.json"}
 
 
 @pytest.mark.parametrize(

@@ -42,8 +42,7 @@ def test_graphs_replay_rightly_as_batches_grow_and_shrink(folder, heads, key_hea
 
 @pytest.mark.peers
 @pytest.mark.skipif(not os.environ.get("TRITON_INTERPRET"), reason="needs TRITON_INTERPRET=1")
-def test_the_kernels_in_tritons_interpreter(folder, monkeypatch):
-    monkeypatch.setattr(fused, "PREFILL_ROWS", 2)
+def test_the_kernels_in_tritons_interpreter(folder):
     compare(folder, [3], heads=4, key_heads=2, head_size=12, steps=3, longest=90)
 
 

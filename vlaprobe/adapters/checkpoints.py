@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+from huggingface_hub.errors import EntryNotFoundError
 
 from vlaprobe.errors import InputError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_CONFIGS = ["config.json", "adapter_config.json"]
 _LFS_POINTER = b"version https://git-lfs"
 _HASH_BLOCK = 32 << 20
 _NAMES_SHOWN = 5
@@ -46,10 +46,7 @@ class Checkpoint:
         if not _HUB_ID.fullmatch(source):
             raise InputError(f"no checkpoint folder at {source!r}, and it is not a hub id (owner/name)")
         with _refusing(f"{source} is not a folder here, and the Hugging Face hub did not supply it"):
-            wanted = None if revision is None else str(revision)
-            snapshot = Path(
-                huggingface_hub.snapshot_download(source, revision=wanted, allow_patterns=_CONFIGS)
-            )
+            snapshot = _find_snapshot(source, None if revision is None else str(revision))
         return cls(source, snapshot, _list_hub(source, snapshot), snapshot.name)
 
     @property
@@ -138,6 +135,15 @@ def _list_folder(folder: Path) -> frozenset[str]:
         for parent, _, names in os.walk(folder, followlinks=True)
         for name in names
     )
+
+
+def _find_snapshot(source: str, revision: str | None) -> Path:
+    """The cache's folder for that commit, found by fetching the one file that is sure to be needed."""
+    try:
+        config = huggingface_hub.hf_hub_download(source, "config.json", revision=revision)
+    except EntryNotFoundError:
+        config = huggingface_hub.hf_hub_download(source, "adapter_config.json", revision=revision)
+    return Path(config).parent
 
 
 def _list_hub(source: str, snapshot: Path) -> frozenset[str]:

@@ -16,8 +16,7 @@ from vlaprobe.adapters.openvla.network import Network, Prompts
 from vlaprobe.adapters.openvla.vision import PATCHES
 from vlaprobe.arrays import Ints
 
-PREFILL_ROWS = 32  # enough to fill the GPU; more would only take memory
-GRAPH_ROWS = 32
+_GRAPHED_PREFILL_ROWS = 8  # with more, Python keeps ahead of the GPU, and a graph would only take memory
 _TOKEN_BUCKET = 32  # packed lengths are rounded up to this, so that few graphs are needed
 _CACHE_SLACK = 1.05
 # cuDNN's attention is left out: it plans anew for every batch size.
@@ -65,20 +64,15 @@ class FusedDecoder:
         lengths = np.array([PATCHES + len(prompt) for prompt in prompts])
         room = lengths + steps - 1
         self._reserve(int(room.sum()))
-        spans = np.stack([_starts(lengths), lengths, _starts(room), lengths], axis=1)
-        # Every upload comes first, since each one waits for the kernels before it.
-        parts = [slice(at, at + PREFILL_ROWS) for at in range(0, len(prompts), PREFILL_ROWS)]
-        packed = [_pack(prompts[part], spans[part], images.device) for part in parts]
+        columns = np.stack([_starts(lengths), lengths, _starts(room), lengths], axis=1)
+        spans = torch.tensor(columns, dtype=torch.int32, device=images.device)
+        ids = torch.tensor(_pack(prompts, lengths), device=images.device)
         longest = _round_up(int(lengths.max()), kernels.QUERY_BLOCK)
-        hidden = torch.cat(
-            [
-                self._graphs.call(self._prefill, images[part], *inputs, longest=longest)
-                if len(inputs[1]) <= GRAPH_ROWS
-                else self._prefill(images[part], *inputs, longest=longest)
-                for part, inputs in zip(parts, packed, strict=True)
-            ]
-        )
-        newest = _last_tokens(torch.cat([part_spans for _, part_spans in packed]))
+        if len(prompts) <= _GRAPHED_PREFILL_ROWS:
+            hidden = self._graphs.call(self._prefill, images, ids, spans, longest=longest)
+        else:
+            hidden = self._prefill(images, ids, spans, longest)
+        newest = _last_tokens(spans)
         logits = [self._network.language_model.lm_head(hidden)]
         for _ in range(steps - 1):
             newest[:, LENGTH] += 1
@@ -107,19 +101,18 @@ class FusedDecoder:
 
     def _last_hidden(self, x: Tensor, spans: Tensor, longest: int) -> Tensor:
         for layer, cache in zip(self._layers, self._caches, strict=True):
-            qkv = functional.linear(self._norm(x, layer.attention_norm), layer.qkv)
+            qkv = functional.linear(kernels.rms_norm(x, layer.attention_norm, self._eps), layer.qkv)
             kernels.rotate_and_store(qkv, cache, spans, self._rotations, longest)
             if layer is self._layers[-1] and longest > 1:
                 # From here on, nothing reads the other tokens.
                 last = spans[:, START] + spans[:, COUNT] - 1
                 x, qkv, spans, longest = x[last], qkv[last], _last_tokens(spans), 1
             x.addmm_(kernels.attend(qkv, cache, spans, longest), layer.out.T)
-            gated = kernels.gate(functional.linear(self._norm(x, layer.mlp_norm), layer.gate_up))
+            gated = kernels.gate(
+                functional.linear(kernels.rms_norm(x, layer.mlp_norm, self._eps), layer.gate_up)
+            )
             x.addmm_(gated, layer.down.T)
-        return self._norm(x, self._llama.norm.weight)
-
-    def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
-        return functional.rms_norm(x, weight.shape, weight, self._eps)
+        return kernels.rms_norm(x, self._llama.norm.weight, self._eps)
 
 
 def _join(*layers: nn.Linear) -> Tensor:
@@ -132,15 +125,13 @@ def _join(*layers: nn.Linear) -> Tensor:
     return joined
 
 
-def _pack(prompts: Prompts, spans: Ints, device: torch.device) -> tuple[Tensor, Tensor]:
-    """These rows' ids end to end, with a gap for the patches after each BOS, and their spans."""
-    spans = spans.copy()
-    spans[:, START] -= spans[0, START]
-    ids = np.zeros(_round_up(int(spans[:, COUNT].sum()), _TOKEN_BUCKET), np.int64)
-    for prompt, (start, count) in zip(prompts, spans[:, [START, COUNT]], strict=True):
+def _pack(prompts: Prompts, lengths: Ints) -> Ints:
+    """The rows' ids end to end, with a gap for the patches after each BOS."""
+    ids = np.zeros(_round_up(int(lengths.sum()), _TOKEN_BUCKET), np.int64)
+    for prompt, start, length in zip(prompts, _starts(lengths), lengths, strict=True):
         ids[start] = prompt[0]
-        ids[start + 1 + PATCHES : start + count] = prompt[1:]
-    return torch.tensor(ids, device=device), torch.tensor(spans, dtype=torch.int32, device=device)
+        ids[start + 1 + PATCHES : start + length] = prompt[1:]
+    return ids
 
 
 def _last_tokens(spans: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ including the new tokens. The cache of one layer is `(2, key heads, places, head
 
 import math
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -15,6 +16,12 @@ START, COUNT, PLACE, LENGTH = range(4)
 QUERY_BLOCK = 64
 _SMALLEST_DOT = 16
 _GATE_BLOCK = 1024
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    out = torch.empty_like(x)
+    _rms_norm[(len(x),)](x, weight, out, eps, len(weight), triton.next_power_of_2(len(weight)), num_warps=8)
+    return out
 
 
 def gate(both: Tensor) -> Tensor:
@@ -51,6 +58,15 @@ def attend(qkv: Tensor, cache: Tensor, spans: Tensor, longest: int) -> Tensor:
         size, max(triton.next_power_of_2(size), _SMALLEST_DOT), query_block, key_block, num_stages=2,
     )  # fmt: skip
     return out
+
+
+@triton.jit
+def _rms_norm(x, weight, out, eps, width: tl.constexpr, block: tl.constexpr):
+    columns = tl.arange(0, block)
+    at, inside = tl.program_id(0).to(tl.int64) * width + columns, columns < width
+    row = tl.load(x + at, inside, 0.0).to(tl.float32)
+    scale = tl.rsqrt(tl.sum(row * row) / width + eps)
+    tl.store(out + at, row * scale * tl.load(weight + columns, inside), inside)
 
 
 @triton.jit
