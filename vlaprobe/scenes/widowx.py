@@ -16,7 +16,7 @@ FINGER_TRAVEL = 0.037
 FINGER_SPEED = 0.2
 # Near Bridge's start, and high enough that the hand hides nothing from the main camera.
 START_POSE = np.array([0.28, 0.0, 0.17, 0.0, 0.0, 0.0])
-WORKSPACE = np.array([[0.14, -0.24, 0.008, -0.8, -0.8, -1.8], [0.48, 0.24, 0.30, 0.8, 0.8, 1.8]])
+WORKSPACE = np.array([[0.14, -0.24, 0.008, -0.8, -0.8, -1.8], [0.48, 0.24, 0.26, 0.8, 0.8, 1.8]])
 
 _SHOULDER = np.array([0.0, 0.0, 0.11065])
 _UPPER_ARM = math.hypot(0.04975, 0.25)
