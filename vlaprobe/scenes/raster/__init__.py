@@ -1,5 +1,6 @@
 """The built-in camera: a tiled rasteriser over a MuJoCo model's geoms that needs no OpenGL."""
 
-from vlaprobe.scenes.raster.rasteriser import Poses, Rasteriser
+from vlaprobe.scenes.raster.placing import Poses
+from vlaprobe.scenes.raster.rasteriser import Rasteriser
 
 __all__ = ["Poses", "Rasteriser"]

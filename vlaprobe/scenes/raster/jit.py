@@ -29,9 +29,9 @@ YES, NO = cast(bool, np.True_), cast(bool, np.False_)
 
 def kernel(function: Function) -> Function:
     """Make a function callable from compiled code."""
-    return cast(Function, register_jitable(**OPTIONS)(function))  # type: ignore[no-untyped-call]
+    return register_jitable(**OPTIONS)(function)
 
 
 def inlined(function: Function) -> Function:
     """A kernel for use inside SIMD loops, which a real call would break."""
-    return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))  # type: ignore[no-untyped-call]
+    return register_jitable(forceinline=True, **OPTIONS)(function)

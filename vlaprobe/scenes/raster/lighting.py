@@ -2,15 +2,13 @@
 
 import math
 
-from vlaprobe.scenes.raster.jit import HUGE, ONE, TINY, ZERO, f32, inlined, kernel
-from vlaprobe.scenes.raster.outlines import highest, lowest, set_bounds
+from vlaprobe.scenes.raster.jit import HUGE, ONE, TINY, ZERO, f32, i32, inlined, kernel
+from vlaprobe.scenes.raster.outlines import highest, lowest
 from vlaprobe.scenes.raster.records import NOTHING, Record, Table
 from vlaprobe.scenes.raster.vectors import (
     Vector,
-    along,
     dot,
     load,
-    matrix,
     plus,
     product,
     scaled,
@@ -22,25 +20,27 @@ from vlaprobe.scenes.raster.vectors import (
 # A shadow ray starts this far off its surface, per metre from the camera, so that it clears it.
 CLEARANCE = f32(2e-5)
 FULL = (ONE, ONE, ONE)
+# Bounds are found in whole steps of a tenth of a millimetre, as LLVM vectorises only an integer minimum.
+STEP, MOST_STEPS = f32(1e-4), f32(1e9)
 
 
 @kernel
 def aim_shadow_rays(work: Record) -> None:
     """Start a ray to the light from each sample that faces it, and bound those samples in `work.lit`."""
-    sight, shadow, light_axes = work.sight, work.shadow, matrix(work.light_axes)
-    nowhere_low, nowhere_high = (HUGE, HUGE, HUGE), (-HUGE, -HUGE, -HUGE)
-    low, high = nowhere_low, nowhere_high
+    sight, shadow, towards = work.sight, work.shadow, vector(work.light_axes[2])
     for i in range(work.count):
         normal = load(work.normal, i)
-        origin = scaled(plus(load(sight.direction, i), normal, CLEARANCE), sight.distance[i])
-        faces_light = (sight.geom[i] != NOTHING) & (dot(normal, light_axes[2]) > ZERO)
-        store(shadow.origin, i, origin)
-        store(shadow.direction, i, light_axes[2])
-        shadow.distance[i] = HUGE if faces_light else ZERO
-        from_light = along(light_axes, origin)
-        low = lowest(low, from_light if faces_light else nowhere_low)
-        high = highest(high, from_light if faces_light else nowhere_high)
-    set_bounds(work.lit, low, high)
+        store(shadow.origin, i, scaled(plus(load(sight.direction, i), normal, CLEARANCE), sight.distance[i]))
+        store(shadow.direction, i, towards)
+        shadow.distance[i] = HUGE if (sight.geom[i] != NOTHING) & (dot(normal, towards) > ZERO) else ZERO
+    for axis in range(3):
+        steps_along = scaled(vector(work.light_axes[axis]), ONE / STEP)
+        low, high = i32(MOST_STEPS), i32(-MOST_STEPS)
+        for i in range(work.count):
+            steps, faces_light = dot(steps_along, load(shadow.origin, i)), shadow.distance[i] > ZERO
+            low = min(low, i32(steps if faces_light else MOST_STEPS))
+            high = max(high, i32(steps if faces_light else -MOST_STEPS))
+        work.lit.low[axis], work.lit.high[axis] = f32(low - 1) * STEP, f32(high + 1) * STEP
 
 
 @inlined
@@ -53,14 +53,11 @@ def _power(cosine: float, exponent: float) -> float:
 
 
 @inlined
-def _reflected(
-    work: Record, i: int, towards: Vector, ambient: Vector, diffuse: Vector, specular: Vector
-) -> Vector:
+def _highlight(work: Record, i: int, towards: Vector) -> float:
     normal, view = load(work.normal, i), unit(load(work.sight.direction, i))
     facing = dot(normal, towards)
     halfway = (facing - dot(normal, view)) / math.sqrt(max(f32(2) * (ONE - dot(towards, view)), TINY))
-    shine = work.specular[i] * _power(halfway, work.shininess[i]) if facing > ZERO else ZERO
-    return plus(product(load(work.paint, i), plus(ambient, diffuse, max(facing, ZERO))), specular, shine)
+    return work.specular[i] * _power(halfway, work.shininess[i]) if facing > ZERO else ZERO
 
 
 @kernel
@@ -71,13 +68,21 @@ def light_samples(work: Record, lights: Table, background: Vector) -> None:
     for index in range(len(lights)):
         light, towards = lights[index], vector(work.towards_light[index])
         ambient, diffuse, specular = vector(light.ambient), vector(light.diffuse), vector(light.specular)
+        if dot(specular, specular) > ZERO:
+            for i in range(work.count):
+                work.highlight[i] = _highlight(work, i, towards)
         # MuJoCo adds the shadow light in a pass of its own, so only the others saturate together.
         casts_shadow = light.casts_shadow
         ceiling = scaled(FULL, HUGE if casts_shadow else ONE)
         for i in range(work.count):
-            added = lowest(_reflected(work, i, towards, ambient, diffuse, specular), FULL)
+            falling = plus(ambient, diffuse, max(dot(load(work.normal, i), towards), ZERO))
+            added = lowest(plus(product(load(work.paint, i), falling), specular, work.highlight[i]), FULL)
             reached = ZERO if casts_shadow & (work.shadow.distance[i] < HUGE) else ONE
             store(work.colour, i, lowest(plus(load(work.colour, i), added, reached), ceiling))
     for i in range(work.count):
         colour = lowest(product(load(work.colour, i), load(work.tint, i)), scaled(FULL, f32(255)))
-        store(work.colour, i, background if work.sight.geom[i] == NOTHING else colour)
+        store(
+            work.colour,
+            i,
+            background if work.sight.geom[i] == NOTHING else highest(colour, (ZERO, ZERO, ZERO)),
+        )

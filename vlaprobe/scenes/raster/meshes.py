@@ -60,7 +60,7 @@ def node_table(model: mujoco.MjModel) -> Table:
 def triangle_crossing(
     origin: Vector, direction: Vector, corner: Vector, first_side: Vector, second_side: Vector
 ) -> tuple[float, float, float, float]:
-    """The distance to a triangle's plane, how far along each side that is, and a positive number if in front."""
+    """The distance to a triangle's plane, the way along each side, and a number above 0 from the front."""
     normal = cross(first_side, second_side)
     facing = -dot(direction, normal)
     inverse = ONE / (facing if facing != ZERO else TINY)

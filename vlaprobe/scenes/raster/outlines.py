@@ -1,4 +1,4 @@
-"""Each geom's outline from the camera and from the light, so that a tile tests only the geoms that reach it."""
+"""Each geom's outline from the camera and from the light, so that a tile tests only those that reach it."""
 
 from vlaprobe.scenes.raster.jit import HUGE, ONE, TINY, ZERO, f32, inlined, kernel
 from vlaprobe.scenes.raster.records import Record
@@ -26,7 +26,7 @@ def highest(a: Vector, b: Vector) -> Vector:
 
 @kernel
 def outline_box(outline: Record, centre: Vector, axes: Matrix, half: Vector, perspective: bool) -> None:
-    """Outline a box as seen from the origin looking along -z, or without perspective from far up the z axis."""
+    """Outline a box, looking along -z from the origin, or without perspective from far up the z axis."""
     half = plus(half, (ONE, ONE, ONE), MARGIN)
     low, high = (HUGE, HUGE, HUGE), (-HUGE, -HUGE, -HUGE)
     for corner in range(8):

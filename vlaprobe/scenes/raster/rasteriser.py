@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 
 from vlaprobe.arrays import Bools, Pixels
 from vlaprobe.errors import InputError, UnknownNameError
-from vlaprobe.scenes.raster.frames import Poses, draw_frames, segment_frames
-from vlaprobe.scenes.raster.jit import HUGE
+from vlaprobe.scenes.raster.frames import draw_frames, segment_frames
+from vlaprobe.scenes.raster.placing import Poses
 from vlaprobe.scenes.raster.records import BOUNDS, PLACED, WORKSPACE, Scenery, Table
 from vlaprobe.scenes.raster.scenery import read_lens, read_scenery
 from vlaprobe.scenes.raster.tiles import TILE
-
-__all__ = ["Poses", "Rasteriser"]
 
 MAX_SIDE = 4096
 KEPT_BACKDROPS = 8
@@ -50,7 +48,7 @@ class Rasteriser:
         self._backdrop = lru_cache(KEPT_BACKDROPS)(partial(_draw_backdrop, scenery, self._lenses, self._rest))
 
     def draw(self, camera: str, size: tuple[int, int], poses: Poses) -> Pixels:
-        """RGB frames (n, height, width, 3), top row first: a 4:3 view stretched to `size`, (height, width)."""
+        """RGB frames (n, height, width, 3), top row first: a 4:3 view stretched to (height, width)."""
         poses = self._checked(camera, size, poses)
         lens = self._lenses[camera]
         images = np.empty((len(poses.geom_xpos), *size, 3), np.uint8)
@@ -110,7 +108,6 @@ def _draw_backdrop(
     fixed, lens = scenery._replace(geoms=scenery.geoms[scenery.geoms["fixed"]]), lenses[camera]
     image = np.empty((1, height, width, 3), np.uint8)
     lit = np.empty((-(-height // TILE), -(-width // TILE)), BOUNDS)
-    lit["low"], lit["high"] = HUGE, -HUGE
     draw_frames(
         image, rest, fixed, lens, *_scratch(fixed, lens, (height, width)), lit, np.zeros(1, bool), True
     )

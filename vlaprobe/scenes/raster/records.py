@@ -96,6 +96,8 @@ RAYS = _record(
     stack=("i4", (3, MAX_TREE_DEPTH)),
 )
 WORKSPACE = _record(
+    # The tile's packed colours, or NOTHING on an edge. Kept far from `colour`, or LLVM narrows the loop.
+    pixels=_INTEGERS,
     sight=RAYS,
     shadow=RAYS,
     normal=_VECTORS,
@@ -104,16 +106,17 @@ WORKSPACE = _record(
     specular=_SCALARS,
     shininess=_SCALARS,
     uv=("f4", (2, PACKET)),
-    texel_index=("i4", (4, PACKET)),
-    texel=("i4", (4, PACKET)),
+    highlight=_SCALARS,
+    pair_index=("i4", (2, PACKET)),  # the texels above a sample, and those below
+    pair=("i8", (2, PACKET)),
     tint=_VECTORS,  # from the texture
-    colour=_VECTORS,
-    pixel=_INTEGERS,  # packed RGB, or NOTHING on an edge
+    colour=("f4", (3, PACKET + GRID)),  # with a spare row, as `blend_corners` reads one sample past the grid
     edges=_INTEGERS,
     light_axes=("f4", (3, 3)),
     towards_light=("f4", (MAX_LIGHTS, 3)),
     pixel_size=("f4", 2),  # one metre from the camera
     tile=BOUNDS,
     lit=BOUNDS,  # the packet's surfaces, from the light
+    tile_lit=BOUNDS,  # the same for all of the tile's packets
     count="i4",  # samples in the packet
 )

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from vlaprobe.arrays import Floats
+from vlaprobe.arrays import Floats, Ints
 from vlaprobe.errors import InputError
 from vlaprobe.scenes.raster import records
 from vlaprobe.scenes.raster.meshes import node_table, triangle_table
@@ -33,7 +33,8 @@ def read_scenery(model: mujoco.MjModel, data: mujoco.MjData) -> Scenery:
     """The model's tables, with its lights pointing as they do in `data`."""
     drawn = [g for g in range(model.ngeom) if model.geom_group[g] < DRAWN_GROUPS and _rgba(model, g)[3] > 0]
     geoms, triangles = np.zeros(len(drawn), GEOM), triangle_table(model)
-    texels, starts = [np.zeros(0, np.int32)], dict[int, int]()
+    texels: list[Ints] = [np.zeros(0, np.int64)]
+    starts: dict[int, int] = {}
     for geom, geom_id in zip(geoms, drawn, strict=True):
         _read_shape(geom, model, geom_id)
         _read_material(geom, model, geom_id)
@@ -134,7 +135,7 @@ def _read_mapping(geom: Record, model: mujoco.MjModel, triangles: Table) -> None
             repeat, shift = repeat / known_size, shift - 0.5
         faces = triangles[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
         uv_sides = faces["uvs"][:, 1:] - faces["uvs"][:, :1]
-        span = np.full(2, np.linalg.norm(faces["sides"]) / max(np.linalg.norm(uv_sides), 1e-9))
+        span = np.full(2, np.linalg.norm(faces["sides"]) / (np.linalg.norm(uv_sides) + 1e-9))
     elif geom["shape"] not in (records.PLANE, records.BOX):
         span = np.array([2 * np.pi * half[0], 2 * half[2]])
 

@@ -112,7 +112,7 @@ def _round_uv(shape: int, point: Vector, half: Vector) -> tuple[float, float]:
 def unwrap_primitive(work: Record, index: int, geom: Record, placed: Record) -> None:
     """Find texture coordinates as MuJoCo lays them on its built-in shapes."""
     centre, axes, half, shape = vector(placed.centre), matrix(placed.axes), vector(geom.half), geom.shape
-    if shape == PLANE or shape == BOX:  # noqa: SIM109, RUF100
+    if shape in (PLANE, BOX):
         shrink, flat = reciprocal(half), shape == PLANE
         for i in range(work.count):
             x, y, z = product(_local_point(work.sight, i, centre, axes), shrink)

@@ -1,4 +1,4 @@
-"""2D textures: their pyramids of ever smaller copies, and bilinear sampling from the copy that fits a pixel."""
+"""2D textures: pyramids of ever smaller copies, and bilinear sampling from the copy that fits a pixel."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from PIL import Image
 
 from vlaprobe.arrays import Ints, Pixels
 from vlaprobe.scenes.raster.jit import HALF, ONE, TINY, ZERO, f32, i32, inlined, kernel, unsigned
-from vlaprobe.scenes.raster.records import Record, Table
+from vlaprobe.scenes.raster.records import Record
 from vlaprobe.scenes.raster.vectors import (
     Matrix,
     Vector,
@@ -46,17 +46,20 @@ def size_bits(image: Pixels) -> tuple[int, int]:
 
 
 def pyramid(image: Pixels) -> Ints:
-    """Packed texels: a copy of `n` at the start, then each half-sized copy `k` at `2n - (2n >> k)`."""
+    """Packed texels, each with its right-hand neighbour in its upper half, so that one read fetches both.
+
+    The full copy of `n` comes first, and the copy halved `k` times starts at `2n - (2n >> k)`.
+    """
     width_bits, height_bits = size_bits(image)
     room = 2 << (width_bits + height_bits)
-    texels = np.zeros(room, np.int32)
+    pairs = np.zeros(room, np.int64)
     copy = Image.fromarray(image).resize((1 << width_bits, 1 << height_bits), Image.Resampling.BICUBIC)
     for level in range(max(width_bits, height_bits) + 1):
         start = room - (room >> level)
-        packed = np.asarray(copy, np.int32).reshape(-1, 3) @ (1, 1 << 8, 1 << 16)
-        texels[start : start + len(packed)] = packed
+        packed = np.asarray(copy, np.int64) @ (1, 1 << 8, 1 << 16)
+        pairs[start : start + packed.size] = (packed | np.roll(packed, -1, axis=1) << 32).ravel()
         copy = copy.reduce(2)
-    return texels
+    return pairs
 
 
 @inlined
@@ -67,6 +70,17 @@ def _unpack(texel: int) -> Vector:
 @inlined
 def _mix(a: Vector, b: Vector, share: float) -> Vector:
     return plus(scaled(a, ONE - share), b, share)
+
+
+@inlined
+def _two_to(power: int) -> int:
+    """At least 1. The casts and the mask let LLVM keep to 32-bit lanes, where Numba would widen to 64."""
+    return i32(1 << (max(i32(power), i32(0)) & 31))
+
+
+@inlined
+def _wrap(index: int, size: int) -> int:
+    return i32(i32(index) & i32(size - 1))
 
 
 @inlined
@@ -83,11 +97,10 @@ def _level(work: Record, i: int, texel_axes: Matrix, pixel_width: float, pixel_h
 
 
 @kernel
-def apply_texture(work: Record, index: int, texture: Record, placed: Record, texels: Table) -> None:
-    """Tint a geom's samples from `work.uv`. Only the middle loop, which reads the texels, is not SIMD."""
+def locate_texels(work: Record, texture: Record, placed: Record) -> None:
+    """Turn `work.uv` into the four texels around each sample, and the sample's place between them."""
     width_bits, height_bits = texture.width_bits, texture.height_bits
-    room, top_level = i32(2 << (width_bits + height_bits)), max(width_bits, height_bits)
-    full_width, full_height = i32(1 << width_bits), i32(1 << height_bits)
+    room_bits, top_level = width_bits + height_bits + 1, max(width_bits, height_bits)
     repeat_u, repeat_v, shift_u, shift_v = (
         texture.repeat[0],
         texture.repeat[1],
@@ -99,25 +112,24 @@ def apply_texture(work: Record, index: int, texture: Record, placed: Record, tex
     pixel_width, pixel_height = work.pixel_size[0], work.pixel_size[1]
     for i in range(work.count):
         level = min(max(_level(work, i, texel_axes, pixel_width, pixel_height), i32(0)), top_level)
-        width, height = max(i32(full_width >> level), i32(1)), max(i32(full_height >> level), i32(1))
+        width, height = _two_to(width_bits - level), _two_to(height_bits - level)
         x = (work.uv[0, i] * repeat_u + shift_u) * f32(width) - HALF
         y = (work.uv[1, i] * repeat_v + shift_v) * f32(height) - HALF
         column, row = np.floor(x), np.floor(y)
         work.uv[0, i], work.uv[1, i] = x - column, y - row
-        start = room - i32(room >> level)
-        left, right = i32(column) & (width - 1), (i32(column) + 1) & (width - 1)
-        upper, lower = (i32(row) & (height - 1)) * width, ((i32(row) + 1) & (height - 1)) * width
-        work.texel_index[0, i], work.texel_index[1, i] = start + upper + left, start + upper + right
-        work.texel_index[2, i], work.texel_index[3, i] = start + lower + left, start + lower + right
+        start = i32(_two_to(room_bits) - _two_to(room_bits - level) + _wrap(i32(column), width))
+        work.pair_index[0, i] = start + i32(_wrap(i32(row), height) * width)
+        work.pair_index[1, i] = start + i32(_wrap(i32(row) + 1, height) * width)
 
-    first = unsigned(texture.start)
-    for i in range(work.count):
-        if work.sight.geom[i] == index:
-            for corner in range(4):
-                work.texel[corner, i] = texels[first + unsigned(work.texel_index[corner, i])]
 
+@kernel
+def apply_texture(work: Record, index: int, texels: Ints) -> None:
+    """Tint a geom's samples. Reading the texels has a loop of its own, so that blending them is SIMD."""
     for i in range(work.count):
-        above = _mix(_unpack(work.texel[0, i]), _unpack(work.texel[1, i]), work.uv[0, i])
-        below = _mix(_unpack(work.texel[2, i]), _unpack(work.texel[3, i]), work.uv[0, i])
+        work.pair[0, i] = texels[unsigned(work.pair_index[0, i])]
+        work.pair[1, i] = texels[unsigned(work.pair_index[1, i])]
+    for i in range(work.count):
+        above = _mix(_unpack(i32(work.pair[0, i])), _unpack(i32(work.pair[0, i] >> 32)), work.uv[0, i])
+        below = _mix(_unpack(i32(work.pair[1, i])), _unpack(i32(work.pair[1, i] >> 32)), work.uv[0, i])
         if work.sight.geom[i] == index:
             store(work.tint, i, _mix(above, below, work.uv[1, i]))

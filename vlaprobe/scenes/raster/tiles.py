@@ -1,11 +1,11 @@
 """Draws a frame tile by tile.
 
-A tile is sampled at its pixels' corners. A pixel whose four corners nearly agree is their mean; any other lies
-on an edge, and is sampled again at four points inside it.
+A tile is sampled at its pixels' corners. A pixel whose four corners nearly agree is their mean; any other
+lies on an edge, and is sampled again at four points inside it.
 """
 
 from vlaprobe.arrays import Pixels
-from vlaprobe.scenes.raster.jit import HALF, HUGE, ONE, ZERO, f32, i32, inlined, kernel, unsigned
+from vlaprobe.scenes.raster.jit import HALF, HUGE, ONE, f32, i32, inlined, kernel, unsigned
 from vlaprobe.scenes.raster.outlines import highest, lowest, set_bounds
 from vlaprobe.scenes.raster.records import GRID, NOTHING, PACKET, Record
 from vlaprobe.scenes.raster.vectors import Vector, load, minus, plus, store
@@ -50,39 +50,45 @@ def aim_at_edges(work: Record, first: int, count: int) -> None:
 
 @inlined
 def _packed_mean(a: Vector, b: Vector, c: Vector, d: Vector) -> int:
-    total = plus(plus(a, b, ONE), plus(c, d, ONE), ONE)
-    red, green, blue = plus((HALF, HALF, HALF), total, f32(0.25))
-    return i32(i32(max(red, ZERO)) | i32(max(green, ZERO)) << 8 | i32(max(blue, ZERO)) << 16)
-
-
-@inlined
-def _write_pixel(image: Pixels, row: int, column: int, packed: int) -> None:
-    y, x = unsigned(row), unsigned(column)
-    image[y, x, 0], image[y, x, 1], image[y, x, 2] = packed, packed >> 8, packed >> 16
+    red, green, blue = plus((HALF, HALF, HALF), plus(plus(a, b, ONE), plus(c, d, ONE), ONE), f32(0.25))
+    return i32(i32(red) | i32(green) << 8 | i32(blue) << 16)
 
 
 @kernel
-def write_smooth_pixels(work: Record, image: Pixels, top: int, left: int, rows: int, columns: int) -> int:
-    """Write the tile from its corners' colours; list its edge pixels in `work.edges`, and count them."""
+def blend_corners(work: Record, rows: int, columns: int) -> int:
+    """Fill the tile's pixels from their corners; list those on edges in `work.edges`, and count them."""
+    any_edge = False
     for i in range(rows * GRID):
         a, b = load(work.colour, i), load(work.colour, i + 1)
         c, d = load(work.colour, i + GRID), load(work.colour, i + GRID + 1)
         red, green, blue = minus(highest(highest(a, b), highest(c, d)), lowest(lowest(a, b), lowest(c, d)))
-        work.pixel[i] = i32(NOTHING) if max(red, green, blue) > EDGE_CONTRAST else _packed_mean(a, b, c, d)
+        on_edge = (max(red, green, blue) > EDGE_CONTRAST) & (i32(i % GRID) < i32(columns))
+        work.pixels[i] = i32(NOTHING) if on_edge else _packed_mean(a, b, c, d)
+        any_edge |= on_edge
     edges = 0
-    for row in range(rows):
-        for column in range(columns):
-            packed = work.pixel[row * GRID + column]
-            _write_pixel(image, top + row, left + column, packed)
-            work.edges[unsigned(edges)] = row * GRID + column
-            edges += packed == NOTHING
+    for i in range(rows * GRID if any_edge else 0):
+        work.edges[unsigned(edges)] = i
+        edges += work.pixels[i] == NOTHING
     return edges
 
 
 @kernel
-def write_edge_pixels(work: Record, image: Pixels, top: int, left: int, first: int, count: int) -> None:
+def blend_edges(work: Record, first: int, count: int) -> None:
     for slot in range(count):
-        i, corner = 4 * slot, work.edges[first + slot]
-        a, b = load(work.colour, i), load(work.colour, i + 1)
-        c, d = load(work.colour, i + 2), load(work.colour, i + 3)
-        _write_pixel(image, top + corner // GRID, left + corner % GRID, _packed_mean(a, b, c, d))
+        a, b = load(work.colour, 4 * slot), load(work.colour, 4 * slot + 1)
+        c, d = load(work.colour, 4 * slot + 2), load(work.colour, 4 * slot + 3)
+        work.pixels[work.edges[first + slot]] = _packed_mean(a, b, c, d)
+
+
+@kernel
+def copy_tile(work: Record, image: Pixels, top: int, left: int, rows: int, columns: int) -> None:
+    """Unpack the tile into `image`, of shape (height, 3 * width)."""
+    for row in range(rows):
+        source, target = work.pixels[GRID * row :], image[top + row, 3 * left :]
+        for column in range(columns):
+            packed = source[column]
+            target[3 * column], target[3 * column + 1], target[3 * column + 2] = (
+                packed,
+                packed >> 8,
+                packed >> 16,
+            )

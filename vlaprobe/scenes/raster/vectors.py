@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from vlaprobe.scenes.raster.jit import ONE, TINY, inlined
+from vlaprobe.scenes.raster.jit import ONE, TINY, inlined, unsigned
 
 Vector = tuple[float, float, float]
 Matrix = tuple[Vector, Vector, Vector]
@@ -22,7 +22,8 @@ def matrix(rows: Any) -> Matrix:
 @inlined
 def load(components: Any, i: int) -> Vector:
     """Sample `i` of a (3, samples) array."""
-    return components[0, i], components[1, i], components[2, i]
+    at = unsigned(i)
+    return components[0, at], components[1, at], components[2, at]
 
 
 @inlined
