@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vlaprobe.arrays import Floats
+from vlaprobe.scenes import widowx
 from vlaprobe.scenes.goal import Goal
 
 Action = tuple[float, ...]
@@ -18,6 +19,7 @@ _TURN = 0.25  # radians a step
 _CLEARANCE = 0.06  # between the grasp's height and the travelling height
 _RELEASE_GAP = 0.004
 _EMPTY_BELOW = 0.1  # an opening this small holds nothing
+_OPEN_ABOVE = 0.98  # and nor does one this wide
 _NOISE_LIMIT = 2.0  # standard deviations; a longer tail would make one cube look like its neighbour
 
 
@@ -41,6 +43,10 @@ class PickAndPlace:
         self.actions = self._work(goal, retries)
 
     def _work(self, goal: Goal, retries: int) -> Iterator[Action]:
+        if _EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:
+            # It starts with a cube in its hand, whose centre rests as high as each finger is open.
+            yield from self._place(goal.destination, self.senses.opening * widowx.FINGER_TRAVEL)
+            return
         for _ in range(retries + 1):
             x, y, height, yaw = self._locate(goal.object)
             yaw = math.remainder(yaw, math.pi / 2)  # any pair of faces will do
@@ -49,10 +55,11 @@ class PickAndPlace:
             yield from self._move(x, y, height, yaw, CLOSED)
             yield from self._move(x, y, height + _CLEARANCE, yaw, CLOSED)
             if self.senses.opening > _EMPTY_BELOW:
-                break
-        else:
-            return
-        x, y, floor, _ = self._locate(goal.destination)
+                yield from self._place(goal.destination, height)
+                return
+
+    def _place(self, destination: str, height: float) -> Iterator[Action]:
+        x, y, floor, _ = self._locate(destination)
         yield from self._move(x, y, height + _CLEARANCE, 0.0, CLOSED)
         yield from self._move(x, y, floor + height + _RELEASE_GAP, 0.0, CLOSED)
         yield from self._move(x, y, floor + height + _RELEASE_GAP, 0.0, OPEN)

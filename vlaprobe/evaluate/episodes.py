@@ -17,6 +17,7 @@ class Episode:
     instruction: Instruction
     layout: Floats  # (objects, 3): x, y, yaw
     seed: int
+    held: bool = False  # the named object starts in the hand
 
     def policy_rng(self) -> np.random.Generator:
         """A stream of the episode's own, apart from the one that drew its layout."""

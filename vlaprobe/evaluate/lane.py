@@ -91,6 +91,8 @@ class Lane:
         slots, layouts = np.array(list(episodes)), np.array([episode.layout for episode in episodes.values()])
         goals = [episode.instruction.goal for episode in episodes.values()]
         self._recorder.start(slots, self._world.reset(slots, layouts, goals))
+        if held := [slot for slot, episode in episodes.items() if episode.held]:
+            self._recorder.start(np.array(held), self._world.hand_over(np.array(held)))
         for slot, episode in episodes.items():
             view = Viewpoint(episode, episode.policy_rng())
             self._occupants[slot] = _Occupant(view, Schedule(self._policy), alone)

@@ -8,17 +8,20 @@ import mujoco
 import numpy as np
 
 from vlaprobe.arrays import Bools, Floats, Ints
-from vlaprobe.errors import InputError
 from vlaprobe.scenes import widowx
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.model import build_model, start_positions
+from vlaprobe.scenes.physics import Physics
 from vlaprobe.scenes.scene import Scene
 
 ACTION_SIZE = 7
 GRIP_OPENS_ABOVE = 0.5
-_RAMP_SHARE = 0.75  # of a control step; the servos settle in the rest, so a policy sees its action done
+_CLEARANCE = 0.005
+_GENTLE = 0.75  # of the joints' top speed; a faster swing strays from the straight line
+_HALF_DIAGONAL = math.sqrt(3) / 2
 _REST_SPEED = np.array([0.01] * 3 + [0.5] * 3)  # m/s, then rad/s
 _RESTING_HEIGHT = 1.2  # of an object's size: leaning on a wall counts, lying on another object does not
+_FIRST_SQUEEZE = 1e-4  # how far each finger starts inside a held object, so that they touch at once
 _ARM = len(widowx.START_JOINTS)
 
 
@@ -41,26 +44,14 @@ class World:
     def __init__(
         self, scene: Scene, slots: int, control_hz: float, threads: int = 1, physics_step: float | None = None
     ) -> None:
-        try:
-            from mujoco.batch import Batch
-        except ImportError as error:
-            raise InputError(
-                f"simulating needs MuJoCo 4.2 or later, not {mujoco.__version__}: pip install -U mujoco"
-            ) from error
-
-        model = build_model(scene, visuals=False)
         period = 1 / control_hz
-        substeps = max(2, math.ceil(period / (physics_step or model.opt.timestep) - 1e-9))
-        model.opt.timestep = period / substeps
-        ramp_steps = int(substeps * _RAMP_SHARE)
-        self._settle_steps = substeps - ramp_steps
-        self._ramp = (1 - np.cos(np.linspace(0, np.pi, ramp_steps + 1)[1:, None])) / 2
+        self._physics = Physics(build_model(scene, visuals=False), slots, period, threads, physics_step)
         self._joint_stride = widowx.JOINT_SPEED * period
         self._finger_stride = widowx.FINGER_SPEED * period
 
         self.slots = slots
         self._scene = scene
-        self._batch = Batch(model, slots, threads, persistent=True)
+        self._batch = self._physics.batch
         self._qpos, self._qvel, self._ctrl, self._hand_pos, self._hand_mat, self._touching = (
             self._batch.bind(field)
             for field in ("qpos", "qvel", "ctrl", "site_xpos", "site_xmat", "sensordata")
@@ -68,6 +59,7 @@ class World:
         self._sizes = np.array([cube.size for cube in scene.objects.values()])
         self._centres = np.array([place.centre for place in scene.destinations.values()])
         self._half_sizes = np.array([place.size for place in scene.destinations.values()]) / 2
+        self._tallest_wall = max(place.wall_height for place in scene.destinations.values())
         self._target = np.zeros((slots, 6))
         self._goal = np.zeros((slots, 2), int)
         self._carried = np.zeros((slots, len(scene.objects)), bool)
@@ -83,6 +75,16 @@ class World:
         self._carried[slots] = False
         return self._observe(slots)
 
+    def hand_over(self, slots: Ints) -> State:
+        """After `reset`, start with the goal's object between closed fingers. Only friction holds it."""
+        targets = self._goal[slots, 0]
+        columns = _ARM + 7 * targets[:, None] + np.arange(7)
+        self._qpos[slots[:, None], columns] = (*widowx.START_POSE[:3], 1, 0, 0, 0)
+        self._qpos[slots, widowx.JOINTS : _ARM] = self._sizes[targets, None] / 2 - _FIRST_SQUEEZE
+        self._ctrl[slots, widowx.JOINTS :] = 0
+        self._batch.forward(slots, mujoco.mjtStage.mjSTAGE_ACC)
+        return self._observe(slots)
+
     def step(self, slots: Ints, actions: Floats) -> State:
         """Run one control step of Bridge actions. The clamped target is the one kept: no wind-up."""
         self._target[slots], joints = widowx.inverse_kinematics(self._target[slots] + actions[:, :6])
@@ -91,24 +93,39 @@ class World:
         swing = joints - before[:, : widowx.JOINTS]
         swing /= np.maximum(np.abs(swing).max(axis=1, keepdims=True) / self._joint_stride, 1)
         squeeze = np.clip(fingers - before[:, widowx.JOINTS :], -self._finger_stride, self._finger_stride)
-        controls = before[:, None] + self._ramp * np.hstack([swing, squeeze])[:, None]
-        self._batch.rollout(len(self._ramp), controls, record=(), ids=slots)
-        self._batch.step(slots, self._settle_steps, mujoco.mjtStage.mjSTAGE_VEL)
+        clear = self._stays_clear(slots, squeeze) & (np.abs(swing).max(axis=1) < _GENTLE * self._joint_stride)
+        self._physics.advance(slots, np.hstack([swing, squeeze]), clear)
         return self._observe(slots)
 
     def faults(self, slots: Ints) -> dict[int, str]:
-        """The slots in which MuJoCo has raised a warning, so that their state cannot be trusted."""
-        counts = self._batch.warning[slots, :, 1]
-        return {
-            int(slots[row]): f"unstable physics ({mujoco.mjtWarning(kind).name})"
-            for row, kind in np.argwhere(counts)
-        }
+        """The slots whose state cannot be trusted, with the reason."""
+        return self._physics.faults(slots)
+
+    def _stays_clear(self, slots: Ints, squeeze: Floats) -> Bools:
+        """Whether the hand, with anything it holds firmly, passes above all else on the way to its target."""
+        heights, target = self._qpos[slots, _ARM + 2 :: 7], self._target[slots]
+        held = self._contacts(slots).all(axis=2) & ~squeeze.any(axis=1, keepdims=True)
+        now = self._hand_pos[slots, 0, 2]
+        tilt = np.abs(target[:, 3:5]).sum(axis=1) + np.abs(self._hand_mat[slots, 0, 7:]).sum(axis=1)
+        hanging = np.where(held, now[:, None] - heights + _HALF_DIAGONAL * self._sizes, widowx.PAD_OVERHANG)
+        lowest = np.minimum(now, target[:, 2]) - hanging.max(axis=1) - widowx.HAND_HALF_WIDTH * tilt
+        # An object on the table is twice as tall as its centre is high, however it lies.
+        highest = np.maximum(np.where(held, 0, 2 * heights).max(axis=1), self._tallest_wall)
+        clear: Bools = (lowest > highest + _CLEARANCE) & (held | self._resting(slots)).all(axis=1)
+        return clear
+
+    def _contacts(self, slots: Ints) -> Bools:
+        touching: Bools = self._touching[slots].reshape(len(slots), -1, 2) > 0
+        return touching
+
+    def _resting(self, slots: Ints) -> Bools:
+        speeds = np.abs(self._qvel[slots, _ARM:].reshape(len(slots), -1, 6))
+        return np.asarray((speeds < _REST_SPEED).all(axis=2))
 
     def _observe(self, slots: Ints) -> State:
         n, qpos = len(slots), self._qpos[slots]
         objects = qpos[:, _ARM:].reshape(n, -1, 7)
-        contacts = self._touching[slots].reshape(n, -1, 2) > 0
-        resting = (np.abs(self._qvel[slots, _ARM:].reshape(n, -1, 6)) < _REST_SPEED).all(axis=2)
+        contacts, resting = self._contacts(slots), self._resting(slots)
         return State(
             hand=np.hstack([self._hand_pos[slots, 0], widowx.hand_rpy(self._hand_mat[slots, 0])]),
             opening=np.clip(qpos[:, widowx.JOINTS : _ARM].mean(axis=1) / widowx.FINGER_TRAVEL, 0, 1),
