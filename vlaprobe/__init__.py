@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from vlaprobe.adapters.policy import Reply as Reply
     from vlaprobe.adapters.registry import available as available
     from vlaprobe.errors import InputError as InputError
+    from vlaprobe.evaluate.comparing import compare as compare
     from vlaprobe.evaluate.export import scene as scene
     from vlaprobe.evaluate.language import parse as parse
     from vlaprobe.evaluate.preflight import check as check
@@ -33,6 +34,7 @@ _HOMES = {
     "Run": "evaluate.results",
     "available": "adapters.registry",
     "check": "evaluate.preflight",
+    "compare": "evaluate.comparing",
     "load": "adapters.loading",
     "load_suite": "scenes.suite",
     "open": "evaluate.results",

@@ -4,6 +4,7 @@ import click
 
 from vlaprobe.cli import browse, evaluate
 from vlaprobe.cli.common import Commands
+from vlaprobe.cli.compare import compare
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -22,6 +23,7 @@ for command in (
     evaluate.check,
     evaluate.parse,
     browse.report,
+    compare,
     browse.episodes,
     browse.scene,
     browse.list_names,

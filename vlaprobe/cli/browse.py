@@ -12,11 +12,12 @@ from vlaprobe.cli import common
 @click.command()
 @common.folder
 @common.output_format
+@click.option("--details", is_flag=True, help="Add confusion matrices, breakdowns and biases.")
 @click.pass_context
-def report(context: click.Context, folder: str, format: str) -> None:
+def report(context: click.Context, folder: str, format: str, details: bool) -> None:
     """Print a run folder's tables."""
     run = vp.open(folder)
-    click.echo(run.report(format))
+    click.echo(run.report(format, details))
     context.exit(0 if run.complete else 1)
 
 

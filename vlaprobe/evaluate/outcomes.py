@@ -1,66 +1,59 @@
-"""The attribution table: for each policy and split, how its episodes ended."""
+"""The layout of a run's main tables: how episodes ended, what was chosen, and how well it was done."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from vlaprobe.evaluate.attribution import OUTCOMES
-from vlaprobe.evaluate.statistics import wilson
-from vlaprobe.evaluate.tables import Row, Table, interval, percent, rate_cell
+from vlaprobe.evaluate.analysis.figures import DETAILS
+from vlaprobe.evaluate.details import detail_tables, pair_table
+from vlaprobe.evaluate.tables import RATE_HEADER, Row, Table, fraction, percent, rate_cells, render
 
 
-def count_outcomes(episodes: Sequence[Row], planned: int, objects: int) -> Row:
-    """The figures of one policy on one split, from the episodes that were played."""
-    counts = Counter(episode["outcome"] for episode in episodes)
-    missing = planned - len(episodes)
-    chose = [episode for episode in episodes if episode["chosen_object"]]
-    control = [episode for episode in episodes if episode["outcome"] == "control"]
-    causes = Counter((e["outcome"], e["cause"]) for e in episodes if e["cause"])
-    return {
-        "n": planned,
-        **{outcome: counts[outcome] for outcome in OUTCOMES},
-        "missing": missing,
-        "success_low": wilson(counts["success"], planned)[0],
-        "success_high": wilson(counts["success"] + counts["error"] + missing, planned)[1],
-        "object_shown": len(chose),
-        "object_right": sum(episode["chosen_object"] == episode["object"] for episode in chose),
-        "object_chance": 1 / objects,
-        "control_with_destination": sum(episode["chosen_destination"] is not None for episode in control),
-        "control_without_destination": sum(episode["chosen_destination"] is None for episode in control),
-        "success_after_wrong_choice": sum(e["outcome"] == "success" and _chose_wrongly(e) for e in episodes),
-        "causes": {
-            outcome: {cause: count for (kind, cause), count in causes.most_common() if kind == outcome}
-            for outcome in OUTCOMES
-            if counts[outcome] and outcome != "success"
-        },
-    }
+def report(rows: Sequence[Row], format: str, details: bool = False) -> str:
+    """JSON always has the details; the other formats only when asked."""
+    tables = outcome_tables(rows)
+    if details:
+        tables += detail_tables(rows)
+    else:
+        tables.append(pair_table([row for row in rows if row["held_out_pairs"]], "Held-out pairs"))
+    if format == "csv" and not details:
+        rows = [{key: value for key, value in row.items() if key not in DETAILS} for row in rows]
+    return render([tables[0], *(table for table in tables[1:] if table.rows)], rows, format)
 
 
-def _chose_wrongly(episode: Row) -> bool:
-    return any(episode[f"chosen_{role}"] not in (None, episode[role]) for role in ("object", "destination"))
+def outcome_tables(rows: Sequence[Row]) -> list[Table]:
+    return [
+        _outcomes(rows),
+        _grounding(rows, "object", "destination"),
+        _grounding(rows, "destination", "object"),
+        _control(rows),
+        _causes(rows),
+    ]
 
 
-def outcome_tables(rows: Sequence[Row], privileged: Mapping[str, bool]) -> list[Table]:
-    return [_outcomes(rows, privileged), _choices(rows), *_causes(rows)]
-
-
-def _outcomes(rows: Sequence[Row], privileged: Mapping[str, bool]) -> Table:
-    kinds = ["grounding", "planning", "control", "undetermined", "error", "missing"]
+def _outcomes(rows: Sequence[Row]) -> Table:
+    kinds = {"grounding": "ground-\ning", "planning": "plan-\nning", "control": "control"}
+    kinds["undetermined"] = "undeter-\nmined"
     if not any(row["planning"] for row in rows):
-        kinds.remove("planning")
-    headings = {"grounding": "ground-\ning", "undetermined": "undeter-\nmined", "planning": "plan-\nning"}
-    notes = ["Intervals are Wilson's at 95%, for these instructions."]
+        del kinds["planning"]
+    notes = [
+        "Intervals are at 95%: Wilson's for these instructions, and one for new templates like them, which "
+        "more episodes of the same templates hardly narrow."
+    ]
     if unresolved := sum(row["error"] + row["missing"] for row in rows):
+        kinds |= {"error": "error", "missing": "miss-\ning"}
         notes.append(
-            f"INCOMPLETE: {unresolved} episodes are errors or missing. They are no policy's failures: "
-            "intervals allow for any result, and no rate is given where there are some."
+            f"INCOMPLETE: {unresolved} episodes are errors or missing. They are no policy's failures: these "
+            "intervals allow for any result, no rate of success is given where there are some, and the "
+            "choices below are those of the other episodes."
         )
-    if seeing := [label for label, sees in privileged.items() if sees]:
+    else:
+        notes.append("No episode is an error or missing.")
+    if seeing := dict.fromkeys(row["policy"] for row in rows if row["privileged"]):
         notes.append(f"Privileged, with access to true poses and goals: {'; '.join(seeing)}.")
     return Table(
         "Outcomes",
-        ["policy", "split", "n", "success", "% (95%)", *(headings.get(kind, kind) for kind in kinds)],
+        ["policy", "split", "n", "success", *RATE_HEADER, *kinds.values()],
         [
-            [row["policy"], row["split"], str(row["n"]), str(row["success"]), _success_rate(row)]
+            [row["policy"], row["split"], str(row["n"]), str(row["success"]), *rate_cells(row, "success")]
             + [str(row[kind]) for kind in kinds]
             for row in rows
         ],
@@ -68,56 +61,74 @@ def _outcomes(rows: Sequence[Row], privileged: Mapping[str, bool]) -> Table:
     )
 
 
-def _success_rate(row: Row) -> str:
-    rate = "?" if row["error"] or row["missing"] else percent(row["success"] / row["n"])
-    return f"{rate} ({interval(row['success_low'], row['success_high'])})"
-
-
-def _choices(rows: Sequence[Row]) -> Table:
+def _grounding(rows: Sequence[Row], role: str, other: str) -> Table:
     return Table(
-        "Choices",
-        [
-            "policy",
-            "split",
-            "right\nobject",
-            "% (95%)",
-            "chance\n%",
-            "control,\ndest.\nshown",
-            "control,\nno dest.\nshown",
-            "success\nafter a\nwrong one",
-        ],
+        f"{role.capitalize()} grounding",
+        ["policy", "split", "right/\nchosen", *RATE_HEADER, "score", "chance\n%", "other\nhalf %"],
         [
             [
                 row["policy"],
                 row["split"],
-                f"{row['object_right']}/{row['object_shown']}",
-                rate_cell(row["object_right"], row["object_shown"]),
-                percent(row["object_chance"]),
-                str(row["control_with_destination"]),
-                str(row["control_without_destination"]),
-                str(row["success_after_wrong_choice"]),
+                fraction(row[f"{role}_right"], row[f"{role}_shown"]),
+                *rate_cells(row, role),
+                _score(row[f"{role}_score"]),
+                percent(row[f"{role}_chance"]),
+                percent(row[f"{role}_other_half"]),
             ]
             for row in rows
         ],
-        ["Objects are counted over the episodes that showed a choice of one."],
+        [
+            f"Over the episodes that showed a choice. The score is 0 at chance and 1 if always right. Other "
+            f"half is the best guess from the named {other} alone."
+        ],
     )
 
 
-def _causes(rows: Sequence[Row]) -> list[Table]:
+def _score(score: float | None) -> str:
+    """As with percentages, only always right is 1."""
+    if score is None:
+        return "-"
+    return ">0.99" if 0.995 <= score < 1 else f"{score:z.2f}"
+
+
+def _control(rows: Sequence[Row]) -> Table:
+    counts = {
+        "control_with_destination": "failed,\ndest.\nshown",
+        "control_without_destination": "failed,\nnone\nshown",
+        "success_after_wrong_choice": "success\nafter\nwrong",
+    }
+    return Table(
+        "Control",
+        ["policy", "split", "carried\nout/\nchosen", *RATE_HEADER, "wrong\ngoals\nalone", *counts.values()],
+        [
+            [
+                row["policy"],
+                row["split"],
+                fraction(row["carried_out"], row["goals_chosen"]),
+                *rate_cells(row, "carried_out"),
+                fraction(row["wrong_goals_carried_out"], row["wrong_goals_chosen"]),
+                *(str(row[key]) for key in counts),
+            ]
+            for row in rows
+        ],
+        [
+            "How often it carried out the goal it chose, right or wrong. Then its control failures, by "
+            "whether they showed a destination, and its successes after a wrong first choice."
+        ],
+    )
+
+
+def _causes(rows: Sequence[Row]) -> Table:
     lines = [
         [row["policy"], row["split"], outcome, cause, str(count)]
         for row in rows
         for outcome, causes in row["causes"].items()
         for cause, count in (_commonest_error(causes) if outcome == "error" else causes).items()
     ]
-    return (
-        [Table("Causes", ["policy", "split", "outcome", "cause", "n"], lines, text_columns=4)]
-        if lines
-        else []
-    )
+    return Table("Causes", ["policy", "split", "outcome", "cause", "n"], lines, text_columns=4)
 
 
-def _commonest_error(messages: Mapping[str, int], width: int = 44) -> dict[str, int]:
+def _commonest_error(messages: Mapping[str, int], width: int = 120) -> dict[str, int]:
     (message, count), *others = messages.items()
     shown = {message if len(message) <= width else message[: width - 3] + "...": count}
     return shown | ({"other messages": sum(count for _, count in others)} if others else {})

@@ -8,10 +8,11 @@ from functools import cached_property
 import pyarrow as pa
 
 from vlaprobe.errors import InputError, UnknownNameError
-from vlaprobe.evaluate import parts
+from vlaprobe.evaluate import outcomes, parts
+from vlaprobe.evaluate.analysis.cells import make_cells
+from vlaprobe.evaluate.analysis.figures import summarise
 from vlaprobe.evaluate.folder import RunFolder
-from vlaprobe.evaluate.outcomes import count_outcomes, outcome_tables
-from vlaprobe.evaluate.tables import Row, render
+from vlaprobe.evaluate.tables import Row
 from vlaprobe.evaluate.trace import Trace
 
 
@@ -33,20 +34,17 @@ class Run:
 
     def table(self) -> list[Row]:
         """One dict for each policy and split."""
-        objects = len(self.settings.suite.scene.objects)
+        cells = make_cells(self._results, self.settings, self.policies, self.plan)
         return [
             {"policy": label, "split": split}
-            | count_outcomes(self.cells[label, split], planned, objects)
-            | {"privileged": record.privileged}
-            for label, record in self.policies.items()
-            for split, planned in self.plan.items()
+            | summarise(cell, self.settings.suite, split)
+            | {"privileged": self.policies[label].privileged}
+            for (label, split), cell in cells.items()
         ]
 
-    def report(self, format: str = "table") -> str:
-        """The tables as `table`, `md`, `csv`, `latex` or `json`."""
-        rows = self.table()
-        privileged = {label: record.privileged for label, record in self.policies.items()}
-        return render(outcome_tables(rows, privileged), rows, format)
+    def report(self, format: str = "table", details: bool = False) -> str:
+        """The tables as `table`, `md`, `csv`, `latex` or `json`. `details` adds the long ones."""
+        return outcomes.report(self.table(), format, details)
 
     @property
     def complete(self) -> bool:

@@ -4,20 +4,22 @@ import csv
 import io
 import json
 import re
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rich.cells import cell_len
 
 from vlaprobe.errors import UnknownNameError
+from vlaprobe.evaluate.fitting import Block, Line, fit, wrap
 from vlaprobe.evaluate.statistics import wilson
 
 FORMATS = ("table", "md", "csv", "latex", "json")
 Row = dict[str, Any]
-_WIDTH = 80
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+RATE_HEADER = ("%", "these\ninstr.", "new\ntemp-\nlates")
+_LINES_ON_A_PAGE = 40
+# With those that break lines or reverse the text after them.
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
     | {
@@ -27,6 +29,8 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "'": r"\textquotesingle{}",
         "[": "{[}",
         "*": "{*}",
         "\u2013": "--",
@@ -44,10 +48,13 @@ class Table:
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
     text_columns: int = 2  # the leading columns that are not numbers
+    group_columns: int = 1  # those of them that name the group
 
 
-def percent(rate: float) -> str:
+def percent(rate: float | None) -> str:
     """Whole percent, except that only all is 100 and only none is 0."""
+    if rate is None:
+        return "-"
     if 0 < rate < 0.005:
         return "<1"
     return ">99" if 0.995 <= rate < 1 else f"{100 * rate:.0f}"
@@ -59,6 +66,19 @@ def interval(low: float, high: float) -> str:
 
 def rate_cell(hits: int, n: int) -> str:
     return f"{percent(hits / n)} ({interval(*wilson(hits, n))})" if n else "-"
+
+
+def rate_cells(figures: Row, name: str) -> list[str]:
+    """The cells under `RATE_HEADER`: a rate, Wilson's interval and the template-level one."""
+    bounds = [(figures[f"{name}{kind}_low"], figures[f"{name}{kind}_high"]) for kind in ("", "_template")]
+    return [
+        percent(figures[f"{name}_rate"]),
+        *("-" if pair == (0, 1) else interval(*pair) for pair in bounds),
+    ]
+
+
+def fraction(hits: int, n: int) -> str:
+    return f"{hits}/{n}" if n else "-"
 
 
 def render(tables: Sequence[Table], records: Sequence[Row], format: str) -> str:
@@ -82,30 +102,34 @@ def _one_line(heading: str) -> str:
     return heading.replace("-\n", "").replace("\n", " ")
 
 
+def _blocks(table: Table) -> Iterator[tuple[Block, list[tuple[str, Sequence[Line]]]]]:
+    """Blocks that fit the width, with each row's group. A group's name can be as wide as the screen."""
+    skipped = table.group_columns
+    groups = [_printable(" / ".join(row[:skipped])) for row in table.rows]
+    header = [list(map(_printable, heading.split("\n"))) for heading in table.header[skipped:]]
+    body = [list(map(_printable, row[skipped:])) for row in table.rows]
+    for block in fit(header, body, max(table.text_columns - skipped, 0)):
+        yield block, list(zip(groups, block.rows, strict=True))
+
+
 def _terminal(table: Table) -> str:
-    """A group's name gets a line of its own, since a policy's can be as wide as the screen."""
-    headings = [heading.split("\n") for heading in table.header[1:]]
-    depth = max(map(len, headings))
-    header = list(zip(*([""] * (depth - len(lines)) + lines for lines in headings), strict=True))
-    body = [[_printable(cell) for cell in row[1:]] for row in table.rows]
-    widths = [max(map(cell_len, column)) for column in zip(*header, *body, strict=True)]
-    gutter = "  " if sum(widths) + 2 * len(widths) <= _WIDTH else " "
-
-    def line(cells: Sequence[str]) -> str:
+    def line(cells: Line, block: Block) -> str:
         padded = []
-        for position, (cell, width) in enumerate(zip(cells, widths, strict=True), start=1):
+        for column, (cell, width) in enumerate(zip(cells, block.widths, strict=True), table.group_columns):
             padding = " " * (width - cell_len(cell))
-            padded.append(cell + padding if position < table.text_columns else padding + cell)
-        return gutter.join(["", *padded]).rstrip()
+            padded.append(cell + padding if column < table.text_columns else padding + cell)
+        return (" " * block.gap).join(["", *padded]).rstrip()
 
-    lines = [table.title, *map(line, header), "-" * (sum(widths) + len(gutter) * len(widths))]
-    group = None
-    for row, cells in zip(table.rows, body, strict=True):
-        if row[0] != group:
-            group = row[0]
-            lines += textwrap.wrap(_printable(group), _WIDTH)
-        lines.append(line(cells))
-    return "\n".join(lines + [textwrap.fill(_printable(note), _WIDTH) for note in table.notes])
+    lines = wrap(_printable(table.title))
+    for block, rows in _blocks(table):
+        lines += [line(cells, block) for cells in block.header]
+        lines.append("-" * sum(width + block.gap for width in block.widths))
+        previous = None
+        for group, row in rows:
+            lines += wrap(group) if group != previous else []
+            lines += [line(cells, block) for cells in row]
+            previous = group
+    return "\n".join(lines + [part for note in table.notes for part in wrap(_printable(note))])
 
 
 def _markdown(table: Table) -> str:
@@ -123,26 +147,38 @@ def _markdown(table: Table) -> str:
 
 
 def _latex(table: Table) -> str:
-    def text(raw: str) -> str:
-        return _printable(raw).translate(_LATEX)
-
-    def line(cells: Iterable[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
-    headings = (
-        r"\shortstack{" + r"\\".join(map(text, heading.replace("-\n", "").split("\n"))) + "}"
-        for heading in table.header
+    """The terminal's layout, whose 80 columns fit an article's page. A long table is continued."""
+    floats = []
+    for block, rows in _blocks(table):
+        pages: list[list[str]] = [[]]
+        previous = None
+        for group, row in rows:
+            if len(pages[-1]) >= _LINES_ON_A_PAGE:
+                pages.append([])
+            if group != previous or not pages[-1]:
+                span = rf"\multicolumn{{{len(block.widths)}}}{{@{{}}l}}"
+                pages[-1] += [rf"{span}{{\itshape {_tex(part)}}} \\" for part in wrap(group, 60)]
+            pages[-1] += map(_tex_line, row)
+            previous = group
+        floats += [(block, page) for page in pages]
+    captions = [" ".join([f"{table.title}.", *table.notes])] + [f"{table.title}, continued."] * len(floats)
+    return "\n\n".join(
+        _tex_float(block, page, caption, table.text_columns - table.group_columns)
+        for (block, page), caption in zip(floats, captions, strict=False)
     )
+
+
+def _tex_float(block: Block, body: Sequence[str], caption: str, text_columns: int) -> str:
     return "\n".join(
         [
-            r"\begin{table}  % needs \usepackage{booktabs}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            rf"\caption{{{text(' '.join([table.title + '.', *table.notes]))}}}",
-            rf"\begin{{tabular}}{{{('l' * table.text_columns).ljust(len(table.header), 'r')}}}",
+            r"\begin{table}[htbp]  % needs \usepackage{booktabs}",
+            rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{1.5 * block.gap:g}pt}}",
+            rf"\caption{{{_tex(caption)}}}",
+            rf"\begin{{tabular}}{{{('l' * text_columns).ljust(len(block.widths), 'r')}}}",
             r"\toprule",
-            line(headings),
+            *map(_tex_line, block.header),
             r"\midrule",
-            *(line(map(text, row)) for row in table.rows),
+            *body,
             r"\bottomrule",
             r"\end{tabular}",
             r"\end{table}",
@@ -150,12 +186,20 @@ def _latex(table: Table) -> str:
     )
 
 
+def _tex_line(cells: Line) -> str:
+    return " & ".join(map(_tex, cells)) + r" \\"
+
+
+def _tex(text: str) -> str:
+    return _printable(text).translate(_LATEX)
+
+
 def _csv(records: Sequence[Row]) -> str:
     def cell(value: object) -> object:
         if isinstance(value, Mapping | list):
             return json.dumps(value)
         # A spreadsheet would run text that starts like a formula.
-        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r\n")) else value
 
     output = io.StringIO()
     writer = csv.DictWriter(

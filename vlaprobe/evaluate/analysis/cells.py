@@ -1,0 +1,118 @@
+"""The episodes of one policy on one split, as columns, with a row for each that was planned."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from vlaprobe.arrays import Bools, Ints
+from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.evaluate.folder import Settings
+from vlaprobe.scenes.suite import Instruction
+
+ROLES = ("object", "destination")
+MEASURES = ("success", *ROLES, "carried_out")
+_TASK = ("template", *ROLES, "object_words", "destination_words")
+_VERDICT = ("outcome", "cause", "chosen_object", "chosen_destination", "carried_out")
+
+
+class Trials(NamedTuple):
+    """For each episode of a cell, whether a measure counts it, and whether it is a hit."""
+
+    hit: Bools
+    counted: Bools
+
+
+@dataclass(frozen=True)
+class Cell:
+    """An episode that was not played has its task, the outcome `missing`, and None or NaN for the rest."""
+
+    columns: Mapping[str, NDArray[Any]]
+
+    def __len__(self) -> int:
+        return len(self["outcome"])
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        return self.columns[column]
+
+    def known(self, column: str) -> Bools:
+        return np.asarray(self[column] != np.array(None))
+
+    def unresolved(self) -> Bools:
+        """Errors and missing episodes, which say nothing about the policy."""
+        return np.asarray((self["outcome"] == "error") | (self["outcome"] == "missing"))
+
+    def trials(self, measure: str) -> Trials:
+        if measure == "success":
+            return Trials(self["outcome"] == "success", ~self.unresolved())
+        if measure == "carried_out":
+            return Trials(self[measure].astype(bool), self.known(measure))
+        if measure in ROLES:
+            return Trials(self[f"chosen_{measure}"] == self[measure], self.known(f"chosen_{measure}"))
+        raise UnknownNameError("measure", measure, MEASURES)
+
+    def by_template(self, marked: Bools) -> list[int]:
+        """How many marked episodes each template has. Positions agree between all cells of a suite."""
+        numbers = self["template_number"]
+        return list(np.bincount(numbers[marked], minlength=numbers.max(initial=0) + 1).tolist())
+
+    def groups(self, *columns: str) -> Iterator[tuple[tuple[str, ...], "Cell"]]:
+        """The part of the cell for each value of these columns, in alphabetical order."""
+        rows = defaultdict(list)
+        for row, key in enumerate(zip(*(self[column].tolist() for column in columns), strict=True)):
+            rows[key].append(row)
+        for key in sorted(rows):
+            yield key, self.take(np.array(rows[key]))
+
+    def take(self, rows: Ints | Bools) -> "Cell":
+        return Cell({name: column[rows] for name, column in self.columns.items()})
+
+
+def make_cells(
+    results: pa.Table, settings: Settings, labels: Collection[str], plan: Mapping[str, int]
+) -> dict[tuple[str, str], Cell]:
+    """A cell for each policy and split, from a folder's results. Row i is the episode of index i."""
+    suite = settings.suite
+    instructions = suite.instructions(settings.draw)
+    templates = sorted({template for group in suite.templates.values() for template in group})
+    stored = {name: results[name].to_numpy() for name in ("policy", "split", "index", *_VERDICT)}
+    # Errors may hold the choices made before they struck; they count in no figure.
+    for name in ("chosen_object", "chosen_destination", "carried_out"):
+        stored[name] = np.where(stored["outcome"] == "error", np.array(None), stored[name].astype(object))
+    shape = (len(suite.scene.objects), 3)
+    stored["layout"] = results["layout"].combine_chunks().flatten().to_numpy().reshape(-1, *shape)
+
+    in_split = {split: (stored["split"] == split) & (stored["index"] < n) for split, n in plan.items()}
+    tasks = {split: _tasks(instructions[split], n, templates) for split, n in plan.items()}
+    cells, unlisted = {}, np.ones(len(results), bool)
+    for label in labels:
+        of_policy = stored["policy"] == label
+        for split, planned in plan.items():
+            rows = np.flatnonzero(of_policy & in_split[split])
+            unlisted[rows] = False
+            columns: dict[str, NDArray[Any]] = {name: np.full(planned, None) for name in _VERDICT}
+            columns["outcome"][:] = "missing"
+            columns["layout"] = np.full((planned, *shape), np.nan, np.float32)
+            for name, column in columns.items():
+                column[stored["index"][rows]] = stored[name][rows]
+            cells[label, split] = Cell(tasks[split] | columns)
+    if unlisted.any():
+        policy, split, index = (stored[name][unlisted.argmax()] for name in ("policy", "split", "index"))
+        raise InputError(
+            f"the folder holds {policy}'s {split}/{index}, which its policies/ and plans/ do not list; "
+            "copy the whole folder"
+        )
+    return cells
+
+
+def _tasks(instructions: list[Instruction], planned: int, templates: list[str]) -> dict[str, NDArray[Any]]:
+    """From the suite rather than the results, since missing episodes have a template and a pair too."""
+    order = np.arange(planned) % len(instructions)
+    fields = [vars(one) | one.goal._asdict() for one in instructions]
+    numbers = np.array([templates.index(one.template) for one in instructions])
+    columns = {name: np.array([one[name] for one in fields], object)[order] for name in _TASK}
+    return columns | {"template_number": numbers[order]}

@@ -1,0 +1,150 @@
+"""Everything that is counted for one policy on one split. docs/tables.md defines each key."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from vlaprobe.arrays import Bools
+from vlaprobe.evaluate.analysis.bias import position_bias
+from vlaprobe.evaluate.analysis.cells import ROLES, Cell
+from vlaprobe.evaluate.attribution import OUTCOMES
+from vlaprobe.evaluate.statistics import chance_corrected, template_interval, wilson
+from vlaprobe.evaluate.tables import Row
+from vlaprobe.scenes.suite import Suite
+
+DETAILS = ("object_confusion", "destination_confusion", "by_template", "by_word", "by_pair", "bias")
+
+
+def summarise(cell: Cell, suite: Suite, split: str) -> Row:
+    options = {"object": list(suite.scene.objects), "destination": list(suite.scene.destinations)}
+    return {
+        **_outcomes(cell),
+        "held_out_pairs": suite.splits[split].pairs == "held_out",
+        **_grounding(cell, "object", "destination", len(options["object"])),
+        **_grounding(cell, "destination", "object", len(options["destination"])),
+        **_control(cell),
+        "causes": _causes(cell),
+        **{f"{role}_confusion": _confusion(cell, role, options[role]) for role in ROLES},
+        "by_template": _breakdown(cell, {"template": "template"}),
+        "by_word": [
+            {"role": role} | entry
+            for role in ROLES
+            for entry in _breakdown(cell, {"named": role, "words": f"{role}_words"})
+        ],
+        "by_pair": _breakdown(cell, {role: role for role in ROLES}),
+        "bias": position_bias(cell, suite.scene),
+    }
+
+
+def rate_figures(name: str, cell: Cell, hit: Bools, counted: Bools, unknown: Bools | None = None) -> Row:
+    """A rate with both intervals. The low ends take `unknown` episodes as misses, the high ends as hits."""
+    possible = hit if unknown is None else hit | unknown
+    counts, least, most = (cell.by_template(counted & marked) for marked in (counted, hit, possible))
+    n = sum(counts)
+    return {
+        f"{name}_rate": sum(least) / n if n and least == most else None,
+        f"{name}_low": wilson(sum(least), n)[0],
+        f"{name}_high": wilson(sum(most), n)[1],
+        f"{name}_template_low": template_interval(least, counts)[0],
+        f"{name}_template_high": template_interval(most, counts)[1],
+    }
+
+
+def _count(marked: Bools) -> int:
+    return int(np.count_nonzero(marked))
+
+
+def _outcomes(cell: Cell) -> Row:
+    counts = Counter(cell["outcome"].tolist())
+    success, resolved = cell.trials("success")
+    everything = np.ones(len(cell), bool)
+    return {
+        "n": len(cell),
+        **{outcome: counts[outcome] for outcome in (*OUTCOMES, "missing")},
+        **rate_figures("success", cell, success, everything, unknown=~resolved),
+        "templates": sum(map(bool, cell.by_template(everything))),
+    }
+
+
+def _choices(cell: Cell, role: str) -> Row:
+    right, shown = cell.trials(role)
+    return {f"{role}_right": _count(right), f"{role}_shown": _count(shown)}
+
+
+def _grounding(cell: Cell, role: str, other: str, options: int) -> Row:
+    right, shown = cell.trials(role)
+    figures = rate_figures(role, cell, right, shown)
+    rate, low, high = (figures[f"{role}_{key}"] for key in ("rate", "template_low", "template_high"))
+    return {
+        **_choices(cell, role),
+        **figures,
+        f"{role}_score": None if rate is None else chance_corrected(rate, options),
+        f"{role}_score_template_low": chance_corrected(low, options),
+        f"{role}_score_template_high": chance_corrected(high, options),
+        f"{role}_chance": 1 / options,
+        f"{role}_other_half": _best_guess(cell[other][shown].tolist(), cell[role][shown].tolist()),
+    }
+
+
+def _best_guess(clues: list[str], answers: list[str]) -> float | None:
+    """The most that any rule from a clue to an answer gets right."""
+    best: dict[str, int] = {}
+    for (clue, _), count in Counter(zip(clues, answers, strict=True)).most_common():
+        best.setdefault(clue, count)
+    return sum(best.values()) / len(clues) if clues else None
+
+
+def _control(cell: Cell) -> Row:
+    done, tried = cell.trials("carried_out")
+    chose_wrongly = np.any([shown & ~right for right, shown in map(cell.trials, ROLES)], axis=0)
+    failed, had_destination = cell["outcome"] == "control", cell.known("chosen_destination")
+    return {
+        "carried_out": _count(done),
+        "goals_chosen": _count(tried),
+        **rate_figures("carried_out", cell, done, tried),
+        "wrong_goals_carried_out": _count(done & chose_wrongly),
+        "wrong_goals_chosen": _count(tried & chose_wrongly),
+        "control_with_destination": _count(failed & had_destination),
+        "control_without_destination": _count(failed & ~had_destination),
+        "success_after_wrong_choice": _count(cell.trials("success").hit & chose_wrongly),
+    }
+
+
+def _causes(cell: Cell) -> dict[str, dict[str, int]]:
+    """For each way of failing that occurred, its causes, commonest first."""
+    counts = Counter(zip(cell["outcome"].tolist(), cell["cause"].tolist(), strict=True)).most_common()
+    causes = {
+        outcome: {cause or "": count for (kind, cause), count in counts if kind == outcome}
+        for outcome in OUTCOMES
+        if outcome != "success"
+    }
+    return {outcome: found for outcome, found in causes.items() if found}
+
+
+def _confusion(cell: Cell, role: str, options: Collection[str]) -> list[Row]:
+    """For each thing that was named, what was chosen. The three parts add up to its episodes."""
+    counts = Counter(zip(cell[role].tolist(), cell[f"chosen_{role}"].tolist(), strict=True))
+    unresolved = Counter(cell[role][cell.unresolved()].tolist())
+    named = {name for name, _ in counts}
+    return [
+        {
+            "named": name,
+            "chosen": {option: counts[name, option] for option in options},
+            "no_choice": counts[name, None] - unresolved[name],
+            "unresolved": unresolved[name],
+        }
+        for name in options
+        if name in named
+    ]
+
+
+def _breakdown(cell: Cell, columns: Mapping[str, str]) -> list[Row]:
+    """`columns` maps each key of an entry to the column that the cell is divided by."""
+    return [
+        dict(zip(columns, values, strict=True))
+        | _outcomes(part)
+        | _choices(part, "object")
+        | _choices(part, "destination")
+        for values, part in cell.groups(*columns.values())
+    ]

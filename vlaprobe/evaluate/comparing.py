@@ -1,0 +1,93 @@
+"""`compare`: which differences between policies, and which gaps between splits, the episodes support."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.evaluate.admission import _refuse_if_different
+from vlaprobe.evaluate.analysis.cells import Cell, make_cells
+from vlaprobe.evaluate.analysis.contrasts import policy_differences, split_gaps
+from vlaprobe.evaluate.comparison_tables import comparison_tables
+from vlaprobe.evaluate.results import Run
+from vlaprobe.evaluate.tables import Row, render
+
+Source = str | os.PathLike[str] | Run
+
+
+@dataclass(frozen=True)
+class Comparison:
+    differences: list[Row]  # one for each two policies and split
+    gaps: list[Row]  # one for each policy and two splits
+
+    def table(self) -> list[Row]:
+        """One dict for each test."""
+        return self.differences + self.gaps
+
+    def report(self, format: str = "table") -> str:
+        """The tables as `table`, `md`, `csv`, `latex` or `json`."""
+        return render(comparison_tables(self.differences, self.gaps), self.table(), format)
+
+    @property
+    def complete(self) -> bool:
+        """No episode was left out for being an error or missing."""
+        return not any(row["unresolved"] for row in self.table())
+
+    def __str__(self) -> str:
+        return self.report()
+
+
+def compare(*runs: Source, policies: str | Sequence[str] = (), measure: str = "success") -> Comparison:
+    """Test the policies in these run folders against each other, and each one's splits against each other.
+
+    `policies` takes some of them by label. `measure` is `success`, `object`, `destination` or `carried_out`.
+    """
+    opened = [run if isinstance(run, Run) else Run(run) for run in runs]
+    _check_comparable(opened)
+    cells = _cells_by_policy(opened, [policies] if isinstance(policies, str) else policies)
+    comparison = Comparison(
+        policy_differences(cells, measure), split_gaps(cells, opened[0].settings.suite, measure)
+    )
+    if not comparison.table():
+        raise InputError("nothing to compare: it takes two policies, or one policy on two splits")
+    return comparison
+
+
+def _check_comparable(runs: Sequence[Run]) -> None:
+    if not runs:
+        raise InputError("nothing to compare: name a run folder")
+    for path, count in Counter(run.path.resolve() for run in runs).items():
+        if count > 1:
+            raise InputError(f"{path} is named twice")
+    first, *others = runs
+    for other in others:
+        _refuse_if_different(
+            f"{other.path} was run with other settings than {first.path}, so their episodes differ",
+            first.settings.model_dump(mode="json"),
+            other.settings.model_dump(mode="json"),
+            remedy=f"Run its policies again with the settings of {first.path}.",
+        )
+
+
+def _cells_by_policy(runs: Sequence[Run], wanted: Sequence[str]) -> dict[str, dict[str, Cell]]:
+    """On every episode that any folder planned, so that those which one of them lacks count as missing."""
+    settings = runs[0].settings
+    counts = {split: max(run.plan.get(split, 0) for run in runs) for split in settings.suite.splits}
+    plan = {split: count for split, count in counts.items() if count}
+    uses = Counter(label for run in runs for label in run.policies)
+    found: dict[str, tuple[str, dict[str, Cell]]] = {}
+    for run in runs:
+        cells = make_cells(run.folder.results(), settings, run.policies, plan)
+        for label in run.policies:
+            name = label if uses[label] == 1 else f"{label} in {run.path}"
+            found[name] = label, {split: cells[label, split] for split in plan}
+    for name in wanted:
+        if name not in found and name not in uses:
+            raise UnknownNameError("policy", name, found)
+    return {
+        name: splits
+        for choice in wanted or found
+        for name, (label, splits) in found.items()
+        if choice in (name, label)
+    }

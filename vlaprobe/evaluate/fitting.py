@@ -1,0 +1,62 @@
+"""Fits a grid into a width: by wrapping its text, then by closing up, then by cutting it into blocks."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from rich.cells import cell_len, chop_cells
+
+WIDTH = 80
+_NARROWEST_TEXT = 20
+Line = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Block:
+    """The text columns, and as many of the others as fit beside them."""
+
+    header: Sequence[Line]
+    rows: Sequence[Sequence[Line]]  # a row has several lines where its text wraps
+    widths: Sequence[int]
+    gap: int  # spaces before each column
+
+
+def wrap(text: str, width: int = WIDTH) -> list[str]:
+    if cell_len(text) <= width:
+        return [text]
+    # textwrap counts characters, and some are two cells wide.
+    lines = textwrap.wrap(text, width, break_on_hyphens=False)
+    return [part for line in lines for part in chop_cells(line, width)] or [""]
+
+
+def fit(header: Sequence[Sequence[str]], rows: Sequence[Line], text_columns: int) -> list[Block]:
+    """`header` has the lines of each column's heading."""
+    header = [[part for line in heading for part in wrap(line, _NARROWEST_TEXT)] for heading in header]
+    widths = [
+        max(map(cell_len, [*heading, *(row[column] for row in rows)]))
+        for column, heading in enumerate(header)
+    ]
+    texts, numbers = list(range(text_columns)), list(range(text_columns, len(header)))
+    while texts and sum(widths) + 2 * len(widths) > WIDTH:
+        widest = max(texts, key=widths.__getitem__)
+        if widths[widest] <= _NARROWEST_TEXT:
+            break
+        widths[widest] -= 1
+    if sum(widths) + len(widths) <= WIDTH:
+        gap, groups = min((WIDTH - sum(widths)) // len(widths), 2), [texts + numbers]
+    else:
+        gap, groups = 2, [texts + numbers[:1]]
+        for column in numbers[1:]:
+            if sum(widths[one] + gap for one in [*groups[-1], column]) > WIDTH:
+                groups.append(texts.copy())
+            groups[-1].append(column)
+    return [_block(header, rows, {column: widths[column] for column in group}, gap) for group in groups]
+
+
+def _block(header: Sequence[Sequence[str]], rows: Sequence[Line], widths: dict[int, int], gap: int) -> Block:
+    # Headings sit on the rule, and cells hang from the top of their row.
+    upside_down = zip_longest(*(reversed(header[column]) for column in widths), fillvalue="")
+    wrapped = [[wrap(row[column], width) for column, width in widths.items()] for row in rows]
+    lines = [list(zip_longest(*cells, fillvalue="")) for cells in wrapped]
+    return Block(list(upside_down)[::-1], lines, list(widths.values()), gap)
