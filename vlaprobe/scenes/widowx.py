@@ -14,6 +14,8 @@ JOINTS = 6
 JOINT_SPEED = math.pi  # rad/s, the servos' rated limit
 FINGER_TRAVEL = 0.037
 FINGER_SPEED = 0.2
+PAD_OVERHANG = 0.006  # past the point between the fingertips
+HAND_HALF_WIDTH = 0.05
 # Near Bridge's start, and high enough that the hand hides nothing from the main camera.
 START_POSE = np.array([0.28, 0.0, 0.17, 0.0, 0.0, 0.0])
 WORKSPACE = np.array([[0.14, -0.24, 0.008, -0.8, -0.8, -1.8], [0.48, 0.24, 0.26, 0.8, 0.8, 1.8]])

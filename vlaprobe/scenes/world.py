@@ -94,7 +94,9 @@ class World:
         swing /= np.maximum(np.abs(swing).max(axis=1, keepdims=True) / self._joint_stride, 1)
         squeeze = np.clip(fingers - before[:, widowx.JOINTS :], -self._finger_stride, self._finger_stride)
         clear = self._stays_clear(slots, squeeze) & (np.abs(swing).max(axis=1) < _GENTLE * self._joint_stride)
-        self._physics.advance(slots, np.hstack([swing, squeeze]), clear)
+        self._physics.advance(
+            slots, np.hstack([swing, squeeze]), clear, self._contacts(slots).any(axis=(1, 2))
+        )
         return self._observe(slots)
 
     def faults(self, slots: Ints) -> dict[int, str]:
