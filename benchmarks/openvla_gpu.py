@@ -6,6 +6,7 @@ Needs a CUDA GPU with 48 GB for the float32 comparison, and 15 GB of temporary d
 """
 
 import argparse
+import gc
 import json
 import shutil
 import statistics
@@ -126,6 +127,7 @@ def measure_precision(source: str | Path, queries: list[Query]) -> None:
     """Only first tokens compare one to one: after a different token, the inputs differ too."""
 
     def logits(dtype: str, fused: bool) -> Floats:
+        gc.collect()
         torch.cuda.empty_cache()
         images, instructions = zip(*queries, strict=True)
         return OpenVLA.load(source, dtype, fused=fused).logits(images, instructions)

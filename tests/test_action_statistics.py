@@ -58,6 +58,12 @@ def test_other_units_are_refused_even_by_name(statistics, message):
         check_bridge_actions(statistics, named=True)
 
 
+def test_positions_are_not_taken_for_steps():
+    action = {"q01": [0.17, -0.1, 0.02, 0, 0, 0, 0], "q99": [0.35, 0.1, 0.2, 0.1, 0.1, 0.1, 1]}
+    with pytest.raises(InputError, match="look like positions"):
+        check_bridge_actions(Statistics.parse("mine", {"action": action}, ("q01", "q99")), named=True)
+
+
 def test_another_robots_set_in_metres_has_to_be_named():
     check_bridge_actions(bounded(BRIDGE), named=False)
     check_bridge_actions(bounded([*BRIDGE[:3], 0, 0, 0, 1], mask=[True] * 3 + [False] * 4), named=False)

@@ -47,5 +47,11 @@ def test_the_kernels_in_tritons_interpreter(folder):
 
 
 @needs_cuda
-def test_it_is_the_default_on_cuda(vla):
+def test_it_is_the_default_on_cuda_and_ignores_tf32_settings(vla, golden, queries):
     assert vla.fused
+    torch.set_float32_matmul_precision("high")
+    try:
+        logits = vla.logits(*queries)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert abs(logits[..., golden["logit_ids"]] - golden["logits"]).max() < 1e-4

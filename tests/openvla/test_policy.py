@@ -9,6 +9,8 @@ from numpy.testing import assert_array_equal
 
 pytest.importorskip("torch")
 
+from support import cli
+
 from vlaprobe.adapters.openvla import OpenVLAPolicy
 from vlaprobe.errors import InputError
 
@@ -74,3 +76,12 @@ def test_another_robots_actions_are_refused_before_the_weights_are_read(folder):
 def test_a_bad_setting_is_refused(tiny, key):
     with pytest.raises(InputError, match="nonsense"):
         OpenVLAPolicy(tiny, **{key: "nonsense"})
+
+
+def test_every_split_runs_from_the_command_line(policy, tiny, tmp_path):
+    result = cli("run", f"openvla:{tiny}", "--out", tmp_path, "--episodes", 1, "--max-steps", 2)
+    assert result.exit_code == 0, result.output
+    lines = cli("episodes", tmp_path).stdout.splitlines()
+    steps = {episode["split"]: episode["steps"] for episode in map(json.loads, lines)}
+    assert steps == {"train": 2, "paraphrase": 2, "combination": 2}
+    assert policy.provenance()["checkpoint"] in next(tmp_path.glob("policies/*.json")).read_text()

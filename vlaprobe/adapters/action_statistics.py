@@ -24,6 +24,7 @@ _OTHER_ROBOTS = (
 _LARGEST_STEP_METRES = 0.4
 _LARGEST_STEP_RADIANS = 1.6
 _SMALLEST_STEP_METRES = 1e-4
+_LARGEST_DRIFT_METRES = 0.05
 _STDS_TO_99TH_PERCENTILE = 2.33
 
 
@@ -97,15 +98,18 @@ def check_bridge_actions(statistics: Statistics, *, named: bool) -> None:
 def _misfit(statistics: Statistics) -> str | None:
     if len(statistics) != ACTION_SIZE:
         return f"they have {len(statistics)} dimensions"
+    low, high = statistics.bounds()
     # An unmasked dimension leaves the model as it is, within [-1, 1].
-    reach = np.where(statistics.mask, np.abs(statistics.bounds()).max(axis=0), 1.0)
+    reach = np.where(statistics.mask, np.maximum(abs(low), abs(high)), 1.0)
     # Training also unmasks dimensions that never move.
-    reach[np.equal(*statistics.bounds()) & ~statistics.mask] = 0.0
+    reach[(low == high) & ~statistics.mask] = 0.0
     metres, radians = reach[:3].max(), reach[3:6].max()
     if not _SMALLEST_STEP_METRES <= metres <= _LARGEST_STEP_METRES:
         return f"one step would move the hand by up to {metres:.2g} m"
+    if (least := np.maximum(low, -high)[:3].max()) > _LARGEST_DRIFT_METRES:
+        return f"every step would move the hand by {least:.2g} m or more, so they look like positions"
     if radians > _LARGEST_STEP_RADIANS:
         return f"one step would turn the hand by up to {radians:.2g} rad"
-    if statistics.mask[-1] and statistics.bounds()[1][-1] <= 0.5:
+    if statistics.mask[-1] and high[-1] <= 0.5:
         return "the gripper value never passes 0.5, so the hand would never open"
     return None
