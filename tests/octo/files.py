@@ -8,10 +8,12 @@ from pathlib import Path
 import msgpack
 import numpy as np
 import tokenizers
+import torch
 
 from vlaprobe.adapters.octo import storage
 from vlaprobe.adapters.octo.architecture import Architecture
 from vlaprobe.adapters.octo.config import Config
+from vlaprobe.adapters.octo.network import Network
 
 FIXTURES = Path(__file__).parent / "fixtures"
 T5 = "octo_transformer/task_tokenizers_language/hf_model"
@@ -63,10 +65,6 @@ def editing(path):
 
 
 def expected_shapes(folder, t5_weights):
-    import torch
-
-    from vlaprobe.adapters.octo.network import Network
-
     config = Config.model_validate_json((folder / "config.json").read_text())
     example = storage.read_msgpack(folder / "example_batch.msgpack")
     with torch.device("meta"):

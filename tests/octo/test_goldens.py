@@ -5,11 +5,13 @@ import contextlib
 import numpy as np
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
-from vlaprobe.adapters.octo import Octo, layers  # noqa: E402
+import torch
 
-from .files import FIXTURES, arguments, golden_cases  # noqa: E402
+from vlaprobe.adapters.octo import Octo, layers
+
+from .files import FIXTURES, arguments, golden_cases
 
 GOLDEN = {name: golden_cases(name) for name in ("tiny", "legacy", "finetune")}
 CASES = [(name, case) for name, cases in GOLDEN.items() for case in cases]
@@ -42,8 +44,8 @@ def test_each_case_alone(models, name, case):
 @pytest.mark.parametrize("onednn", {False, layers._HAS_ONEDNN})
 def test_cases_in_one_mixed_batch(models, monkeypatch, name, onednn):
     monkeypatch.setattr(layers, "_HAS_ONEDNN", onednn)  # without it, the operators are those of a GPU
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)  # so that the rows share one pass
     model = models(name)
+    monkeypatch.setattr(model.backend, "rows_per_pass", 64)
     cases = [case for case in GOLDEN[name].values() if len(case["readout"]) == model.architecture.window]
     with readouts(model) as seen:
         actions = model.predict(**arguments(cases))

@@ -87,7 +87,7 @@ class Architecture:
         return [camera for group in self.images for camera in group.goal_cameras]
 
 
-def _matching(patterns: Iterable[str], keys: Iterable[str]) -> list[str]:
+def _matching(patterns: Iterable[re.Pattern[str]], keys: Iterable[str]) -> list[str]:
     return [key for key in sorted(keys) if any(re.match(pattern, key) for pattern in patterns)]
 
 

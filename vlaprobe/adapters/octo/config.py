@@ -1,5 +1,6 @@
 """The parts of `config.json` that inference reads, with upstream's defaults. Anything else is refused."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasChoices, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -7,6 +8,7 @@ from pydantic import AliasChoices, Field, NonNegativeInt, PositiveFloat, Positiv
 from vlaprobe.records import Record
 
 STEM_GROUPS = 32
+_Patterns = tuple[re.Pattern[str], ...]
 
 # Settings of training, or of features that are refused.
 _INERT = {
@@ -37,22 +39,17 @@ class _Settings(Record):
 
 
 class _Component(_Settings):
-    """Stored as `{module, name, args, kwargs}`. Upstream imports `module`, so it must be upstream's own."""
-
-    module: ClassVar[str]
+    """Stored as `{module, name, args, kwargs}`. The name alone counts: no module is ever imported."""
 
     @classmethod
     def _arguments(cls, settings: dict[str, Any]) -> dict[str, Any]:
         name, arguments = settings.get("name"), settings.get("kwargs", {})
-        if settings.get("module") != cls.module:
-            raise ValueError(f"{name} from {settings.get('module')} is not supported")
         if settings.get("args") or not isinstance(arguments, dict):
             raise ValueError(f"{name} takes keyword arguments only")
         return {**arguments, "name": name}
 
 
 class Stem(_Component):
-    module = "octo.model.components.vit_encoders"
     only: ClassVar = {"use_film": False, "img_norm_type": "default", "patch_size": 16}
 
     name: Literal["SmallStem16"]
@@ -81,8 +78,6 @@ class Stem(_Component):
 
 
 class _Tokenizer(_Component):
-    module = "octo.model.components.tokenizers"
-
     proper_pad_mask: bool = True
 
 
@@ -91,25 +86,29 @@ class ImageTokenizer(_Tokenizer):
 
     name: Literal["ImageTokenizer"]
     encoder: Stem
-    obs_stack_keys: tuple[str, ...] = ("image_.*", "depth_.*")
-    task_stack_keys: tuple[str, ...] = ()
+    obs_stack_keys: _Patterns = (re.compile("image_.*"), re.compile("depth_.*"))
+    task_stack_keys: _Patterns = ()
 
 
 class ProprioTokenizer(_Tokenizer):
     only: ClassVar = {"discretize": False}
 
     name: Literal["LowdimObsTokenizer"]
-    obs_keys: tuple[str, ...]
+    obs_keys: _Patterns
 
 
 class LanguageTokenizer(_Tokenizer):
     name: Literal["LanguageTokenizer"]
-    encoder: Annotated[str, Field(pattern="t5")]
+    encoder: str
+
+    @model_validator(mode="after")
+    def _check_encoder(self) -> "LanguageTokenizer":
+        if "t5" not in self.encoder:
+            raise ValueError(f"the encoder {self.encoder} is not supported, only T5")
+        return self
 
 
 class _Head(_Component):
-    module = "octo.model.components.action_heads"
-
     readout_key: str
     action_horizon: PositiveInt = Field(1, validation_alias=AliasChoices("action_horizon", "pred_horizon"))
     action_dim: PositiveInt = 7
@@ -177,7 +176,6 @@ class ModelConfig(Record):
 
 
 class TextProcessor(_Component):
-    module = "octo.data.utils.text_processing"
     only: ClassVar = {"encode_with_model": False}
 
     name: Literal["HFTokenizer"]

@@ -39,7 +39,7 @@ class JaxBackend:
         dtype: str,
         device: str | None,
     ) -> None:
-        if dtype != "float32" or device is not None:
+        if dtype not in ("auto", "float32") or device is not None:
             raise InputError(
                 "backend=jax runs in float32 on JAX's default device: leave out dtype and device"
             )
@@ -48,12 +48,15 @@ class JaxBackend:
         _rename(config["model"]["heads"]["action"]["kwargs"], "pred_horizon", "action_horizon")
         _rename(example, "tasks", "task")
         _rename(example["observation"], "pad_mask", "timestep_pad_mask")
+        _use_upstreams_classes(config["model"])
 
         if text := architecture.text:
             # Upstream reads T5's sizes from the folder or hub name given here, at every compilation.
             self._t5_folder = tempfile.TemporaryDirectory(prefix="t5")
             T5Config(**dataclasses.asdict(text.t5)).save_pretrained(self._t5_folder.name)
             config["model"]["task_tokenizers"][text.name]["kwargs"]["encoder"] = self._t5_folder.name
+        else:
+            config["model"]["task_tokenizers"] = {}
         module = OctoModule.create(**config["model"])
         inputs = example["observation"], example["task"], example["observation"]["timestep_pad_mask"]
         expected = jax.eval_shape(functools.partial(module.init, train=False), jax.random.PRNGKey(0), *inputs)
@@ -76,7 +79,7 @@ class JaxBackend:
         )
         self.settings: Mapping[str, object] = {
             "backend": "jax",
-            "dtype": dtype,
+            "dtype": "float32",
             "device": jax.default_backend(),
         }
 
@@ -106,6 +109,15 @@ class JaxBackend:
             task["language_instruction"] = {"input_ids": query.text_ids, "attention_mask": query.text_mask}
             task["pad_mask_dict"] = {"language_instruction": query.has_text}
         return observation, task
+
+
+def _use_upstreams_classes(model: dict[str, Any]) -> None:
+    """Upstream imports whatever module a configuration names. The classes' names are already checked."""
+    for tokenizer in [*model["observation_tokenizers"].values(), *model["task_tokenizers"].values()]:
+        tokenizer["module"] = "octo.model.components.tokenizers"
+        if tokenizer["name"] == "ImageTokenizer":
+            tokenizer["kwargs"]["encoder"]["module"] = "octo.model.components.vit_encoders"
+    model["heads"]["action"]["module"] = "octo.model.components.action_heads"
 
 
 def _rename(entries: dict[str, Any], version_1_0: str, name: str) -> None:

@@ -6,6 +6,7 @@ is a checkpoint with dots for slashes.
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +32,21 @@ def numbered(parent: nn.Module, prefix: str, children: Sequence[nn.Module]) -> S
     return children
 
 
-class Dense(nn.Module):
+class Prepared(nn.Module):
+    """A layer that can do its kernel's share of the work once, for inference. `train()` undoes that."""
+
+    prepared: Tensor | None = None
+
+    def prepare(self) -> None:
+        raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self.prepared = None
+        return super().train(mode)
+
+
+class Dense(Prepared):
     """`x @ kernel + bias` in the kernel's precision. A side given as a tuple is flattened when used."""
 
     def __init__(self, inputs: int | tuple[int, ...], outputs: int | tuple[int, ...], *, bias: bool = True):
@@ -42,10 +57,18 @@ class Dense(nn.Module):
         self.kernel = parameter(*inputs, *outputs)
         self.bias = parameter(*outputs) if bias else None
 
+    def prepare(self) -> None:
+        if _suits_onednn(weight := self._weight()):
+            self.prepared = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
+
+    def _weight(self) -> Tensor:
+        return self.kernel.view(self.inputs, -1).T
+
     def forward(self, x: Tensor, *, gelu: bool = False) -> Tensor:
-        weight = self.kernel.view(self.inputs, -1).T
+        x = x.to(self.kernel.dtype)
+        weight = self.prepared if self.prepared is not None and _suits_onednn(x) else self._weight()
         bias = None if self.bias is None else self.bias.view(-1)
-        return _linear(x.to(weight.dtype), weight, bias, gelu=gelu)
+        return _linear(x, weight, bias, gelu=gelu)
 
 
 class Norm(nn.Module):
@@ -85,6 +108,7 @@ class Attention(nn.Module):
 
     def forward(self, asking: Tensor, context: Tensor, spans: list[Span]) -> Tensor:
         """Attend from `(n, queries, width)` to `(n, keys, width)`. The spans cover the queries in order."""
+        asking, context = asking.to(self.key.kernel.dtype), context.to(self.key.kernel.dtype)
         query, key, value = (
             x.unflatten(-1, self.split).transpose(1, 2)
             for x in (self.query(asking), self.key(context), self.value(context))
@@ -118,7 +142,6 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
     """`(n, heads, tokens, width)` in, `(n, queries, heads, width)` out."""
-    bias = bias.to(query.dtype)
     if query.shape[2] < 64 or not _suits_onednn(query):
         return functional.scaled_dot_product_attention(query, key, value, bias[:, None]).transpose(1, 2)
     # One head's scores stay in the cache, and its two products can go through oneDNN.

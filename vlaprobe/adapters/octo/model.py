@@ -100,7 +100,8 @@ class Octo:
             real_cameras: camera -> `(n, window)`, False where that camera gave no frame.
             episodes: each row's own generator and memory, when called step after step.
         """
-        if isinstance(instructions, str) or not all(isinstance(text, str | None) for text in instructions):
+        texts = np.array(instructions, dtype=object)
+        if texts.ndim != 1 or not all(isinstance(text, str | None) for text in texts):
             raise InputError("instructions should be a list with a text, or None, for each row")
         statistics = self.action_statistics(dataset)
         pixels = self._frames(frames, len(instructions))
@@ -150,6 +151,8 @@ class Octo:
         return statistics
 
     def _frames(self, frames: Mapping[str, ArrayLike], n: int) -> dict[str, Pixels]:
+        if not isinstance(frames, Mapping):
+            raise InputError("frames should map a camera's name to its frames, as {'primary': array}")
         check_cameras(self.architecture, frames)
         shape = np.shape(next(iter(frames.values())))
         window = shape[1] if len(shape) == 5 else self.architecture.window

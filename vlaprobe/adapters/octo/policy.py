@@ -35,7 +35,7 @@ class OctoPolicy(Policy):
         *,
         dataset: str | None = None,
         backend: str = "torch",
-        dtype: str = "float32",
+        dtype: str = "auto",
         device: str | None = None,
         revision: str | None = None,
         step: int | None = None,

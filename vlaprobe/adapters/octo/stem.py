@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vlaprobe.adapters.octo import config
-from vlaprobe.adapters.octo.layers import EPSILON, Dense, Norm, numbered, parameter
+from vlaprobe.adapters.octo.layers import EPSILON, Dense, Norm, Prepared, numbered, parameter
 
 
 class Stem(nn.Module):
@@ -13,7 +13,7 @@ class Stem(nn.Module):
         super().__init__()
         convolutions = []
         for features, size, stride, padding in sizes.layers:
-            convolutions.append(StandardisedConv(channels, features, size, stride, padding))
+            convolutions.append(_StandardisedConv(channels, features, size, stride, padding))
             channels = features
         self.convolutions = numbered(self, "StdConv", convolutions)
         self.norms = numbered(self, "GroupNorm", [_GroupNorm(layer[0]) for layer in sizes.layers])
@@ -27,7 +27,7 @@ class Stem(nn.Module):
         return self.embedding.forward(x.permute(0, 2, 3, 1).flatten(1, 2))
 
 
-class StandardisedConv(nn.Module):
+class _StandardisedConv(Prepared):
     """A convolution whose kernel is brought to zero mean and unit deviation for each output."""
 
     def __init__(self, inputs: int, outputs: int, size: int, stride: int, padding: int) -> None:
@@ -35,19 +35,12 @@ class StandardisedConv(nn.Module):
         self.kernel = parameter(size, size, inputs, outputs)
         self.bias = parameter(outputs)
         self.stride, self.padding = stride, padding
-        self._fixed: Tensor | None = None
 
-    def fix(self) -> None:
-        """Standardise once, for inference. `train()` undoes it."""
-        self._fixed = self._standardised().detach()
-
-    def train(self, mode: bool = True) -> "StandardisedConv":
-        if mode:
-            self._fixed = None
-        return super().train(mode)
+    def prepare(self) -> None:
+        self.prepared = self._standardised()
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = self._standardised() if self._fixed is None else self._fixed
+        weight = self._standardised() if self.prepared is None else self.prepared
         return functional.conv2d(x, weight, self.bias, self.stride, self.padding)
 
     def _standardised(self) -> Tensor:

@@ -37,8 +37,9 @@ def choose_step(checkpoint: Checkpoint, step: int | None) -> str:
 def read_weights(checkpoint: Checkpoint, step: str) -> Arrays:
     """Every parameter of one step, as float32."""
     item = f"{step}/default"
-    checkpoint.paths(name for name in checkpoint.files if name.startswith(f"{item}/"))
-    if f"{item}/checkpoint" in checkpoint.files or f"{item}/manifest.ocdbt" not in checkpoint.files:
+    files = checkpoint.paths(name for name in checkpoint.files if name.startswith(f"{item}/"))
+    has_store = any(file.parent != checkpoint.folder / item for file in files)
+    if f"{item}/checkpoint" in checkpoint.files or not has_store:
         weights = read_msgpack(checkpoint.path(f"{item}/checkpoint"))
         stored = [name for name, leaf in weights.items() if isinstance(leaf, str) and _PLACEHOLDER in leaf]
     else:
@@ -46,7 +47,11 @@ def read_weights(checkpoint: Checkpoint, step: str) -> Arrays:
     if stored:
         weights |= _read_store(checkpoint.folder / item, stored)
     with reading(checkpoint.folder / item):
-        return {name: array.astype(np.float32, copy=False) for name, array in weights.items()}
+        weights = {name: array.astype(np.float32, copy=False) for name, array in weights.items()}
+    for name, array in weights.items():
+        if not np.isfinite(array).all():
+            raise InputError(f"the tensor {name} of {checkpoint.source} is not finite")
+    return weights
 
 
 def _decode_array(extension: int, payload: bytes) -> NDArray[Any]:
@@ -73,16 +78,18 @@ def _stored_names(checkpoint: Checkpoint, metadata: str) -> list[str]:
 def _read_store(folder: Path, names: list[str]) -> Arrays:
     import tensorstore
 
-    base: dict[str, Any] = {"driver": "file", "path": f"{folder.absolute()}/"}
+    store: dict[str, Any] = {"driver": "file", "path": f"{folder.absolute()}/"}
     if (folder / "manifest.ocdbt").exists():
-        base = {"driver": "ocdbt", "base": base}
+        store = {"driver": "ocdbt", "base": store}
     arrays: Arrays = {}
     with reading(folder):
-        store = tensorstore.KvStore.open(base).result()
+        context = tensorstore.Context()
+        keys = tensorstore.KvStore.open(store, context=context).result()
         for name in names:
             path = name.replace("/", ".")
-            driver = "zarr3" if store.read(f"{path}/zarr.json").result().state == "value" else "zarr"
-            array = tensorstore.open({"driver": driver}, kvstore=store / f"{path}/", read=True).result()
+            driver = "zarr3" if keys.read(f"{path}/zarr.json").result().state == "value" else "zarr"
+            spec = {"driver": driver, "kvstore": store, "path": path}
+            array = tensorstore.open(spec, read=True, context=context).result()
             # Zarr reads an absent chunk as zeros.
             if not array.storage_statistics(query_fully_stored=True).result().fully_stored:
                 raise ValueError(f"part of {name} is absent")

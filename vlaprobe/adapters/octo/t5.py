@@ -23,9 +23,9 @@ class T5Encoder(nn.Module):
         """`(n, tokens)` to `(n, tokens, width)`."""
         positions = self.blocks[0].attention["relative_attention_bias"](_buckets(ids.shape[1]).to(ids.device))
         bias = torch.where(attention_mask.bool()[:, None, None], positions.permute(2, 0, 1), -torch.inf)
-        x = self.shared(ids)
+        x, bias = self.shared(ids), bias.contiguous()
         for block in self.blocks:
-            x = block(x, bias.contiguous())
+            x = block(x, bias)
         return self.encoder["final_layer_norm"].forward(x)  # type: ignore[no-any-return]
 
 

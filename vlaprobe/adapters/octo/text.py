@@ -46,7 +46,7 @@ class T5Sizes:
         inner = matrix(f"{first}/0/SelfAttention/q/kernel")[1]
         hidden = matrix(f"{first}/1/DenseReluDense/wi/kernel")[1]
         blocks = re.findall(rf"^{re.escape(prefix)}/encoder/block/(\d+)/", "\n".join(weights), re.MULTILINE)
-        return cls(vocabulary, width, heads, inner // heads, hidden, len(set(blocks)))
+        return cls(vocabulary, width, heads, inner // heads, hidden, max(map(int, blocks)) + 1)
 
 
 def find_tokenizer(checkpoint: Checkpoint, trained_with: str, source: str | os.PathLike[str] | None) -> Path:

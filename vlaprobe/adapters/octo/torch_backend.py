@@ -1,6 +1,9 @@
 """Inference in PyTorch, doing no work twice: each text and each frame is embedded once."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +16,16 @@ from vlaprobe.adapters import devices
 from vlaprobe.adapters.checkpoints import Checkpoint
 from vlaprobe.adapters.octo.architecture import Architecture, ImageGroup, TextGroup
 from vlaprobe.adapters.octo.heads import DiffusionHead
-from vlaprobe.adapters.octo.layers import Dense
-from vlaprobe.adapters.octo.network import Network
+from vlaprobe.adapters.octo.layers import Dense, Prepared
+from vlaprobe.adapters.octo.network import Backbone, Network
 from vlaprobe.adapters.octo.query import Query, shown_groups
-from vlaprobe.adapters.octo.stem import StandardisedConv
 from vlaprobe.adapters.octo.storage import Arrays
 from vlaprobe.adapters.octo.transformer import Group
 from vlaprobe.arrays import Bools, Floats
 
 _TEXTS_KEPT = 4096
-_LARGEST_CPU_BATCH, _LARGEST_GPU_BATCH = 16, 128  # beyond these, a query gets no cheaper
+_WIDTH_WORTH_BFLOAT16 = 192  # upstream's narrowest network
+_ROWS_A_CORE, _ROWS_A_GPU = 8, 128  # enough to make the sampler's many small steps a small share
 
 
 @dataclass
@@ -42,58 +45,57 @@ class TorchBackend:
     ) -> None:
         self.architecture = architecture
         self.device = devices.choose_device(device)
-        precision = devices.choose_dtype(dtype)
-        self.network = Network.load(architecture, weights, checkpoint.source)
+        dtype = _fastest_dtype(architecture, self.device) if dtype == "auto" else dtype
         devices.require_memory(self.device, sum(array.nbytes for array in weights.values()), "Octo")
-        self.network.to(self.device).eval()
-        self._backbone = self.network.octo_transformer
-        # Only the transformer's matrices: the rest is cheap or cached, and the sampler magnifies errors.
-        for module in self._backbone.BlockTransformer_0.modules():
-            if isinstance(module, Dense):
-                module.to(precision)
-        for module in self._backbone.modules():
-            if isinstance(module, StandardisedConv):
-                module.fix()
+        with _one_thread_an_operator():
+            self.network = Network.load(architecture, weights, checkpoint.source).to(self.device).eval()
+            self._backbone = self.network.octo_transformer
+            _prepare(self._backbone, devices.choose_dtype(dtype))
 
         self.settings: Mapping[str, object] = {"backend": "torch", "dtype": dtype, "device": self.device.type}
-        most = _LARGEST_CPU_BATCH if self.device.type == "cpu" else _LARGEST_GPU_BATCH
+        most = _ROWS_A_CORE * torch.get_num_threads() if self.device.type == "cpu" else _ROWS_A_GPU
         self.max_batch = devices.fit_batch(self.device, _bytes_per_query(architecture), most)
+        # One row keeps a CPU's activations in its cache, and its rounding independent of the batch.
+        self.rows_per_pass = 1 if self.device.type == "cpu" else self.max_batch
         self._texts: dict[bytes, Tensor] = {}
 
-    @torch.inference_mode()
     @devices.exact_float32()
     def sample(self, query: Query) -> Floats:
-        readout, head = self.readout(query), self.network.heads_action
-        if isinstance(head, DiffusionHead):
-            noise = query.noise
-            if noise is None:
-                shape = (1 + len(head.betas), self.architecture.head.size)
-                noise = np.stack([rng.standard_normal(shape, np.float32) for rng in query.generators()])
-            return head.forward(readout, self._tensor(noise), query.action_dim).cpu().numpy()
-        return head.forward(readout).cpu().numpy()
-
-    def readout(self, query: Query) -> Tensor:
-        """`(n, tokens, width)`, a few rows at a time."""
-        text = self.architecture.text and self._embed_text(self.architecture.text, query)
-        # A row for each core keeps the activations in its cache.
-        size = min(torch.get_num_threads(), self.max_batch) if self.device.type == "cpu" else self.max_batch
-        parts = []
-        for start in range(0, len(query), size):
-            rows = slice(start, start + size)
-            prefix = text and Group(text.tokens[rows], text.valid[rows])
-            parts.append(self._backbone(prefix, self._observations(query, rows)))
-        return torch.cat(parts)
-
-    def _embed_text(self, group: TextGroup, query: Query) -> Group:
         if len(self._texts) > _TEXTS_KEPT:
             self._texts.clear()
-        keys = [row.tobytes() for row in np.hstack([query.text_ids, query.text_mask])]
+        passes = [slice(row, row + self.rows_per_pass) for row in range(0, len(query), self.rows_per_pass)]
+        if self.device.type != "cpu":
+            return self._decode(query, [self._read(query, rows) for rows in passes])
+        # A row for each core. Sharing each product among cores wastes a tenth, and stalls on a busy machine.
+        with _one_thread_an_operator() as cores, ThreadPoolExecutor(cores) as pool:
+            spread = pool.map if min(cores, len(passes)) > 1 else map
+            return self._decode(query, list(spread(functools.partial(self._read, query), passes)))
+
+    @torch.inference_mode()
+    def _read(self, query: Query, rows: slice) -> Tensor:
+        """The readout tokens of these rows."""
+        text = self.architecture.text and self._embed_text(self.architecture.text, query, rows)
+        readout: Tensor = self._backbone(text, self._observations(query, rows))
+        return readout
+
+    @torch.inference_mode()
+    def _decode(self, query: Query, readouts: list[Tensor]) -> Floats:
+        readout, head = torch.cat(readouts), self.network.heads_action
+        if not isinstance(head, DiffusionHead):
+            return head.forward(readout).cpu().numpy()
+        noise = query.noise
+        if noise is None:
+            shape = (1 + len(head.betas), self.architecture.head.size)
+            noise = np.stack([rng.standard_normal(shape, np.float32) for rng in query.generators()])
+        return head.forward(readout, self._tensor(noise), query.action_dim).cpu().numpy()
+
+    def _embed_text(self, group: TextGroup, query: Query, rows: slice) -> Group:
+        inputs = query.text_ids[rows], query.text_mask[rows]
+        keys = [row.tobytes() for row in np.hstack(inputs)]
         if new := {key: row for row, key in enumerate(keys) if key not in self._texts}:
-            ids, mask = (
-                self._tensor(array[list(new.values())]) for array in (query.text_ids, query.text_mask)
-            )
+            ids, mask = (self._tensor(array[list(new.values())]) for array in inputs)
             self._texts.update(zip(new, self._backbone.embed_text(group.name, ids, mask), strict=True))
-        valid = torch.tensor(query.has_text | (not group.maskable))
+        valid = torch.tensor(query.has_text[rows] | (not group.maskable))
         return Group(torch.stack([self._texts[key] for key in keys]), valid)
 
     def _observations(self, query: Query, rows: slice) -> dict[str, Group]:
@@ -129,7 +131,7 @@ class TorchBackend:
         if new:
             size = self.architecture.cameras[group.cameras[0]]
             pixels = np.frombuffer(bytearray().join(part for frame in new for part in frame.pixels), np.uint8)
-            stacked = self._tensor(pixels).view(len(new), -1, *size, 3).movedim(1, 3).flatten(3)
+            stacked = torch.cat(self._tensor(pixels).view(len(new), -1, *size, 3).unbind(1), dim=-1)
             for frame, tokens in zip(new, self._backbone.embed_frames(group.name, stacked), strict=True):
                 frame.tokens = tokens
         for memory, window in windows:
@@ -138,6 +140,36 @@ class TorchBackend:
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
+
+
+@contextlib.contextmanager
+def _one_thread_an_operator() -> Iterator[int]:
+    """Yields the number of threads that PyTorch was allowed."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield threads
+    finally:
+        torch.set_num_threads(threads)
+
+
+@torch.no_grad()
+def _prepare(backbone: Backbone, precision: torch.dtype) -> None:
+    # Only the transformer's matrices: the rest is cheap or cached, and the sampler magnifies errors.
+    for module in backbone.BlockTransformer_0.modules():
+        if isinstance(module, Dense):
+            module.to(precision)
+    for name, module in backbone.named_modules():
+        if isinstance(module, Prepared) and not name.startswith("task_tokenizers"):  # T5 seldom runs
+            module.prepare()
+
+
+def _fastest_dtype(architecture: Architecture, device: torch.device) -> str:
+    """bfloat16 only where it pays: a wide network, on a CPU that multiplies it twice as fast."""
+    wide = architecture.config.token_embedding_size >= _WIDTH_WORTH_BFLOAT16
+    return (
+        "bfloat16" if wide and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+    )
 
 
 def _channels(group: ImageGroup, query: Query, row: int, frame: int) -> list[bytes]:

@@ -42,10 +42,11 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """The last step's tokens of `readouts[wanted]`. Each readout is `(window, count, width)`."""
         sequence = self._assemble(prefix, observations, readouts, wanted)
-        x = sequence.tokens
+        x, precision = sequence.tokens, self.get_parameter("encoderblock_0.MlpBlock_0.Dense_0.kernel").dtype
+        spans = [(rows, bias.to(precision)) for rows, bias in sequence.spans]
         for block in self.blocks[:-1]:
-            x = block(x, slice(None), sequence.spans)
-        rows, bias = sequence.spans[-1]
+            x = block(x, slice(None), spans)
+        rows, bias = spans[-1]
         bias = bias[:, sequence.wanted.start - rows.start : sequence.wanted.stop - rows.start]
         return self.encoder_norm.forward(self.blocks[-1](x, sequence.wanted, [(slice(None), bias)]))
 
