@@ -1,7 +1,6 @@
 """The rasteriser's Python face: it checks requests, and keeps the backdrops of fixed cameras."""
 
 from functools import lru_cache, partial
-from numbers import Integral
 from typing import NamedTuple
 
 import mujoco
@@ -72,7 +71,8 @@ class Rasteriser:
         """The poses as the kernels take them, which check no bounds themselves."""
         if camera not in self._lenses:
             raise UnknownNameError("camera", camera, self._lenses)
-        if len(size) != 2 or not all(isinstance(side, Integral) and 1 <= side <= MAX_SIDE for side in size):
+        sides = np.asarray(size)
+        if sides.shape != (2,) or sides.dtype.kind not in "iu" or min(size) < 1 or max(size) > MAX_SIDE:
             raise InputError(
                 f"an image size is (height, width) in whole pixels from 1 to {MAX_SIDE}, not {size!r}"
             )

@@ -58,6 +58,11 @@ def read_scenery(model: mujoco.MjModel, data: mujoco.MjData) -> Scenery:
 
 def read_lens(model: mujoco.MjModel, camera: int, lights: Table) -> Table:
     """One camera's record, as an array of one."""
+    if model.cam_projection[camera] != mujoco.mjtProjection.mjPROJ_PERSPECTIVE:
+        name = model.camera(camera).name
+        raise InputError(
+            f"camera {name!r} is not a perspective camera, the only kind that the built-in one draws"
+        )
     lenses = np.zeros(1, LENS)
     lens = lenses[0]
     lens["camera"] = camera
