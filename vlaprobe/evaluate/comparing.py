@@ -78,7 +78,7 @@ def _cells_by_policy(runs: Sequence[Run], wanted: Sequence[str]) -> dict[str, di
     uses = Counter(label for run in runs for label in run.policies)
     found: dict[str, tuple[str, dict[str, Cell]]] = {}
     for run in runs:
-        cells = make_cells(run.folder.results(), settings, run.policies, plan)
+        cells = make_cells(run._results, settings, run.policies, plan)
         for label in run.policies:
             name = label if uses[label] == 1 else f"{label} in {run.path}"
             found[name] = label, {split: cells[label, split] for split in plan}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 WIDTH = 80
 _NARROWEST_TEXT = 20
@@ -26,8 +26,8 @@ def wrap(text: str, width: int = WIDTH) -> list[str]:
     if cell_len(text) <= width:
         return [text]
     # textwrap counts characters, and some are two cells wide.
-    lines = textwrap.wrap(text, width, break_on_hyphens=False)
-    return [part for line in lines for part in chop_cells(line, width)] or [""]
+    tries = (textwrap.wrap(text, count, break_on_hyphens=False) or [""] for count in range(width, 0, -1))
+    return next(lines for lines in tries if max(map(cell_len, lines)) <= width)
 
 
 def fit(header: Sequence[Sequence[str]], rows: Sequence[Line], text_columns: int) -> list[Block]:

@@ -30,7 +30,6 @@ _LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
-        "'": r"\textquotesingle{}",
         "[": "{[}",
         "*": "{*}",
         "\u2013": "--",
@@ -61,7 +60,8 @@ def percent(rate: float | None) -> str:
 
 
 def interval(low: float, high: float) -> str:
-    return f"{100 * low:.0f}\u2013{100 * high:.0f}"
+    """In whole percent, never rounded into certainty."""
+    return f"{min(100 * low, 99):.0f}\u2013{max(100 * high, 1):.0f}"
 
 
 def rate_cell(hits: int, n: int) -> str:
@@ -173,7 +173,7 @@ def _tex_float(block: Block, body: Sequence[str], caption: str, text_columns: in
         [
             r"\begin{table}[htbp]  % needs \usepackage{booktabs}",
             rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{1.5 * block.gap:g}pt}}",
-            rf"\caption{{{_tex(caption)}}}",
+            rf"\caption{{{_tex(caption)}}}\smallskip",
             rf"\begin{{tabular}}{{{('l' * text_columns).ljust(len(block.widths), 'r')}}}",
             r"\toprule",
             *map(_tex_line, block.header),
@@ -181,7 +181,8 @@ def _tex_float(block: Block, body: Sequence[str], caption: str, text_columns: in
             *body,
             r"\bottomrule",
             r"\end{tabular}",
-            r"\end{table}",
+            # LaTeX stops with an error if too many full pages wait for a place.
+            r"\end{table}" + r"\clearpage" * (len(body) >= _LINES_ON_A_PAGE),
         ]
     )
 
