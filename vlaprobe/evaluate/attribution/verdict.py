@@ -3,13 +3,21 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from vlaprobe.adapters.policy import NO_PARSE
-from vlaprobe.evaluate.attribution.commitments import find_commitments
+from vlaprobe.adapters.policy import NO_PARSE, Intent
+from vlaprobe.evaluate.attribution.commitment import Commitment
+from vlaprobe.evaluate.attribution.destinations import destination_commitment
+from vlaprobe.evaluate.attribution.gestures import find_gestures
+from vlaprobe.evaluate.attribution.handling import control_cause, delivered
+from vlaprobe.evaluate.attribution.motion import Motion
+from vlaprobe.evaluate.attribution.objects import object_commitments
+from vlaprobe.evaluate.attribution.purpose import Purpose
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.goal import Goal
 
 Outcome = Literal["success", "grounding", "planning", "control", "undetermined", "error"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+Basis = Literal["stated", "motion"]
+_WRONG = {(True, False): "wrong_object", (False, True): "wrong_destination", (True, True): "wrong_both"}
 
 
 @dataclass(frozen=True)
@@ -18,7 +26,7 @@ class Verdict:
     cause: str | None
     chosen_object: str | None = None
     chosen_destination: str | None = None
-    basis: Literal["stated", "motion"] | None = None
+    basis: Basis | None = None
     evidence: str = ""
     carried_out: bool | None = None  # whether it achieved the goal it chose; None if it chose no object
 
@@ -27,25 +35,58 @@ def judge(trace: Trace) -> Verdict:
     if trace.error is not None:
         message, _, details = trace.error.partition("\n")
         return Verdict("error", message, evidence=details)
+
     (goal,) = trace.goal
-    shown = find_commitments(trace)
-    thing, place = (c and c.name for c in shown)
-    basis = "motion"
-    if isinstance(trace.intent, Goal):
-        thing, place, basis = *trace.intent, "stated"
-    evidence = "; ".join(c.evidence for c in shown if c)
-    wrong = (thing not in (None, goal.object), place not in (None, goal.destination))
+    motion = Motion(trace)
+    gestures, purpose = find_gestures(motion), Purpose(motion)
+    objects = object_commitments(motion, gestures, purpose)
+    to_object = next(iter(objects), None)
+    to_destination = destination_commitment(motion, gestures, purpose, objects)
+    thing, place, basis = _choices(trace.intent, to_object, to_destination)
+    evidence = [
+        *_statement(trace.intent),
+        *(shown.evidence for shown in (to_object, to_destination) if shown),
+    ]
+    wrong = _WRONG.get((thing not in (None, goal.object), place not in (None, goal.destination)))
+
+    outcome: Outcome
     if trace.success:
         outcome, cause = "success", None
-    elif any(wrong):
-        outcome, cause = (
-            "grounding",
-            "wrong_both" if all(wrong) else "wrong_object" if wrong[0] else "wrong_destination",
-        )
+    elif wrong:
+        outcome, cause = "grounding", wrong
     elif thing or place:
-        outcome, cause = "control", "missed_grasp"
+        outcome = "control"
+        cause, how = control_cause(motion, goal.object, to_object, to_destination)
+        evidence.append(how)
     elif trace.intent is NO_PARSE:
         outcome, cause, basis = "grounding", "no_parse", "stated"
     else:
-        outcome, cause = "undetermined", "idle"
-    return Verdict(outcome, cause, thing, place, basis, evidence, trace.success if thing else None)
+        outcome, cause = "undetermined", "idle" if motion.idle else "ambiguous"
+        evidence.append(
+            "the hand stayed where it began" if motion.idle else "the hand moved, but committed to nothing"
+        )
+
+    carried_out = None
+    if thing:
+        carried_out = (trace.success and not wrong) or (place is not None and delivered(motion, thing, place))
+    return Verdict(outcome, cause, thing, place, basis, "; ".join(evidence), carried_out)
+
+
+def _choices(
+    intent: Intent, to_object: Commitment | None, to_destination: Commitment | None
+) -> tuple[str | None, str | None, Basis]:
+    """A stated intent decides each half of the goal, unless motion clearly shows something else."""
+    shown = (to_object, to_destination)
+    if not isinstance(intent, Goal):
+        thing, place = (one.name if one else None for one in shown)
+        return thing, place, "motion"
+    thing, place = (
+        one.name if one and one.clear else stated for one, stated in zip(shown, intent, strict=True)
+    )
+    return thing, place, "stated" if (thing, place) == intent else "motion"
+
+
+def _statement(intent: Intent) -> list[str]:
+    if isinstance(intent, Goal):
+        return [f"stated {intent.object} to {intent.destination}"]
+    return ["stated that it found no goal"] if intent is NO_PARSE else []

@@ -1,0 +1,88 @@
+"""The destinations that a hand went for: it lowered over one, or let go there on purpose."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vlaprobe.evaluate.attribution import thresholds as limit
+from vlaprobe.evaluate.attribution.commitment import Commitment, nearest
+from vlaprobe.evaluate.attribution.gestures import Gesture
+from vlaprobe.evaluate.attribution.motion import Motion
+from vlaprobe.evaluate.attribution.purpose import Purpose
+
+
+def destination_commitment(
+    motion: Motion, gestures: Sequence[Gesture], purpose: Purpose, objects: Sequence[Commitment]
+) -> Commitment | None:
+    """The first one. `objects` are the hand's commitments to objects."""
+    aimed = [(gesture, place) for gesture in gestures if (place := _place_of(motion, gesture))]
+    for position, (gesture, place) in enumerate(aimed):
+        following = [other for _, other in aimed[position + 1 :]]
+        if _is_drop(motion, gesture, place, following, objects):
+            continue
+        alike = [g for g, other in aimed[position:] if other.name == place.name and _soon(motion, gesture, g)]
+        if _is_meant(motion, alike, place, purpose, objects):
+            return replace(place, clear=place.clear or motion.holds(gesture.frames[0]))
+    return None
+
+
+def _soon(motion: Motion, first: Gesture, then: Gesture) -> bool:
+    return then.frames[0] <= first.frame + motion.frames(limit.LONG_STAY_SECONDS)
+
+
+def _place_of(motion: Motion, gesture: Gesture) -> Commitment | None:
+    if gesture.verb in ("closed", "grasped"):
+        return None
+    distances = motion.to_destinations(motion.place(gesture.frames))
+    index = nearest(distances, limit.OUTSIDE * motion.size, motion.size)
+    if index is None:
+        return None
+    inside = bool(distances[index] <= 0)
+    # Coming down for an object that lies in or beside a destination says nothing about the destination.
+    at_object = motion.from_homes(gesture.frames).min() < motion.reach
+    closes = gesture.verb != "released" and motion.closes_within(gesture.frames, limit.LATE_SECONDS)
+    if at_object and (not inside or (closes and not motion.releases_within(gesture.frames))):
+        return None
+    name, verb = motion.trace.destinations[index], "released" if gesture.verb == "released" else "lowered"
+    where = "over" if inside else f"{1000 * distances[index]:.0f} mm outside"
+    return Commitment(name, gesture.frame, f"step {gesture.frame}: {verb} {where} {name}", clear=inside)
+
+
+def _is_drop(
+    motion: Motion,
+    gesture: Gesture,
+    place: Commitment,
+    following: Sequence[Commitment],
+    objects: Sequence[Commitment],
+) -> bool:
+    """An opening without lowering, after which the hand goes on to another destination with the same errand."""
+    if gesture.verb != "released" or motion.lowered(gesture.frame):
+        return False
+    onward = next((other for other in following if other.name != place.name), None)
+    stays = (
+        any(other.name == place.name and other.frame < onward.frame for other in following)
+        if onward
+        else False
+    )
+    return bool(onward and not stays and not any(place.frame < c.frame <= onward.frame for c in objects))
+
+
+def _is_meant(
+    motion: Motion,
+    gestures: Sequence[Gesture],
+    place: Commitment,
+    purpose: Purpose,
+    objects: Sequence[Commitment],
+) -> bool:
+    """Always with an object in the hand. An empty hand must have come from an object, or straight there."""
+    first = gestures[0]
+    errand = [c.frame for c in objects if c.frame < first.frame]
+    if errand and motion.holds(first.frames[0]):
+        return True
+    verbs = {gesture.verb for gesture in gestures}
+    down = bool(verbs - {"released"})
+    merits = (down and "released" in verbs) + ("stayed" in verbs)
+    if errand:
+        return merits + (purpose.approach(min(errand[-1], first.frames[0]), first.frames[0]) >= 0) >= max(
+            purpose.doubts, 1
+        )
+    return down and place.clear and merits + purpose.approach(0, first.frames[0]) > 1 + purpose.doubts

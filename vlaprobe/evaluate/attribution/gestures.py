@@ -1,0 +1,104 @@
+"""Things that a hand does on purpose at one place, whatever is there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from vlaprobe.evaluate.attribution import thresholds as limit
+from vlaprobe.evaluate.attribution.motion import Motion, spans
+
+Verb = Literal["grasped", "closed", "stayed", "dipped", "released"]
+
+
+@dataclass(frozen=True)
+class Gesture:
+    verb: Verb
+    frames: range  # the hand's mean place over these is the gesture's
+
+    @property
+    def frame(self) -> int:
+        return self.frames[-1]
+
+
+def find_gestures(motion: Motion) -> list[Gesture]:
+    """In the order in which they were complete."""
+    gestures = [*_grasps(motion), *_releases(motion)]
+    for visit in spans(motion.low, bridge=1):
+        gestures += [*_closings(motion, visit), *_stays(motion, visit), *_dip(motion, visit)]
+    return sorted(gestures, key=lambda gesture: gesture.frame)
+
+
+def _at(verb: Verb, frame: int) -> Gesture:
+    return Gesture(verb, range(frame, frame + 1))
+
+
+def _grasps(motion: Motion) -> Iterator[Gesture]:
+    """A closing that lifts something is meant, even if the hand never stopped for it."""
+    carrying = motion.carried.any(axis=1)
+    for closing in motion.closings:
+        soon = slice(closing, closing + motion.frames(2 * limit.LATE_SECONDS))
+        if (
+            motion.pinched[closing : closing + motion.frames(limit.PASS_SECONDS)].any()
+            and carrying[soon].any()
+        ):
+            yield _at("grasped", closing)
+
+
+def _closings(motion: Motion, visit: range) -> Iterator[Gesture]:
+    for frame in motion.closings:
+        if frame in visit and not motion.passing(range(frame, frame + 1), limit.PASS_SECONDS):
+            yield _at("closed", frame)
+
+
+def _stays(motion: Motion, visit: range) -> Iterator[Gesture]:
+    """A line is fitted through the path, so shaking on the spot is staying and creeping along is not."""
+    for scale in (1, 2):
+        count = motion.frames(scale * limit.STAY_SECONDS) + 1
+        if len(visit) < count:
+            return
+        frames = np.arange(visit.start, visit.stop - count + 1)[:, None] + np.arange(count)
+        path = motion.xy[frames]
+        times = (np.arange(count) - (count - 1) / 2) * motion.trace.step_seconds
+        drift = np.abs(path @ times) / (times @ times)
+        strayed = np.abs(path - path.sum(axis=1, keepdims=True) / count).max(axis=1)
+        climb = np.abs(motion.z[frames] @ times) / (times @ times)
+        still = np.maximum(drift, climb / 1.5) < limit.STILL_SPEED * motion.size / scale**0.5
+        still &= strayed < scale * limit.STAY_RADIUS * motion.size
+        for starts in spans(still):
+            stay = range(visit[starts[0]], visit[starts[-1]] + count)
+            # A slow hand on its way somewhere can seem still for a moment.
+            if scale > 1 or not motion.passing(stay, limit.STAY_SECONDS):
+                yield from (
+                    Gesture("stayed", stay[start : start + count]) for start in range(0, len(starts), count)
+                )
+
+
+def _dip(motion: Motion, visit: range) -> Iterator[Gesture]:
+    """Down to one place and up again, or down and the episode's end."""
+    heights = motion.z[visit.start : visit.stop]
+    lowest = np.flatnonzero(heights < heights.min() + limit.MOVED * motion.size).tolist()
+    bottom = visit[lowest[0] : lowest[-1] + 1]
+    path = motion.xy[bottom.start : bottom.stop]
+    if (
+        np.abs(path - path.mean()).max() < limit.STAY_RADIUS * motion.size
+        and motion.lowered(bottom.start)
+        and not motion.passing(bottom, limit.PASS_SECONDS)
+    ):
+        yield Gesture("dipped", bottom)
+
+
+def _releases(motion: Motion) -> Iterator[Gesture]:
+    """Openings for which the hand halted. One in passing is a drop."""
+    span = motion.frames(limit.PASS_SECONDS / 2)
+    for frame in motion.releases:
+        ends = np.clip(frame + span * np.arange(-5, 3), 0, motion.last)
+        strides = np.abs(np.diff(motion.xy[ends])).tolist()
+        slow = max(limit.STILL_SPEED * motion.size * limit.PASS_SECONDS / 2, limit.HALT * max(strides))
+        afterwards = motion.xy[frame : frame + motion.frames(2 * limit.STAY_SECONDS) + 1] - motion.xy[frame]
+        halted = min(strides[4:6]) < slow and not motion.passing(
+            range(frame - 1, frame + 1), limit.STAY_SECONDS
+        )
+        if halted or np.abs(afterwards).max() < limit.STAY_RADIUS * motion.size:
+            yield Gesture("released", range(frame - 1, frame + 1))

@@ -1,0 +1,145 @@
+"""A trace in the terms of the rules: where the hand is, how it moves, and when the fingers do.
+
+Points on the table are complex numbers, x + iy.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vlaprobe.arrays import Bools, Floats
+from vlaprobe.evaluate.attribution import thresholds as limit
+from vlaprobe.evaluate.trace import Trace
+
+Points = NDArray[np.complex128]
+
+
+def on_table(positions: Floats) -> Points:
+    return np.asarray(positions[..., 0] + 1j * positions[..., 1], np.complex128)
+
+
+def spans(mask: Bools, bridge: int = 0) -> Iterator[range]:
+    """The stretches of frames in which `mask` holds, joined across gaps of up to `bridge` frames."""
+    frames = np.flatnonzero(mask).tolist()
+    start = 0
+    for position, frame in enumerate(frames, start=1):
+        if position == len(frames) or frames[position] > frame + bridge + 1:
+            yield range(frames[start], frame + 1)
+            start = position
+
+
+class Motion:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.last = len(trace.hand) - 1
+        self.size = float(trace.object_sizes[:, :2].mean())
+        self.xy, self.z = on_table(trace.hand), trace.hand[:, 2]
+        self.object_xy = on_table(trace.object_poses)
+        self.touched: Bools = trace.contacts[..., 0] | trace.contacts[..., 1]
+        self.pinched: Bools = trace.contacts[..., 0] & trace.contacts[..., 1]
+        self.closings, self.releases = _finger_changes(trace.opening.tolist())
+
+        starts = self.object_xy[0].tolist()
+        spacing = min((abs(a - b) for i, a in enumerate(starts) for b in starts[:i]), default=np.inf)
+        self.reach = min(limit.REACH * self.size, limit.REACH_OF_SPACING * spacing)
+
+    def frames(self, seconds: float) -> int:
+        return max(1, round(seconds / self.trace.step_seconds))
+
+    @cached_property
+    def homes(self) -> Floats:
+        """`(frames, objects, 3)`: where each object lay when the hand was last away from it.
+
+        A policy aims at that place. One that the hand shoves along its way is near it without being chosen.
+        """
+        poses = self.trace.object_poses[..., :3]
+        near = np.abs(self.object_xy - self.xy[:, None]) < 2 * self.reach
+        away = ~(self.touched | (near & self.low[:, None]))
+        latest = np.maximum.accumulate(np.arange(len(away))[:, None] * away)
+        return poses[latest, np.arange(away.shape[1])]
+
+    @cached_property
+    def to_objects(self) -> Floats:
+        """`(frames, objects)`: the hand's horizontal distance from each object's home."""
+        return np.abs(on_table(self.homes) - self.xy[:, None])
+
+    def place(self, frames: range) -> np.complex128:
+        """The hand's mean place."""
+        return np.complex128(self.xy[frames.start : frames.stop].sum() / len(frames))
+
+    def from_homes(self, frames: range) -> Floats:
+        """The distance from the hand's mean place to where each object was at home as `frames` began."""
+        return np.abs(on_table(self.homes[frames.start]) - self.place(frames))
+
+    def closes_within(self, frames: range, seconds_after: float) -> bool:
+        return any(
+            frames.start <= frame < frames.stop + self.frames(seconds_after) for frame in self.closings
+        )
+
+    def releases_within(self, frames: range) -> bool:
+        return any(frame in frames for frame in self.releases)
+
+    def holds(self, frame: int) -> bool:
+        return bool(self.carried[frame].any())
+
+    def lowered(self, frame: int) -> bool:
+        """Whether the hand is low, and was clearly higher a moment before."""
+        earlier = self.z[max(frame - self.frames(limit.LONG_STAY_SECONDS), 0) : frame + 1]
+        return bool(self.low[frame] and earlier.max() - self.z[frame] > 2 * limit.MOVED * self.size)
+
+    def to_destinations(self, points: Points | np.complex128) -> Floats:
+        """The distance to each destination's edge, on a new last axis; negative inside."""
+        regions = self.trace.regions
+        offset = np.asarray(points)[..., None] - on_table(regions)
+        dx, dy = np.abs(offset.real) - regions[:, 3], np.abs(offset.imag) - regions[:, 4]
+        return np.asarray(np.hypot(np.maximum(dx, 0), np.maximum(dy, 0)) + np.minimum(np.maximum(dx, dy), 0))
+
+    @cached_property
+    def low(self) -> Bools:
+        """Whether the fingertips are down among the objects."""
+        tops = self.trace.regions[:, 2].max() + self.trace.object_sizes[:, 2].max()
+        return self.z < tops + limit.LOW * self.size
+
+    def passing(self, frames: range, seconds: float) -> bool:
+        """Whether the hand travels through `frames`: coming in the `seconds` before, and going on the same way."""
+        span, hand = self.frames(seconds), self.trace.hand
+        before = (hand[frames[0], :3] - hand[max(frames[0] - span, 0), :3]).tolist()
+        after = (hand[min(frames[-1] + span, self.last), :3] - hand[frames[-1], :3]).tolist()
+        if min(math.hypot(*before[:2]), math.hypot(*after[:2])) < limit.STILL_SPEED * self.size * seconds:
+            return False
+        alignment = sum(a * b for a, b in zip(before, after, strict=True))
+        return bool(alignment > limit.SAME_WAY * math.hypot(*before) * math.hypot(*after))
+
+    @cached_property
+    def idle(self) -> bool:
+        path = self.trace.hand[:, :3]
+        return bool(np.linalg.norm(path - path[0], axis=1).max() < limit.IDLE * self.size)
+
+    @cached_property
+    def shoved(self) -> Bools:
+        """Whether each object ever got a push's length from where it began."""
+        return np.asarray(np.abs(self.object_xy - self.object_xy[0]).max(axis=0) > limit.PUSHED * self.size)
+
+    @cached_property
+    def carried(self) -> Bools:
+        """`(frames, objects)`: held in both fingers, in a grasp that has moved it."""
+        shift = np.linalg.norm(self.trace.object_poses[..., :3] - self.homes, axis=2)
+        squeezing = self.trace.opening[:, None] < 1 - limit.FINGER_CHANGE
+        return self.pinched & squeezing & (shift > limit.MOVED * self.size)
+
+
+def _finger_changes(opening: list[float]) -> tuple[list[int], list[int]]:
+    """The frames at which the fingers have closed, and opened, by `FINGER_CHANGE` since they last turned."""
+    changes: tuple[list[int], list[int]] = ([], [])
+    closed, extreme = opening[0] < 1 - limit.FINGER_CHANGE, opening[0]
+    for frame, now in enumerate(opening):
+        turned_by = now - extreme if closed else extreme - now
+        if turned_by > limit.FINGER_CHANGE:
+            changes[closed].append(frame)
+            closed, extreme = not closed, now
+        elif turned_by < 0:
+            extreme = now
+    return changes

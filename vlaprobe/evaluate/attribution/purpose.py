@@ -1,0 +1,52 @@
+"""Signs that a hand is wandering. Given time, one that is will come down on something by chance."""
+
+import math
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from vlaprobe.evaluate.attribution import thresholds as limit
+from vlaprobe.evaluate.attribution.motion import Motion
+
+
+class Purpose:
+    """Each sign is one doubt, which a gesture must make up for with merits of its own."""
+
+    def __init__(self, motion: Motion) -> None:
+        self._motion = motion
+        self._points: list[list[float]] = motion.trace.hand[:, :3].tolist()
+        self._stride = motion.frames(limit.SHAKE_SECONDS)
+
+    def approach(self, start: int, end: int) -> int:
+        """1 for a direct way between two frames; otherwise its doubts, negated."""
+        path = [*self._points[start : end : self._stride], self._points[end]]
+        length = sum(math.dist(a, b) for a, b in pairwise(path))
+        detour = (length - math.dist(path[0], path[-1])) / self._motion.size
+        turns = self._turns(self._points[start : end + 1])
+        if detour < limit.DIRECT and not turns:
+            return 1
+        return -min(turns // limit.TURNS, 2) - 2 * (detour > limit.ROUNDABOUT)
+
+    @cached_property
+    def doubts(self) -> int:
+        """Over the whole episode: restless travel, time down at nothing, and closings at nothing."""
+        motion = self._motion
+        at_nothing = (motion.to_objects.min(axis=1) > motion.reach) & ~motion.touched.any(axis=1)
+        nowhere = at_nothing & (motion.to_destinations(motion.xy).min(axis=1) > limit.OUTSIDE * motion.size)
+        return (
+            int(np.abs(np.diff(motion.xy[:: self._stride])).sum() > limit.RESTLESS * motion.size)
+            + int(np.count_nonzero(nowhere & motion.low) > motion.frames(limit.ASTRAY_SECONDS))
+            + int(np.count_nonzero(nowhere[motion.closings]) >= limit.STRAY_CLOSINGS)
+        )
+
+    def _turns(self, points: list[list[float]]) -> int:
+        corners = points[:1]
+        for point in points:
+            if math.dist(point, corners[-1]) > limit.TURN_LEG * self._motion.size:
+                corners.append(point)
+        # A triangle's angle is acute where the far side is shorter than Pythagoras would have it.
+        return sum(
+            math.dist(a, c) < math.hypot(math.dist(a, b), math.dist(b, c))
+            for a, b, c in zip(corners, corners[1:], corners[2:], strict=False)
+        )

@@ -1,0 +1,43 @@
+"""Every number that attribution depends on.
+
+Lengths are multiples of the objects' size and times are seconds, so that other scenes and other control rates
+need no tuning. The figures in brackets are for 30 mm cubes.
+"""
+
+from typing import Final
+
+# Where the hand is
+LOW: Final = 1.2  # fingertips less than this above the objects' tops are down among them (36 mm)
+REACH: Final = 1.35  # this near an object's centre, horizontally, is at it (40 mm),
+REACH_OF_SPACING: Final = 0.5  # but never beyond this share of the least distance between objects
+FRINGE: Final = 0.8  # beyond this share of the reach, it is barely at it (32 mm)
+PRECISE: Final = 0.55  # this near is right on it (17 mm)
+OUTSIDE: Final = 1.1  # this far beyond a destination's edge is still over it (33 mm)
+NEARER_BY: Final = 0.25  # one object or destination must be this much nearer than the next (8 mm)
+
+# What happens to an object
+MOVED: Final = 0.3  # it has moved, or the hand has changed height, by this much (9 mm)
+PUSHED: Final = 1.3  # shoved this far in one go, it was pushed (39 mm)
+RESTING: Final = 1.2  # with its centre less than this above a floor, it lies on that floor (36 mm)
+
+# What the hand does
+FINGER_CHANGE: Final = 0.2  # this share of the full opening is a closing or a release
+STILL_SPEED: Final = 0.5  # sizes a second; a slower drift is not travel (15 mm/s)
+STAY_SECONDS: Final = 0.8  # how long staying takes; twice this for a hand that shakes or creeps
+STAY_RADIUS: Final = 0.5  # how far a staying hand may stray (15 mm); twice this over the longer time
+LONG_STAY_SECONDS: Final = 3.0
+PASS_SECONDS: Final = 0.4  # how far to look before and after the fingers move, to see if it was passing
+SAME_WAY: Final = 0.5  # the cosine between coming and going above which it was
+HALT: Final = 0.4  # a hand that slows to this share of its speed has halted
+LATE_SECONDS: Final = 1.0  # fingers that close this soon after the hand was down still count
+
+# Whether it is wandering
+IDLE: Final = 1.0  # a hand that never gets this far from its start is idle (30 mm)
+SHAKE_SECONDS: Final = 0.6  # paths are measured in strides this long, so that shaking adds no length
+DIRECT: Final = 2.5  # a way at most this much longer than a straight line is direct (75 mm)
+ROUNDABOUT: Final = 20.0  # and one this much longer is no approach at all (600 mm)
+TURN_LEG: Final = 0.8  # a sharp turn is one of over 90 degrees between legs this long (24 mm)
+TURNS: Final = 2  # this many on the way are a doubt, and twice as many are two
+RESTLESS: Final = 33.0  # the ground that no one task needs to cover (1 m)
+ASTRAY_SECONDS: Final = 3.0  # time spent down at nothing, beyond which the hand is astray
+STRAY_CLOSINGS: Final = 2  # this many closings at nothing make the fingers' signal doubtful
