@@ -139,3 +139,24 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(vp.InputError, match="newer vlaprobe"):
         vp.open(tmp_path)
+
+
+def test_attribute_judges_again_without_simulating_and_keeps_the_earlier_verdicts(tmp_path, monkeypatch):
+    right = run(NOISY, tmp_path / "right").episodes()
+    with monkeypatch.context() as older_rules:
+        older_rules.setattr(
+            "vlaprobe.evaluate.running.judge",
+            lambda trace: judge(dataclasses.replace(trace, intent=vp.NO_PARSE)),
+        )
+        old = run(NOISY, tmp_path / "old").episodes()
+    before = files(tmp_path / "old")
+    monkeypatch.setattr("mujoco.batch.Batch", None)
+
+    revision = vp.attribute(tmp_path / "old")
+    assert len(revision.changes) == 12
+    assert revision.run.episodes() == right != old
+    assert vp.open(tmp_path / "old", revision=0).episodes() == old
+    assert before.items() < files(tmp_path / "old").items()
+    assert str(vp.attribute(tmp_path / "old")) == "0 of 12 verdicts changed."
+    with pytest.raises(vp.InputError, match=r"valid: 0, 1$"):
+        vp.open(tmp_path / "old", revision=2)

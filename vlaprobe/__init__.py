@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from vlaprobe.evaluate.export import scene as scene
     from vlaprobe.evaluate.language import parse as parse
     from vlaprobe.evaluate.preflight import check as check
+    from vlaprobe.evaluate.probes import open_probes as open_probes
+    from vlaprobe.evaluate.probes import probe as probe
+    from vlaprobe.evaluate.rejudging import attribute as attribute
     from vlaprobe.evaluate.results import Run as Run
     from vlaprobe.evaluate.results import open as open
     from vlaprobe.evaluate.running import run as run
@@ -32,13 +35,16 @@ _HOMES = {
     "Policy": "adapters.policy",
     "Reply": "adapters.policy",
     "Run": "evaluate.results",
+    "attribute": "evaluate.rejudging",
     "available": "adapters.registry",
     "check": "evaluate.preflight",
     "compare": "evaluate.comparing",
     "load": "adapters.loading",
     "load_suite": "scenes.suite",
     "open": "evaluate.results",
+    "open_probes": "evaluate.probes",
     "parse": "evaluate.language",
+    "probe": "evaluate.probes",
     "run": "evaluate.running",
     "scene": "evaluate.export",
 }

@@ -5,6 +5,7 @@ import click
 from vlaprobe.cli import browse, evaluate
 from vlaprobe.cli.common import Commands
 from vlaprobe.cli.compare import compare
+from vlaprobe.cli.probe import probe
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -22,9 +23,11 @@ for command in (
     evaluate.run,
     evaluate.check,
     evaluate.parse,
+    probe,
     browse.report,
     compare,
     browse.episodes,
+    browse.attribute,
     browse.scene,
     browse.list_names,
 ):

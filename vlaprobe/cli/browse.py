@@ -11,24 +11,37 @@ from vlaprobe.cli import common
 
 @click.command()
 @common.folder
+@common.revision
 @common.output_format
 @click.option("--details", is_flag=True, help="Add confusion matrices, breakdowns and biases.")
 @click.pass_context
-def report(context: click.Context, folder: str, format: str, details: bool) -> None:
+def report(context: click.Context, folder: str, revision: int | None, format: str, details: bool) -> None:
     """Print a run folder's tables."""
-    run = vp.open(folder)
+    run = vp.open(folder, revision)
     click.echo(run.report(format, details))
     context.exit(0 if run.complete else 1)
 
 
 @click.command()
 @common.folder
+@common.revision
 @click.pass_context
-def episodes(context: click.Context, folder: str) -> None:
+def episodes(context: click.Context, folder: str, revision: int | None) -> None:
     """Print each episode's verdict, one JSON object a line."""
-    run = vp.open(folder)
+    run = vp.open(folder, revision)
     click.echo("".join(json.dumps(episode) + "\n" for episode in run.episodes()), nl=False)
     context.exit(0 if run.complete else 1)
+
+
+@click.command()
+@common.folder
+@common.output_format
+@click.pass_context
+def attribute(context: click.Context, folder: str, format: str) -> None:
+    """Judge the stored traces again, keeping the earlier verdicts."""
+    revision = vp.attribute(folder)
+    click.echo(revision.report(format))
+    context.exit(0 if revision.run.complete else 1)
 
 
 @click.command()

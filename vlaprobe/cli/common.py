@@ -44,4 +44,7 @@ max_steps = click.option(
 )
 batch = click.option("--batch", type=int, help="Most episodes in one call of a policy.  [default: what fits]")
 workers = click.option("--workers", type=int, help="Cores to use in all.  [default: all]")
+revision = click.option(
+    "--revision", type=int, help="Which verdicts: 0 as run, 1 after one `attribute`...  [default: the latest]"
+)
 output_format = click.option("--format", type=click.Choice(FORMATS), default="table", show_default=True)

@@ -32,7 +32,7 @@ def admit(
     A label that has only errors so far may be taken over, so that a mended policy can run again.
     """
     if folder.exists():
-        _refuse_if_different(
+        refuse_if_different(
             f"{folder.path} was run with other settings",
             folder.settings.model_dump(mode="json"),
             settings.model_dump(mode="json"),
@@ -46,7 +46,7 @@ def admit(
     for label, policy in policies.items():
         identity = identify(policy)
         if label in known and label in with_results:
-            _refuse_if_different(
+            refuse_if_different(
                 f"{folder.path} holds results of another policy labelled {label!r}",
                 known[label].identity | {"privileged": known[label].privileged},
                 identity | {"privileged": bool(policy.privileged)},
@@ -69,7 +69,7 @@ def admit(
         folder.add_policy(record)
 
 
-def _refuse_if_different(problem: str, stored: object, now: object, remedy: str) -> None:
+def refuse_if_different(problem: str, stored: object, now: object, remedy: str) -> None:
     if differences := list(_differences(stored, now)):
         lines = differences[:_DIFFERENCES_SHOWN] + ["..."] * (len(differences) > _DIFFERENCES_SHOWN)
         raise InputError("\n  ".join([f"{problem}:", *lines]) + f"\n{remedy}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vlaprobe.errors import InputError, UnknownNameError
-from vlaprobe.evaluate.admission import _refuse_if_different
+from vlaprobe.evaluate.admission import refuse_if_different
 from vlaprobe.evaluate.analysis.cells import Cell, make_cells
 from vlaprobe.evaluate.analysis.contrasts import policy_differences, split_gaps
 from vlaprobe.evaluate.comparison_tables import comparison_tables
@@ -62,7 +62,7 @@ def _check_comparable(runs: Sequence[Run]) -> None:
             raise InputError(f"{path} is named twice")
     first, *others = runs
     for other in others:
-        _refuse_if_different(
+        refuse_if_different(
             f"{other.path} was run with other settings than {first.path}, so their episodes differ",
             first.settings.model_dump(mode="json"),
             other.settings.model_dump(mode="json"),
@@ -78,7 +78,7 @@ def _cells_by_policy(runs: Sequence[Run], wanted: Sequence[str]) -> dict[str, di
     uses = Counter(label for run in runs for label in run.policies)
     found: dict[str, tuple[str, dict[str, Cell]]] = {}
     for run in runs:
-        cells = make_cells(run._results, settings, run.policies, plan)
+        cells = make_cells(run.results, settings, run.policies, plan)
         for label in run.policies:
             name = label if uses[label] == 1 else f"{label} in {run.path}"
             found[name] = label, {split: cells[label, split] for split in plan}

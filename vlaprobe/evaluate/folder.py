@@ -4,6 +4,7 @@ run.json     the format version, and the settings that all episodes share
 policies/    one JSON file for each label: what the policy was
 plans/       JSON files of episodes asked for in each split; the largest count stands
 episodes/    Parquet parts, one row an episode
+verdicts/    Parquet revisions: the verdicts that `attribute` changed
 """
 
 import json
@@ -89,13 +90,17 @@ class RunFolder:
         with reading(f"damaged part {file} (move it away to run its episodes again)"):
             return pq.ParquetFile(file, page_checksum_verification=True).read(columns)
 
-    def results(self) -> pa.Table:
+    def revision_files(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.path.glob("verdicts/*.parquet"))
+
+    def results(self, revision: int | None = None) -> pa.Table:
         """One summary row for each episode, with the `part` and `row` that hold its trace.
 
         Where an episode was played twice, a result beats an error, and then the later one stands.
+        Verdicts are those of the first `revision` revisions, by default all.
         """
-        schema = parts.SUMMARY.append(pa.field("part", pa.string())).append(pa.field("row", pa.int64()))
-        tables = [schema.empty_table()]
+        tables = [pa.unify_schemas([parts.SUMMARY, parts.LOCATION]).empty_table()]
         for file in self.part_files():
             table = self.read_part(file, parts.SUMMARY.names)
             table = table.append_column("part", pa.repeat(file.name, len(table)))
@@ -103,10 +108,22 @@ class RunFolder:
         found = pa.concat_tables(tables)
         chosen: dict[tuple[object, ...], int] = {}
         outcomes = found["outcome"].to_pylist()
-        for row, key in enumerate(zip(*(found[name].to_pylist() for name in parts.KEY.names), strict=True)):
+        for row, key in enumerate(_keys(found, parts.KEY)):
             if key not in chosen or outcomes[row] != "error" or outcomes[chosen[key]] == "error":
                 chosen[key] = row
-        return found.take(pa.array(chosen.values(), pa.int64()))
+        found = found.take(pa.array(chosen.values(), pa.int64()))
+        for file in self.revision_files()[:revision]:
+            with reading(f"damaged revision {file} (move it away, and run `attribute` again)"):
+                found = _revised(found, pq.read_table(file, page_checksum_verification=True))
+        return found
+
+    def finished(self) -> set[tuple[Any, ...]]:
+        """The policy, split and index of each episode that has a result, not an error."""
+        found = self.results()
+        outcomes = found["outcome"].to_pylist()
+        return {
+            key for key, outcome in zip(_keys(found, parts.KEY), outcomes, strict=True) if outcome != "error"
+        }
 
     def create(self, settings: Settings) -> None:
         self._write_json("run.json", {"format": FORMAT} | settings.model_dump(mode="json"))
@@ -118,14 +135,17 @@ class RunFolder:
         self._write_json(f"plans/{digest(json.dumps(counts))}.json", counts)
 
     def add_part(self, table: pa.Table) -> None:
-        self.write_table(f"episodes/{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet", table)
+        self._add_table("episodes", table)
 
-    def write_table(self, name: str, table: pa.Table) -> None:
+    def add_revision(self, table: pa.Table) -> None:
+        self._add_table("verdicts", table)
+
+    def _add_table(self, subfolder: str, table: pa.Table) -> None:
         buffer = pa.BufferOutputStream()
         # Dictionaries suit the repeated text, and only slow down the trace's numbers.
         texts = [field.name for field in table.schema if field.type == pa.string()]
         pq.write_table(table, buffer, compression="zstd", use_dictionary=texts, write_page_checksum=True)
-        self.write(name, buffer.getvalue())
+        self.write(f"{subfolder}/{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet", buffer.getvalue())
 
     def write(self, name: str, content: bytes) -> None:
         target = self.path / name
@@ -148,3 +168,20 @@ class RunFolder:
         for file in sorted(self.path.glob(pattern)):
             with reading(file):
                 yield read(file)
+
+
+def _keys(table: pa.Table, key: pa.Schema) -> Iterator[tuple[Any, ...]]:
+    return zip(*(table[name].to_pylist() for name in key.names), strict=True)
+
+
+def _revised(results: pa.Table, revision: pa.Table) -> pa.Table:
+    newer = {key: len(results) + row for row, key in enumerate(_keys(revision, parts.LOCATION))}
+    rows = pa.array(
+        [newer.get(key, row) for row, key in enumerate(_keys(results, parts.LOCATION))], pa.int64()
+    )
+    verdicts = pa.concat_tables([table.select(parts.VERDICT.names) for table in (results, revision)]).take(
+        rows
+    )
+    for name in parts.VERDICT.names:
+        results = results.set_column(results.schema.get_field_index(name), name, verdicts[name])
+    return results

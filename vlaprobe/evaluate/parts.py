@@ -48,6 +48,8 @@ _TRACE_ARRAYS = (
     "joints",
 )
 SUMMARY = pa.unify_schemas([KEY, TASK, VERDICT])
+LOCATION = pa.schema({"part": _TEXT, "row": pa.int64()})  # where an episode's trace is
+REVISION = pa.unify_schemas([KEY, LOCATION, VERDICT])
 
 
 def to_table(label: str, results: Sequence[tuple[Episode, Trace, Verdict]]) -> pa.Table:

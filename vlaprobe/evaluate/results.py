@@ -19,22 +19,30 @@ from vlaprobe.evaluate.trace import Trace
 class Run:
     """The results in a folder at the time it was opened."""
 
-    def __init__(self, path: str | os.PathLike[str], new_errors: int = 0) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], new_errors: int = 0, revision: int | None = None
+    ) -> None:
         self.folder = RunFolder(path)
         self.path = self.folder.path
         self.settings = self.folder.settings
         self.new_errors = new_errors  # among the episodes that the call which returned this has just played
+        latest = len(self.folder.revision_files())
+        if revision is not None and not 0 <= revision <= latest:
+            raise UnknownNameError("revision", revision, map(str, range(latest + 1)))
+        self.revision = (
+            latest if revision is None else revision
+        )  # 0 has the verdicts as they were first given
         # Results first: their policies and plans were written before them, also by a run that is still going.
-        self._results = self.folder.results()
+        self.results = self.folder.results(self.revision)
         self.policies, self.plan = self.folder.policies(), self.folder.plan()
 
     def episodes(self) -> list[Row]:
         """One dict for each episode that was played, by policy, split and index."""
-        return [{key: row[key] for key in row if key not in ("part", "row")} for row in self._episodes]
+        return [{key: row[key] for key in row if key not in parts.LOCATION.names} for row in self._episodes]
 
     def table(self) -> list[Row]:
         """One dict for each policy and split."""
-        cells = make_cells(self._results, self.settings, self.policies, self.plan)
+        cells = make_cells(self.results, self.settings, self.policies, self.plan)
         return [
             {"policy": label, "split": split}
             | summarise(cell, self.settings.suite, split)
@@ -49,8 +57,8 @@ class Run:
     @property
     def complete(self) -> bool:
         """Every policy has a result, not an error, for every episode."""
-        judged = sum(episode["outcome"] != "error" for episode in self._episodes)
-        return judged == len(self.policies) * sum(self.plan.values())
+        judged = len(self.results) - self.results["outcome"].to_pylist().count("error")
+        return bool(judged == len(self.policies) * sum(self.plan.values()))
 
     def trace(self, episode: str, policy: str | None = None) -> Trace:
         """The trace of `split/index`. The policy may be left out where there is one."""
@@ -69,44 +77,35 @@ class Run:
     def traces(self) -> Iterator[tuple[Row, Trace]]:
         """Every episode with its trace, in the order they are stored."""
         by_part = defaultdict(list)
-        for stored, episode in zip(self._episodes, self.episodes(), strict=True):
-            by_part[stored["part"]].append((stored["row"], episode))
-        for name, entries in sorted(by_part.items()):
-            rows, episodes = zip(*entries, strict=True)
-            part = self.folder.read_part(self.path / "episodes" / name).take(pa.array(rows))
-            yield from zip(episodes, parts.to_traces(part), strict=True)
+        for episode in self._episodes:
+            by_part[episode["part"]].append(episode)
+        for name, episodes in sorted(by_part.items()):
+            part = self.folder.read_part(self.path / "episodes" / name)
+            traces = parts.to_traces(part.take(pa.array([episode["row"] for episode in episodes])))
+            yield from zip(map(dict, episodes), traces, strict=True)
 
     def __str__(self) -> str:
         return self.report()
 
     def __repr__(self) -> str:
-        return f"<Run {self.path}: {len(self._results)} episodes of {', '.join(self.policies)}>"
-
-    @cached_property
-    def cells(self) -> dict[tuple[str, str], list[Row]]:
-        """The episodes of each policy and split."""
-        cells: dict[tuple[str, str], list[Row]] = {(p, s): [] for p in self.policies for s in self.plan}
-        for row in self._results.sort_by("index").to_pylist():
-            if (cell := cells.get((row["policy"], row["split"]))) is None or row["index"] >= self.plan[
-                row["split"]
-            ]:
-                raise InputError(
-                    f"{self.path} holds {row['policy']}'s {row['split']}/{row['index']}, which its policies/ "
-                    "and plans/ do not list; copy the whole folder"
-                )
-            name = {
-                "policy": row["policy"],
-                "split": row["split"],
-                "episode": f"{row['split']}/{row['index']}",
-            }
-            cell.append(name | row)
-        return cells
+        return f"<Run {self.path}: {len(self.results)} episodes of {', '.join(self.policies)}>"
 
     @cached_property
     def _episodes(self) -> list[Row]:
-        return [episode for cell in self.cells.values() for episode in cell]
+        policies, splits = (
+            {name: rank for rank, name in enumerate(names)} for names in (self.policies, self.plan)
+        )
+        rows = sorted(
+            self.results.to_pylist(),
+            key=lambda row: (policies.get(row["policy"], -1), splits.get(row["split"], -1), row["index"]),
+        )
+        return [
+            {"policy": row["policy"], "split": row["split"], "episode": f"{row['split']}/{row['index']}"}
+            | row
+            for row in rows
+        ]
 
 
-def open(path: str | os.PathLike[str]) -> Run:
-    """The results in a run folder."""
-    return Run(path)
+def open(path: str | os.PathLike[str], revision: int | None = None) -> Run:
+    """The results in a run folder, with the latest verdicts or those of an earlier `revision`."""
+    return Run(path, revision=revision)

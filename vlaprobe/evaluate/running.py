@@ -62,8 +62,7 @@ def run(
         policy.study(suite.training(limits.draw))
         check_declarations(policy)
     folder = RunFolder(out)
-    earlier = folder.results().select([*parts.KEY.names, "outcome"]).to_pylist()
-    finished = {(r["policy"], r["split"], r["index"]) for r in earlier if r["outcome"] != "error"}
+    finished = folder.finished()
     settings = current_settings(suite, limits.seed, limits.draw, limits.max_steps)
     admit(folder, settings, by_label, with_results={label for label, _, _ in finished})
     folder.add_plan(plan)

@@ -54,7 +54,7 @@ def _is_drop(
     following: Sequence[Commitment],
     objects: Sequence[Commitment],
 ) -> bool:
-    """An opening without lowering, after which the hand goes on to another destination with the same errand."""
+    """An opening without lowering, after which the hand goes straight on to another destination."""
     if gesture.verb != "released" or motion.lowered(gesture.frame):
         return False
     onward = next((other for other in following if other.name != place.name), None)

@@ -104,7 +104,7 @@ class Motion:
         return self.z < tops + limit.LOW * self.size
 
     def passing(self, frames: range, seconds: float) -> bool:
-        """Whether the hand travels through `frames`: coming in the `seconds` before, and going on the same way."""
+        """Whether the hand travels through `frames`, going the same way in the `seconds` before and after."""
         span, hand = self.frames(seconds), self.trace.hand
         before = (hand[frames[0], :3] - hand[max(frames[0] - span, 0), :3]).tolist()
         after = (hand[min(frames[-1] + span, self.last), :3] - hand[frames[-1], :3]).tolist()
