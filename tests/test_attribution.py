@@ -21,6 +21,10 @@ def rise(xy, grip=OPEN):
     return [(*xy, HIGH, grip)]
 
 
+def let_go(xy):
+    return rise(xy, SHUT) + rise(xy, OPEN)
+
+
 def miss(xy):
     """A grasp a little too high."""
     return pick(xy, z=0.045)
@@ -52,46 +56,82 @@ def just_outside(xy):
 # The route, then the cause, and which object and destination it shows.
 CASES = {
     "another cube": (lambda p: pick(p["other_cube"]) + put(p["place"]), "wrong_object", "other", "named"),
-    "another place": (lambda p: pick(p["cube"]) + put(p["other_place"]), "wrong_destination", "named", "other"),
+    "another place": (
+        lambda p: pick(p["cube"]) + put(p["other_place"]),
+        "wrong_destination",
+        "named",
+        "other",
+    ),
     "both others": (lambda p: pick(p["other_cube"]) + put(p["other_place"]), "wrong_both", "other", "other"),
     "a miss": (lambda p: miss(p["cube"]), "missed_grasp", "named", None),
     "a miss at another": (lambda p: miss(p["other_cube"]), "wrong_object", "other", None),
     "staying without closing": (
         lambda p: rise(p["other_cube"]) + wait((*p["other_cube"], 0.04, OPEN)) + rise(p["other_cube"]),
-        "wrong_object", "other", None,
+        "wrong_object",
+        "other",
+        None,
     ),
     "closing late": (
         lambda p: [*rise(p["cube"]), (*p["cube"], 0.015, OPEN), *rise(p["cube"]), *rise(p["cube"], SHUT)],
-        "missed_grasp", "named", None,
+        "missed_grasp",
+        "named",
+        None,
     ),
     "pushing": (lambda p: push(p["other_cube"], p["place"]), "wrong_object", "other", ...),
     "brushing another": (lambda p: brush(p["other_cube"]) + miss(p["cube"]), "missed_grasp", "named", None),
     "pausing and closing well above another": (
-        lambda p: wait((*p["other_cube"], 0.09, OPEN)) + wait((*p["other_cube"], 0.09, SHUT)) + miss(p["cube"]),
-        "missed_grasp", "named", None,
+        lambda p: (
+            wait((*p["other_cube"], 0.09, OPEN)) + wait((*p["other_cube"], 0.09, SHUT)) + miss(p["cube"])
+        ),
+        "missed_grasp",
+        "named",
+        None,
     ),
-    "the first commitment": (lambda p: miss(p["other_cube"]) + miss(p["cube"]), "wrong_object", "other", None),
+    "the first commitment": (
+        lambda p: miss(p["other_cube"]) + miss(p["cube"]),
+        "wrong_object",
+        "other",
+        None,
+    ),
     "lowering empty-handed": (
-        lambda p: miss(p["cube"]) + put(p["other_place"], SHUT), "wrong_destination", "named", "other",
+        lambda p: miss(p["cube"]) + put(p["other_place"], SHUT),
+        "wrong_destination",
+        "named",
+        "other",
     ),
     "a destination alone": (lambda p: put(p["other_place"]), "wrong_destination", None, "other"),
     "releasing from a height": (
-        lambda p: pick(p["cube"]) + rise(p["other_place"], SHUT) + rise(p["other_place"]) + rise((0.28, 0)),
-        "wrong_destination", "named", "other",
+        lambda p: pick(p["cube"]) + let_go(p["other_place"]) + rise((0.28, 0)),
+        "wrong_destination",
+        "named",
+        "other",
     ),
     "dropping over another place": (
-        lambda p: pick(p["cube"]) + rise(p["other_place"], SHUT) + rise(p["other_place"]) + put(p["place"]),
-        "dropped", "named", "named",
+        lambda p: pick(p["cube"]) + let_go(p["other_place"]) + put(p["place"]),
+        "dropped",
+        "named",
+        "named",
     ),
     "dropping on the way": (
-        lambda p: pick(p["cube"]) + rise(p["cube"]) + rise(p["place"]), "dropped", "named", None,
+        lambda p: pick(p["cube"]) + rise(p["cube"]) + rise(p["place"]),
+        "dropped",
+        "named",
+        None,
     ),
     "releasing just outside": (
-        lambda p: pick(p["cube"]) + put(just_outside(p["place"])), "misplaced", "named", "named",
+        lambda p: pick(p["cube"]) + put(just_outside(p["place"])),
+        "misplaced",
+        "named",
+        "named",
     ),
     "never releasing": (lambda p: pick(p["cube"]) + put(p["place"], SHUT), "not_released", "named", "named"),
-    "passing overhead": (lambda p: rise(p["cube"]) + rise(p["place"]) + rise(p["cube"]), "ambiguous", None, None),
-}  # fmt: skip
+    "passing overhead": (
+        lambda p: rise(p["cube"]) + rise(p["place"]) + rise(p["cube"]),
+        "ambiguous",
+        None,
+        None,
+    ),
+}
 
 
 @pytest.mark.parametrize(("control_hz", "stride"), [(5, 0.03), (5, 0.012), (20, 0.03)])

@@ -8,6 +8,7 @@ import numpy as np
 
 from vlaprobe.arrays import Floats
 from vlaprobe.scenes import widowx
+from vlaprobe.scenes.actions import EMPTY_BELOW
 from vlaprobe.scenes.goal import Goal
 
 Action = tuple[float, ...]
@@ -18,7 +19,6 @@ _STRIDE = 0.035  # metres a step, about the longest in the Bridge data
 _TURN = 0.25  # radians a step
 _CLEARANCE = 0.06  # between the grasp's height and the travelling height
 _RELEASE_GAP = 0.004
-_EMPTY_BELOW = 0.1  # an opening this small holds nothing
 _OPEN_ABOVE = 0.98  # and nor does one this wide
 _NOISE_LIMIT = 2.0  # standard deviations; a longer tail would make one cube look like its neighbour
 
@@ -43,7 +43,7 @@ class PickAndPlace:
         self.actions = self._work(goal, retries)
 
     def _work(self, goal: Goal, retries: int) -> Iterator[Action]:
-        if _EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:
+        if EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:
             # It starts with a cube in its hand, whose centre rests as high as each finger is open.
             yield from self._place(goal.destination, self.senses.opening * widowx.FINGER_TRAVEL)
             return
@@ -54,7 +54,7 @@ class PickAndPlace:
             yield from self._move(x, y, height, yaw, OPEN)
             yield from self._move(x, y, height, yaw, CLOSED)
             yield from self._move(x, y, height + _CLEARANCE, yaw, CLOSED)
-            if self.senses.opening > _EMPTY_BELOW:
+            if self.senses.opening > EMPTY_BELOW:
                 yield from self._place(goal.destination, height)
                 return
 

@@ -11,8 +11,8 @@ from pydantic import Field, PositiveInt
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Policy, Reply
 from vlaprobe.arrays import Bools, Floats
 from vlaprobe.records import Record, reading
+from vlaprobe.scenes.actions import ACTION_SIZE
 from vlaprobe.scenes.goal import Goal
-from vlaprobe.scenes.world import ACTION_SIZE
 
 MAX_IMAGE_SIDE = 4096
 _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]

@@ -6,8 +6,9 @@ import numpy as np
 
 from vlaprobe.arrays import Floats, Ints
 from vlaprobe.scenes import widowx
+from vlaprobe.scenes.actions import ACTION_SIZE
 from vlaprobe.scenes.scene import Scene
-from vlaprobe.scenes.world import ACTION_SIZE, State
+from vlaprobe.scenes.world import State
 
 _LARGEST = float(np.finfo(np.float32).max)
 

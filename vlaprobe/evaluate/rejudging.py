@@ -14,7 +14,7 @@ from vlaprobe.evaluate.tables import Row, Table, render
 
 @dataclass(frozen=True)
 class Revision:
-    """`run` has the new verdicts. `changes` has a dict for each episode whose verdict differs in any field."""
+    """`run` has the new verdicts. `changes` has a dict for each episode whose verdict differs at all."""
 
     run: Run
     changes: list[Row]

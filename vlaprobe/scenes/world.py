@@ -9,13 +9,12 @@ import numpy as np
 
 from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.scenes import widowx
+from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE, pinched
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.model import build_model, start_positions
 from vlaprobe.scenes.physics import Physics
 from vlaprobe.scenes.scene import Scene
 
-ACTION_SIZE = 7
-GRIP_OPENS_ABOVE = 0.5
 _CLEARANCE = 0.005
 _GENTLE = 0.75  # of the joints' top speed; a faster swing strays from the straight line
 _HALF_DIAGONAL = math.sqrt(3) / 2
@@ -128,21 +127,23 @@ class World:
         n, qpos = len(slots), self._qpos[slots]
         objects = qpos[:, _ARM:].reshape(n, -1, 7)
         contacts, resting = self._contacts(slots), self._resting(slots)
+        opening = np.clip(qpos[:, widowx.JOINTS : _ARM].mean(axis=1) / widowx.FINGER_TRAVEL, 0, 1)
+        released = resting & ~contacts.any(axis=2)
         return State(
             hand=np.hstack([self._hand_pos[slots, 0], widowx.hand_rpy(self._hand_mat[slots, 0])]),
-            opening=np.clip(qpos[:, widowx.JOINTS : _ARM].mean(axis=1) / widowx.FINGER_TRAVEL, 0, 1),
+            opening=opening,
             joints=qpos[:, :_ARM],
             objects=objects,
             contacts=contacts,
             still=resting.all(axis=1),
-            success=self._succeeded(slots, objects, contacts, resting),
+            success=self._succeeded(slots, objects, pinched(contacts, opening), released),
         )
 
-    def _succeeded(self, slots: Ints, objects: Floats, contacts: Bools, resting: Bools) -> Bools:
+    def _succeeded(self, slots: Ints, objects: Floats, held: Bools, released: Bools) -> Bools:
         inside = (np.abs(objects[:, :, None, :2] - self._centres) <= self._half_sizes).all(axis=3)
-        delivered, released = inside.any(axis=2), resting & ~contacts.any(axis=2)
+        delivered = inside.any(axis=2)
         # An object counts as carried from its grasp until it is put down outside every destination.
-        carried = (self._carried[slots] | contacts.all(axis=2)) & ~(released & ~delivered)
+        carried = (self._carried[slots] | held) & ~(released & ~delivered)
         self._carried[slots] = carried
 
         rows, (target, destination) = np.arange(len(slots)), self._goal[slots].T

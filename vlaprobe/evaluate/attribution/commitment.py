@@ -11,9 +11,11 @@ from vlaprobe.evaluate.attribution import thresholds as limit
 @dataclass(frozen=True)
 class Commitment:
     name: str
-    frame: int
+    frame: int  # when it was made
+    until: int  # the last frame of the gestures that show it
     evidence: str
     clear: bool  # strong enough to overrule a stated intent
+    by_pushing: bool = False
 
 
 def nearest(distances: Floats, within: float, size: float) -> int | None:

@@ -44,7 +44,9 @@ def _place_of(motion: Motion, gesture: Gesture) -> Commitment | None:
         return None
     name, verb = motion.trace.destinations[index], "released" if gesture.verb == "released" else "lowered"
     where = "over" if inside else f"{1000 * distances[index]:.0f} mm outside"
-    return Commitment(name, gesture.frame, f"step {gesture.frame}: {verb} {where} {name}", clear=inside)
+    return Commitment(
+        name, gesture.frame, gesture.frame, f"step {gesture.frame}: {verb} {where} {name}", clear=inside
+    )
 
 
 def _is_drop(
@@ -75,14 +77,13 @@ def _is_meant(
 ) -> bool:
     """Always with an object in the hand. An empty hand must have come from an object, or straight there."""
     first = gestures[0]
-    errand = [c.frame for c in objects if c.frame < first.frame]
+    errand = [c.until for c in objects if c.frame < first.frame]
     if errand and motion.holds(first.frames[0]):
         return True
     verbs = {gesture.verb for gesture in gestures}
     down = bool(verbs - {"released"})
     merits = (down and "released" in verbs) + ("stayed" in verbs)
     if errand:
-        return merits + (purpose.approach(min(errand[-1], first.frames[0]), first.frames[0]) >= 0) >= max(
-            purpose.doubts, 1
-        )
+        approach = purpose.approach(errand[-1], first.frames[0], axes=2)
+        return merits + approach + (approach > 0) >= 2 * purpose.doubts
     return down and place.clear and merits + purpose.approach(0, first.frames[0]) > 1 + purpose.doubts

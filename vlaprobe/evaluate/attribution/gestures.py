@@ -82,7 +82,7 @@ def _dip(motion: Motion, visit: range) -> Iterator[Gesture]:
     bottom = visit[lowest[0] : lowest[-1] + 1]
     path = motion.xy[bottom.start : bottom.stop]
     if (
-        np.abs(path - path.mean()).max() < limit.STAY_RADIUS * motion.size
+        np.abs(path - path.mean()).max() < limit.DIP_RADIUS * motion.size
         and motion.lowered(bottom.start)
         and not motion.passing(bottom, limit.PASS_SECONDS)
     ):

@@ -34,7 +34,7 @@ def control_cause(
             return "timeout", f"still holding {thing} at the step limit"
         return "not_released", f"still holding {thing} at the end"
     if not carried.size:
-        if to_destination and motion.shoved[index]:
+        if to_object and to_object.by_pushing:
             return "misplaced", f"{thing} was pushed, and not left in its destination"
         unfinished = not to_object or to_object.frame > motion.last - motion.frames(limit.LATE_SECONDS)
         if timed_out and unfinished and not to_destination:

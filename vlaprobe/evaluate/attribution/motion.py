@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from vlaprobe.arrays import Bools, Floats
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE, pinched
 
 Points = NDArray[np.complex128]
 
@@ -39,8 +40,12 @@ class Motion:
         self.xy, self.z = on_table(trace.hand), trace.hand[:, 2]
         self.object_xy = on_table(trace.object_poses)
         self.touched: Bools = trace.contacts[..., 0] | trace.contacts[..., 1]
-        self.pinched: Bools = trace.contacts[..., 0] & trace.contacts[..., 1]
-        self.closings, self.releases = _finger_changes(trace.opening.tolist())
+        self.pinched = pinched(trace.contacts, trace.opening)
+        # The command, not the opening: an object can block fingers that try to close, or knock them shut.
+        self.closed: Bools = np.append(self.pinched[0].any(), trace.actions[:, -1] <= GRIP_OPENS_ABOVE)
+        changes = (np.flatnonzero(self.closed[1:] != self.closed[:-1]) + 1).tolist()
+        self.closings = [frame for frame in changes if self.closed[frame]]
+        self.releases = [frame for frame in changes if not self.closed[frame]]
 
         starts = self.object_xy[0].tolist()
         spacing = min((abs(a - b) for i, a in enumerate(starts) for b in starts[:i]), default=np.inf)
@@ -61,11 +66,6 @@ class Motion:
         latest = np.maximum.accumulate(np.arange(len(away))[:, None] * away)
         return poses[latest, np.arange(away.shape[1])]
 
-    @cached_property
-    def to_objects(self) -> Floats:
-        """`(frames, objects)`: the hand's horizontal distance from each object's home."""
-        return np.abs(on_table(self.homes) - self.xy[:, None])
-
     def place(self, frames: range) -> np.complex128:
         """The hand's mean place."""
         return np.complex128(self.xy[frames.start : frames.stop].sum() / len(frames))
@@ -75,8 +75,11 @@ class Motion:
         return np.abs(on_table(self.homes[frames.start]) - self.place(frames))
 
     def closes_within(self, frames: range, seconds_after: float) -> bool:
+        """Whether the fingers close during `frames` or soon after, with the hand still over that place."""
+        end = frames.stop + self.frames(seconds_after)
         return any(
-            frames.start <= frame < frames.stop + self.frames(seconds_after) for frame in self.closings
+            frames.start <= frame < end and abs(self.xy[frame] - self.place(frames)) < self.reach
+            for frame in self.closings
         )
 
     def releases_within(self, frames: range) -> bool:
@@ -119,27 +122,7 @@ class Motion:
         return bool(np.linalg.norm(path - path[0], axis=1).max() < limit.IDLE * self.size)
 
     @cached_property
-    def shoved(self) -> Bools:
-        """Whether each object ever got a push's length from where it began."""
-        return np.asarray(np.abs(self.object_xy - self.object_xy[0]).max(axis=0) > limit.PUSHED * self.size)
-
-    @cached_property
     def carried(self) -> Bools:
         """`(frames, objects)`: held in both fingers, in a grasp that has moved it."""
         shift = np.linalg.norm(self.trace.object_poses[..., :3] - self.homes, axis=2)
-        squeezing = self.trace.opening[:, None] < 1 - limit.FINGER_CHANGE
-        return self.pinched & squeezing & (shift > limit.MOVED * self.size)
-
-
-def _finger_changes(opening: list[float]) -> tuple[list[int], list[int]]:
-    """The frames at which the fingers have closed, and opened, by `FINGER_CHANGE` since they last turned."""
-    changes: tuple[list[int], list[int]] = ([], [])
-    closed, extreme = opening[0] < 1 - limit.FINGER_CHANGE, opening[0]
-    for frame, now in enumerate(opening):
-        turned_by = now - extreme if closed else extreme - now
-        if turned_by > limit.FINGER_CHANGE:
-            changes[closed].append(frame)
-            closed, extreme = not closed, now
-        elif turned_by < 0:
-            extreme = now
-    return changes
+        return self.pinched & self.closed[:, None] & (shift > limit.MOVED * self.size)

@@ -15,15 +15,15 @@ class Purpose:
 
     def __init__(self, motion: Motion) -> None:
         self._motion = motion
-        self._points: list[list[float]] = motion.trace.hand[:, :3].tolist()
         self._stride = motion.frames(limit.SHAKE_SECONDS)
 
-    def approach(self, start: int, end: int) -> int:
-        """1 for a direct way between two frames; otherwise its doubts, negated."""
-        path = [*self._points[start : end : self._stride], self._points[end]]
+    def approach(self, start: int, end: int, *, axes: int = 3) -> int:
+        """1 for a direct way between two frames; otherwise its doubts, negated. Two `axes` ignore height."""
+        points = self._motion.trace.hand[min(start, end) : end + 1, :axes].tolist()
+        path = [*points[:: self._stride], points[-1]]
         length = sum(math.dist(a, b) for a, b in pairwise(path))
         detour = (length - math.dist(path[0], path[-1])) / self._motion.size
-        turns = self._turns(self._points[start : end + 1])
+        turns = self._turns(points)
         if detour < limit.DIRECT and not turns:
             return 1
         return -min(turns // limit.TURNS, 2) - 2 * (detour > limit.ROUNDABOUT)
@@ -32,7 +32,7 @@ class Purpose:
     def doubts(self) -> int:
         """Over the whole episode: restless travel, time down at nothing, and closings at nothing."""
         motion = self._motion
-        at_nothing = (motion.to_objects.min(axis=1) > motion.reach) & ~motion.touched.any(axis=1)
+        at_nothing = np.abs(motion.object_xy - motion.xy[:, None]).min(axis=1) > motion.reach
         nowhere = at_nothing & (motion.to_destinations(motion.xy).min(axis=1) > limit.OUTSIDE * motion.size)
         return (
             int(np.abs(np.diff(motion.xy[:: self._stride])).sum() > limit.RESTLESS * motion.size)

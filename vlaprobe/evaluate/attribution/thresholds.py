@@ -17,14 +17,15 @@ NEARER_BY: Final = 0.25  # one object or destination must be this much nearer th
 
 # What happens to an object
 MOVED: Final = 0.3  # it has moved, or the hand has changed height, by this much (9 mm)
-PUSHED: Final = 1.3  # shoved this far in one go, it was pushed (39 mm)
+PUSHED: Final = 0.7  # shoved this far in one go, it was pushed (21 mm),
+TOWARD: Final = 0.8  # if the cosine between the hand's way and that to some destination is above this
 RESTING: Final = 1.2  # with its centre less than this above a floor, it lies on that floor (36 mm)
 
 # What the hand does
-FINGER_CHANGE: Final = 0.2  # this share of the full opening is a closing or a release
 STILL_SPEED: Final = 0.5  # sizes a second; a slower drift is not travel (15 mm/s)
 STAY_SECONDS: Final = 0.8  # how long staying takes; twice this for a hand that shakes or creeps
 STAY_RADIUS: Final = 0.5  # how far a staying hand may stray (15 mm); twice this over the longer time
+DIP_RADIUS: Final = 0.7  # how far a hand may travel at the bottom of a dip (21 mm either way)
 LONG_STAY_SECONDS: Final = 3.0
 PASS_SECONDS: Final = 0.4  # how far to look before and after the fingers move, to see if it was passing
 SAME_WAY: Final = 0.5  # the cosine between coming and going above which it was
@@ -36,7 +37,7 @@ IDLE: Final = 1.0  # a hand that never gets this far from its start is idle (30 
 SHAKE_SECONDS: Final = 0.6  # paths are measured in strides this long, so that shaking adds no length
 DIRECT: Final = 2.5  # a way at most this much longer than a straight line is direct (75 mm)
 ROUNDABOUT: Final = 20.0  # and one this much longer is no approach at all (600 mm)
-TURN_LEG: Final = 0.8  # a sharp turn is one of over 90 degrees between legs this long (24 mm)
+TURN_LEG: Final = 0.9  # a sharp turn is one of over 90 degrees between legs this long (27 mm)
 TURNS: Final = 2  # this many on the way are a doubt, and twice as many are two
 RESTLESS: Final = 33.0  # the ground that no one task needs to cover (1 m)
 ASTRAY_SECONDS: Final = 3.0  # time spent down at nothing, beyond which the hand is astray
