@@ -94,7 +94,7 @@ class World:
         squeeze = np.clip(fingers - before[:, widowx.JOINTS :], -self._finger_stride, self._finger_stride)
         clear = self._stays_clear(slots, squeeze) & (np.abs(swing).max(axis=1) < _GENTLE * self._joint_stride)
         self._physics.advance(
-            slots, np.hstack([swing, squeeze]), clear, self._contacts(slots).any(axis=(1, 2))
+            slots, np.hstack([swing, squeeze]), clear, np.asarray(self._contacts(slots).any(axis=(1, 2)))
         )
         return self._observe(slots)
 
@@ -135,7 +135,7 @@ class World:
             joints=qpos[:, :_ARM],
             objects=objects,
             contacts=contacts,
-            still=resting.all(axis=1),
+            still=np.asarray(resting.all(axis=1)),
             success=self._succeeded(slots, objects, pinched(contacts, opening), released),
         )
 

@@ -36,12 +36,11 @@ def _at(verb: Verb, frame: int) -> Gesture:
 
 def _grasps(motion: Motion) -> Iterator[Gesture]:
     """A closing that lifts something is meant, even if the hand never stopped for it."""
-    carrying = motion.carried.any(axis=1)
     for closing in motion.closings:
         soon = slice(closing, closing + motion.frames(2 * limit.LATE_SECONDS))
         if (
             motion.pinched[closing : closing + motion.frames(limit.PASS_SECONDS)].any()
-            and carrying[soon].any()
+            and motion.carried[soon].any()
         ):
             yield _at("grasped", closing)
 

@@ -104,7 +104,7 @@ class Motion:
     def low(self) -> Bools:
         """Whether the fingertips are down among the objects."""
         tops = self.trace.regions[:, 2].max() + self.trace.object_sizes[:, 2].max()
-        return self.z < tops + limit.LOW * self.size
+        return np.asarray(self.z < tops + limit.LOW * self.size)
 
     def passing(self, frames: range, seconds: float) -> bool:
         """Whether the hand travels through `frames`, going the same way in the `seconds` before and after."""
@@ -125,4 +125,4 @@ class Motion:
     def carried(self) -> Bools:
         """`(frames, objects)`: held in both fingers, in a grasp that has moved it."""
         shift = np.linalg.norm(self.trace.object_poses[..., :3] - self.homes, axis=2)
-        return self.pinched & self.closed[:, None] & (shift > limit.MOVED * self.size)
+        return np.asarray(self.pinched & self.closed[:, None] & (shift > limit.MOVED * self.size))
