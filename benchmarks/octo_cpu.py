@@ -155,7 +155,7 @@ def compare(folder, interpreters):
 
 
 def report_precision(tokenizer):
-    """A random diffusion head sits at its clip limit, so actions are compared on the tests' fitted ones."""
+    """A random diffusion head mostly sits at its clip limit, so this uses the tests' fitted ones."""
     from tests.octo import files
     from vlaprobe.adapters.octo import Octo
 

@@ -144,16 +144,19 @@ def test_every_parameter_can_be_trained(models):
     assert all(value.grad is not None and value.grad.isfinite().all() for value in network.parameters())
 
 
-def test_threads_and_batching_change_no_readout_even_in_bfloat16(load, monkeypatch):
-    model, seen = load(FIXTURES / "legacy", dtype="bfloat16", device="cpu"), []
-    pool, threads = model.backend.network.heads_action.pool, torch.get_num_threads()
-    monkeypatch.setattr(model.backend.network.heads_action, "pool", lambda x: seen.append(x) or pool(x))
-    frames, texts = PICTURES[:, None].repeat(2, 1), ["5", "6 7", "5", "8"]
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_on_a_cpu_batching_changes_no_bit(load, dtype):
+    model, threads = load(FIXTURES / "legacy", dtype=dtype, device="cpu"), torch.get_num_threads()
+    frames, texts = PICTURES[:, None].repeat(2, 1), np.array(["5", "6 7", "5", "8"])
     real = np.array([[row % 2, 1] for row in range(4)], bool)
-    model.predict({"primary": frames}, texts, real_frames=real)
-    for row in range(4):
-        model.predict({"primary": frames[[row]]}, [texts[row]], real_frames=real[[row]])
-    assert torch.equal(seen[0], torch.cat(seen[1:]))
+    noise = np.random.default_rng(0).standard_normal((4, 21, 28))
+
+    def predict(rows):
+        return model.predict(
+            {"primary": frames[rows]}, texts[rows], real_frames=real[rows], noise=noise[rows]
+        )
+
+    np.testing.assert_array_equal(predict(slice(None)), [predict([row])[0] for row in range(4)])
     assert torch.get_num_threads() == threads
 
 

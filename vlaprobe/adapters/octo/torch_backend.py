@@ -25,7 +25,8 @@ from vlaprobe.arrays import Bools, Floats
 
 _TEXTS_KEPT = 4096
 _WIDTH_WORTH_BFLOAT16 = 192  # upstream's narrowest network
-_ROWS_A_CORE, _ROWS_A_GPU = 8, 128  # enough to make the sampler's many small steps a small share
+_ROWS_A_CORE = 8  # so that cores seldom wait for a batch's last row
+_ROWS_A_GPU = 128  # so that launching the sampler's many small kernels is a small share
 
 
 @dataclass
@@ -64,29 +65,25 @@ class TorchBackend:
         if len(self._texts) > _TEXTS_KEPT:
             self._texts.clear()
         passes = [slice(row, row + self.rows_per_pass) for row in range(0, len(query), self.rows_per_pass)]
+        sample_rows = functools.partial(self._sample_rows, query)
         if self.device.type != "cpu":
-            return self._decode(query, [self._read(query, rows) for rows in passes])
+            return np.concatenate(list(map(sample_rows, passes)))
         # A row for each core. Sharing each product among cores wastes a tenth, and stalls on a busy machine.
         with _one_thread_an_operator() as cores, ThreadPoolExecutor(cores) as pool:
             spread = pool.map if min(cores, len(passes)) > 1 else map
-            return self._decode(query, list(spread(functools.partial(self._read, query), passes)))
+            return np.concatenate(list(spread(sample_rows, passes)))
 
     @torch.inference_mode()
-    def _read(self, query: Query, rows: slice) -> Tensor:
-        """The readout tokens of these rows."""
+    def _sample_rows(self, query: Query, rows: slice) -> Floats:
         text = self.architecture.text and self._embed_text(self.architecture.text, query, rows)
-        readout: Tensor = self._backbone(text, self._observations(query, rows))
-        return readout
-
-    @torch.inference_mode()
-    def _decode(self, query: Query, readouts: list[Tensor]) -> Floats:
-        readout, head = torch.cat(readouts), self.network.heads_action
+        readout, head = self._backbone(text, self._observations(query, rows)), self.network.heads_action
         if not isinstance(head, DiffusionHead):
             return head.forward(readout).cpu().numpy()
-        noise = query.noise
-        if noise is None:
+        if query.noise is None:
             shape = (1 + len(head.betas), self.architecture.head.size)
-            noise = np.stack([rng.standard_normal(shape, np.float32) for rng in query.generators()])
+            noise = np.stack([rng.standard_normal(shape, np.float32) for rng in query.generators()[rows]])
+        else:
+            noise = query.noise[rows]
         return head.forward(readout, self._tensor(noise), query.action_dim).cpu().numpy()
 
     def _embed_text(self, group: TextGroup, query: Query, rows: slice) -> Group:
