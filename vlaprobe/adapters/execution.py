@@ -11,8 +11,10 @@ from pydantic import Field, PositiveInt
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Policy, Reply
 from vlaprobe.arrays import Bools, Floats
 from vlaprobe.records import Record, reading
+from vlaprobe.scenes.action_spaces import ActionSpaceName
 from vlaprobe.scenes.actions import ACTION_SIZE
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.robots import RobotName
 
 MAX_IMAGE_SIDE = 4096
 _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
@@ -20,6 +22,8 @@ _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
 
 class _Declarations(Record):
     cameras: dict[Literal["main", "wrist"], tuple[_Side, _Side]]
+    action_space: ActionSpaceName
+    robot: RobotName | None
     control_hz: Annotated[float, Field(ge=0.1, le=1000)]
     frame_window: Annotated[int, Field(ge=1, le=1000)]
     execute_steps: PositiveInt | None
@@ -36,18 +40,18 @@ def check_declarations(policy: Policy) -> None:
 class Answer:
     """A reply in one form."""
 
-    chunks: Floats  # (n, steps, 7)
+    chunks: Floats  # (n, steps, size), in the policy's action space
     done: Bools
     intents: list[Intent]
 
 
-def read_reply(returned: object, n: int) -> Answer:
+def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> Answer:
     """Raises ValueError, with what was expected, unless `returned` answers `n` episodes."""
     reply = returned if isinstance(returned, Reply) else Reply(returned)  # type: ignore[arg-type]
     chunks = np.asarray(reply.actions).astype(np.float64)
-    if chunks.ndim not in (2, 3) or not chunks.size or (len(chunks), chunks.shape[-1]) != (n, ACTION_SIZE):
+    if chunks.ndim not in (2, 3) or not chunks.size or (len(chunks), chunks.shape[-1]) != (n, size):
         got = "None" if reply.actions is None else f"shape {chunks.shape}"
-        raise ValueError(f"act returned {got}; expected ({n}, {ACTION_SIZE}) or ({n}, steps, {ACTION_SIZE})")
+        raise ValueError(f"act returned {got}; expected ({n}, {size}) or ({n}, steps, {size})")
     done = np.zeros(n, bool) if reply.done is None else np.asarray(reply.done, bool)
     intents: Sequence[Any] = [None] * n if reply.intent is None else reply.intent
     if done.shape != (n,):
@@ -55,7 +59,7 @@ def read_reply(returned: object, n: int) -> Answer:
     if isinstance(intents, Goal) or intents is NO_PARSE or len(intents) != n:  # type: ignore[comparison-overlap]
         raise ValueError(f"Reply.intent needs one entry for each of {n} episodes")
     return Answer(
-        chunks.reshape(n, -1, ACTION_SIZE),
+        chunks.reshape(n, -1, size),
         done,
         [intent if intent is None or intent is NO_PARSE else Goal(*intent) for intent in intents],
     )
@@ -69,7 +73,7 @@ class Schedule:
         self._unspent: deque[Floats] = deque()  # earlier chunks' rows for now and later, oldest chunk first
 
     def take(self, chunk: Floats) -> Floats:
-        """The `(steps, 7)` actions to run before the policy is asked again."""
+        """The actions to run before the policy is asked again."""
         if self._decay is None:
             return chunk[: self._steps]
         self._unspent.append(chunk)

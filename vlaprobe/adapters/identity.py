@@ -13,7 +13,15 @@ from vlaprobe.adapters.policy import Configured, Policy
 
 USER_MODULE_PREFIX = "vlaprobe_user_"
 _SECRET = re.compile("key|token|secret|password|auth", re.IGNORECASE)
-_DECLARATIONS = ("cameras", "goal_image", "control_hz", "frame_window", "execute_steps", "ensemble_decay")
+_DECLARATIONS = (
+    "cameras",
+    "goal_image",
+    "action_space",
+    "control_hz",
+    "frame_window",
+    "execute_steps",
+    "ensemble_decay",
+)
 
 
 def digest(content: str | bytes) -> str:

@@ -4,13 +4,15 @@ import enum
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, Self
+from typing import Any, Final, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vlaprobe.arrays import Bools, Floats, Ints, Pixels
+from vlaprobe.scenes.action_spaces import ACTION_SPACES, ActionSpaceName
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.robots import RobotName
 from vlaprobe.scenes.suite import Training
 
 
@@ -93,7 +95,7 @@ class Reply:
 
 
 class Configured:
-    """Remembers its constructor's arguments, so that a run folder can tell two settings of one class apart."""
+    """Remembers its constructor's arguments, so that a run folder can tell two settings of a class apart."""
 
     label: str | None = None  # the name in tables; by default the class's
     _arguments: tuple[tuple[object, ...], dict[str, object]]
@@ -104,13 +106,23 @@ class Configured:
         return self
 
 
+class _RateOfActionSpace:
+    """The default of `Policy.control_hz`, which a class or an instance may simply assign over."""
+
+    def __get__(self, policy: "Policy | None", kind: "type[Policy]") -> float:
+        name = (kind if policy is None else policy).action_space
+        return ACTION_SPACES.get(name, ACTION_SPACES["bridge"]).control_hz
+
+
 class Policy(Configured, ABC):
     """Write `act`. The attributes declare what the evaluator should do around it."""
 
     cameras: Mapping[str, tuple[int, int]] = {}  # "main" or "wrist" -> (height, width) to draw
     privileged: bool = False  # adds obs.poses and obs.goal, and reports say so
     goal_image: bool = False  # fills obs.goal_images
-    control_hz: float = 5.0
+    action_space: ActionSpaceName = "bridge"  # or "libero", "droid", "absolute"
+    robot: RobotName | None = None  # the one it was made for, which a run takes in place of the suite's
+    control_hz: float = cast(float, _RateOfActionSpace())  # 5, but 20 for "libero" and 15 for "droid"
     frame_window: int = 1  # control steps in obs.window
     execute_steps: int | None = None  # rows of a chunk to run before asking again; None runs all
     ensemble_decay: float | None = None  # ask every step; the j-th oldest chunk weighs exp(-decay * j)
@@ -118,7 +130,10 @@ class Policy(Configured, ABC):
 
     @abstractmethod
     def act(self, obs: Observation) -> ArrayLike | Reply:
-        """Return `(n, 7)` actions `(dx, dy, dz, droll, dpitch, dyaw, grip)`, or chunks `(n, steps, 7)`."""
+        """Return `(n, 7)` actions `(dx, dy, dz, droll, dpitch, dyaw, grip)`, or chunks `(n, steps, 7)`.
+
+        Another `action_space` has columns of its own: see docs/robots.md.
+        """
 
     def study(self, training: Training) -> None:
         """Called before a run, with the part of the suite that is not held out."""

@@ -1,4 +1,4 @@
-<!-- The room, with the table top at z = 0 and the robot's base at the origin. -->
+<!-- The room, with the table top at z = 0 and the robot's base at the origin. Each robot includes it. -->
 <mujoco model="vlaprobe">
   <!-- The discrete integrator is implicit in position, so stiff servos are stable at a long step. -->
   <option timestep="0.005" integrator="discrete" tolerance="1e-6">
@@ -34,6 +34,4 @@
     <geom name="floor" type="plane" pos="0 0 -0.7" size="6 6 0.5" material="matt" rgba="0.36 0.36 0.37 1"
           contype="0" conaffinity="0"/>
   </worldbody>
-
-  <include file="widowx.xml"/>
 </mujoco>

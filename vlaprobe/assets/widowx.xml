@@ -1,5 +1,6 @@
 <!-- A WidowX 250 S of primitives, from Trossen's published link lengths, joint limits and masses. -->
 <mujoco model="widowx">
+  <include file="scene.xml"/>
   <compiler angle="radian"/>
 
   <default>
@@ -25,9 +26,10 @@
   </default>
 
   <asset>
-    <material name="anodised" rgba="0.15 0.15 0.16 1" specular="0"/>
-    <material name="plastic" rgba="0.1 0.1 0.1 1" specular="0"/>
-    <material name="servo" rgba="0.22 0.22 0.23 1" specular="0"/>
+    <material name="anodised" rgba="0.3 0.3 0.315 1" specular="0"/>
+    <material name="plastic" rgba="0.29 0.29 0.3 1" specular="0"/>
+    <material name="rubber" rgba="0.17 0.17 0.175 1" specular="0"/>
+    <material name="servo" rgba="0.42 0.42 0.435 1" specular="0"/>
     <material name="steel" rgba="0.6 0.6 0.62 1" specular="0"/>
   </asset>
 
@@ -69,14 +71,16 @@
                   <body name="left_finger" pos="0.066 0 0" gravcomp="1">
                     <inertial pos="0.014 0.004 0" mass="0.016" diaginertia="2e-6 4e-6 3e-6"/>
                     <joint name="left_finger" class="finger" axis="0 1 0"/>
-                    <geom name="left_pad" class="solid" pos="0.024 0.004 0" size="0.024 0.004 0.009"/>
-                    <geom class="look" pos="0.006 0.008 0" size="0.009 0.007 0.014" material="plastic"/>
+                    <geom name="left_pad" class="solid" pos="0.024 0.004 0" size="0.024 0.004 0.009"
+                          material="rubber"/>
+                    <geom class="look" pos="0.006 0.008 0" size="0.009 0.007 0.014" material="servo"/>
                   </body>
                   <body name="right_finger" pos="0.066 0 0" gravcomp="1">
                     <inertial pos="0.014 -0.004 0" mass="0.016" diaginertia="2e-6 4e-6 3e-6"/>
                     <joint name="right_finger" class="finger" axis="0 -1 0"/>
-                    <geom name="right_pad" class="solid" pos="0.024 -0.004 0" size="0.024 0.004 0.009"/>
-                    <geom class="look" pos="0.006 -0.008 0" size="0.009 0.007 0.014" material="plastic"/>
+                    <geom name="right_pad" class="solid" pos="0.024 -0.004 0" size="0.024 0.004 0.009"
+                          material="rubber"/>
+                    <geom class="look" pos="0.006 -0.008 0" size="0.009 0.007 0.014" material="servo"/>
                   </body>
                 </body>
               </body>

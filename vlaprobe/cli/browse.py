@@ -46,6 +46,7 @@ def attribute(context: click.Context, folder: str, format: str) -> None:
 
 @click.command()
 @common.suite
+@common.robot
 @common.seed
 @click.option("--mjcf", metavar="FILE", help="Save the model here.  [default: print it]")
 @click.option("--image", metavar="FILE", help="Save both cameras' views here.")

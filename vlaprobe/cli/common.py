@@ -37,6 +37,9 @@ suite = click.option("--suite", default="cubes", metavar="NAME|FILE", show_defau
 split = click.option(
     "--split", multiple=True, metavar="NAME", help="A split to take; repeatable.  [default: all]"
 )
+robot = click.option(
+    "--robot", metavar="NAME", help="widowx or panda.  [default: the policies', or else the suite's]"
+)
 seed = click.option("--seed", default=0, show_default=True, help="Picks the layouts.")
 draw = click.option("--draw", default=0, show_default=True, help="Picks the wording of the instructions.")
 max_steps = click.option(

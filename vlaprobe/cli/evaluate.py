@@ -21,6 +21,7 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tupl
 @click.option("--out", required=True, metavar="DIR", help="The run folder; the same command resumes it.")
 @common.suite
 @common.split
+@common.robot
 @click.option("--episodes", type=int, help="Episodes in each split.  [default: one for each instruction]")
 @common.max_steps
 @common.seed
@@ -50,6 +51,7 @@ def run(context: click.Context, /, policies: tuple[str, ...], format: str, **opt
 @click.command()
 @click.argument("policy")
 @common.suite
+@common.robot
 @click.option(
     "--image", default="check.png", metavar="FILE", show_default=True, help="Where to save its view."
 )

@@ -16,13 +16,14 @@ from vlaprobe.scenes.suite import Suite, load_suite
 def scene(
     suite: str | os.PathLike[str] | Suite = "cubes",
     *,
+    robot: str | None = None,
     mjcf: str | os.PathLike[str] | None = None,
     image: str | os.PathLike[str] | None = None,
     seed: int = 0,
 ) -> str:
     """The first episode as self-contained MJCF, saved to `mjcf`. `image` saves both cameras' views of it."""
     Limits.check(seed=seed)
-    suite = load_suite(suite)
+    suite = load_suite(suite).with_options(robot=robot)
     first = next(make_episodes(suite, [(next(iter(suite.splits)), 0)], seed, draw=0))
     text: str = build_spec(suite.scene, first.layout).to_xml()
     if mjcf is not None:

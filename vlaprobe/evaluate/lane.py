@@ -9,11 +9,13 @@ import numpy as np
 
 from vlaprobe.adapters.execution import Answer, Schedule, read_reply
 from vlaprobe.adapters.policy import Intent, Observation, Policy
-from vlaprobe.arrays import Floats
+from vlaprobe.arrays import Floats, Ints
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.observer import Observer, Painter, ParallelMap, Viewpoint
 from vlaprobe.evaluate.recorder import Recorder
 from vlaprobe.evaluate.trace import Ending, Trace
+from vlaprobe.scenes.action_spaces import ACTION_SPACES, Command
+from vlaprobe.scenes.actions import ACTION_SIZE
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.world import World
@@ -50,6 +52,7 @@ class Lane:
     ) -> None:
         self._scene, self._policy, self._world = scene, policy, world
         self._max_steps, self._act, self._next_episode = max_steps, act, next_episode
+        self._space = ACTION_SPACES[policy.action_space]
         self._settle_steps = math.ceil(SETTLE_SECONDS * policy.control_hz)
         self._recorder = Recorder(scene, world.slots, 1 + max_steps + self._settle_steps)
         self._observer = Observer(scene, policy, self._recorder, paint, parallel_map)
@@ -100,7 +103,8 @@ class Lane:
     def _ask(self, slots: list[int]) -> None:
         views = [self._occupants[slot].view for slot in slots]
         try:
-            answer = read_reply(self._act(self._observer.observe(np.array(slots), views)), len(slots))
+            returned = self._act(self._observer.observe(np.array(slots), views))
+            answer = read_reply(returned, len(slots), self._space.size)
             self._check_intents(answer)
         except Exception as error:
             if len(slots) == 1:
@@ -132,8 +136,8 @@ class Lane:
         if not moving:
             return
         slots = np.array([slot for slot, _ in moving])
-        actions = np.array([self._hold(slot) if one.ending else one.queued.pop() for slot, one in moving])
-        state = self._world.step(slots, actions)
+        actions, posture = self._command(slots, [one for _, one in moving])
+        state = self._world.step(slots, actions, posture)
         self._recorder.append(slots, actions, state)
         faults = self._world.faults(slots)
         for (slot, occupant), success, still in zip(moving, state.success, state.still, strict=True):
@@ -152,9 +156,16 @@ class Lane:
             ):
                 self._finish(slot, occupant.ending)
 
-    def _hold(self, slot: int) -> Floats:
-        """No motion, and the grip as it was last set."""
-        return np.append(np.zeros(6), self._recorder.actions[slot, self._recorder.last[slot], 6])
+    def _command(self, slots: Ints, occupants: list[_Occupant]) -> Command:
+        """Each one's next action. While objects settle: no motion, and the grip as it was last set."""
+        arms, idle = self._world.arms(slots), np.zeros(self._space.size)
+        own = np.array([idle if one.ending else one.queued.pop() for one in occupants])
+        actions, posture = self._space.convert(own, arms)
+        if settling := [row for row, one in enumerate(occupants) if one.ending]:
+            held = slots[settling]
+            actions[settling], posture[settling] = np.zeros(ACTION_SIZE), arms.target_joints[settling]
+            actions[settling, -1] = self._recorder.actions[held, self._recorder.last[held], -1]
+        return Command(actions, posture)
 
     def _finish(self, slot: int, ending: Ending, error: str | None = None) -> None:
         occupant = self._occupants.pop(slot)

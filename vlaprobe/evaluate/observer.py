@@ -11,13 +11,13 @@ from vlaprobe.arrays import Floats, Ints, Pixels
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.recorder import Recorder
 from vlaprobe.evaluate.trace import positions
-from vlaprobe.scenes import widowx
 from vlaprobe.scenes.model import start_positions
 from vlaprobe.scenes.scene import Scene
 
 Painter = Callable[[str, Floats], Pixels]  # camera, one row of positions -> the prepared frame
 ParallelMap = Callable[[Callable[[Any], Pixels], Iterable[Any]], Iterable[Pixels]]
 _GOAL_FRAME = -1
+_FINGERS = 2
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Observer:
         frames = np.maximum(wanted, 0)
         hand, opening, joints = (
             array[slots[:, None], frames].astype(float)
-            for array in (recorder.hand, recorder.opening, recorder.joints[..., : widowx.JOINTS])
+            for array in (recorder.hand, recorder.opening, recorder.joints[..., :-_FINGERS])
         )
         images = self._images(slots, viewpoints, frames)
         goal_frames = np.full((len(slots), 1), _GOAL_FRAME)

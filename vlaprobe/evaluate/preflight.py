@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import Image
 
-from vlaprobe.adapters.execution import Schedule, check_declarations, read_reply
+from vlaprobe.adapters.execution import Schedule, read_reply
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Floats, Pixels
@@ -17,8 +17,10 @@ from vlaprobe.evaluate.episodes import Episode, make_episodes
 from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.preflight_report import Preflight
 from vlaprobe.evaluate.runner import default_batch, play, step_limit
+from vlaprobe.evaluate.staging import stage
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.records import reading
+from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.suite import Suite, load_suite
 
 _EPISODES = 4
@@ -42,6 +44,7 @@ def check(
     policy: Named,
     suite: str | os.PathLike[str] | Suite = "cubes",
     *,
+    robot: str | None = None,
     image: str | os.PathLike[str] | None = None,
     batch: int | None = None,
     workers: int | None = None,
@@ -50,8 +53,7 @@ def check(
     Limits.check(batch=batch, workers=workers)
     suite = load_suite(suite)
     ((label, loaded),) = load_all(policy).items()
-    loaded.study(suite.training())
-    check_declarations(loaded)
+    suite, _ = stage(suite, {label: loaded}, robot=robot)
     try:
         return Preflight(
             label, _Examiner(loaded, suite, batch or default_batch(loaded), workers).examine(image)
@@ -139,7 +141,9 @@ class _Examiner:
         def act(obs: Observation) -> object:
             trial.images = trial.images or {camera: frames.copy() for camera, frames in obs.images.items()}
             returned = self._policy.act(obs)
-            trial.chunk = read_reply(returned, len(obs)).chunks[0]
+            trial.chunk = read_reply(
+                returned, len(obs), ACTION_SPACES[self._policy.action_space].size
+            ).chunks[0]
             return returned
 
         def collect(ended: list[tuple[Episode, Trace]], under_way: float) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from vlaprobe.arrays import Floats, Ints
-from vlaprobe.scenes import widowx
 from vlaprobe.scenes.actions import ACTION_SIZE
+from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.world import State
 
@@ -25,7 +25,7 @@ class Recorder:
         self.actions = np.zeros((slots, frames, ACTION_SIZE), np.float32)  # the one that led to each frame
         self.hand = np.zeros((slots, frames, 6), np.float32)
         self.opening = np.zeros((slots, frames), np.float32)
-        self.joints = np.zeros((slots, frames, len(widowx.START_JOINTS)), np.float32)
+        self.joints = np.zeros((slots, frames, len(ROBOTS[scene.robot].start_joints)), np.float32)
         self.object_poses = np.zeros((slots, frames, count, 7), np.float32)
         self.contacts = np.zeros((slots, frames, count, 2), bool)
 

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Sequence
 
-from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.evaluate import parts
@@ -16,6 +15,7 @@ from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.runner import play
+from vlaprobe.evaluate.staging import stage
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.suite import Suite, load_suite
 
@@ -28,6 +28,7 @@ def run(
     *,
     out: str | os.PathLike[str],
     split: str | Sequence[str] | None = None,
+    robot: str | None = None,
     episodes: int | None = None,
     max_steps: int | None = None,
     seed: int = 0,
@@ -52,15 +53,14 @@ def run(
         shard=shard,
     )
     suite = load_suite(suite)
+    suite.choose_splits(split)  # refused before a checkpoint takes minutes to load
+    by_label = load_all(policies)
+    suite, splits = stage(suite, by_label, robot=robot, split=split, draw=limits.draw)
     instructions = suite.instructions(limits.draw)
-    plan = {name: limits.episodes or len(instructions[name]) for name in suite.choose_splits(split)}
+    plan = {name: limits.episodes or len(instructions[name]) for name in splits}
     names = [(name, index) for name, count in plan.items() for index in range(count)]
     names = names[limits.shard[0] :: limits.shard[1]]
 
-    by_label = load_all(policies)
-    for policy in by_label.values():
-        policy.study(suite.training(limits.draw))
-        check_declarations(policy)
     folder = RunFolder(out)
     finished = folder.finished()
     settings = current_settings(suite, limits.seed, limits.draw, limits.max_steps)

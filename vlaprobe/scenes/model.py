@@ -5,7 +5,7 @@ import numpy as np
 
 from vlaprobe.arrays import Floats
 from vlaprobe.assets import ASSETS
-from vlaprobe.scenes import widowx
+from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.scene import Destination, Scene
 
 _WOOD_DENSITY = 700.0
@@ -20,7 +20,7 @@ def start_positions(scene: Scene, layouts: Floats) -> Floats:
     objects[..., :2] = layouts[..., :2]
     objects[..., 2] = [cube.size / 2 for cube in scene.objects.values()]
     objects[..., 3], objects[..., 6] = np.cos(layouts[..., 2] / 2), np.sin(layouts[..., 2] / 2)
-    arms = np.tile(widowx.START_JOINTS, (len(layouts), 1))
+    arms = np.tile(ROBOTS[scene.robot].start_joints, (len(layouts), 1))
     return np.hstack([arms, objects.reshape(len(layouts), -1)])
 
 
@@ -29,10 +29,11 @@ def build_spec(scene: Scene, layout: Floats | None = None) -> mujoco.MjSpec:
     if layout is None:
         layout = scene.sample_layout(np.random.default_rng(0))
     start = start_positions(scene, layout[None])[0]
-    spec = mujoco.MjSpec.from_file(str(ASSETS / "scene.xml"))
+    spec = mujoco.MjSpec.from_file(str(ASSETS / f"{scene.robot}.xml"))
+    arm = ROBOTS[scene.robot].start_joints
     for name, destination in scene.destinations.items():
         _add_destination(spec, name, destination)
-    poses = start[len(widowx.START_JOINTS) :].reshape(-1, 7)
+    poses = start[len(arm) :].reshape(-1, 7)
     for (name, cube), pose in zip(scene.objects.items(), poses, strict=True):
         body = spec.worldbody.add_body(name=name, pos=pose[:3], quat=pose[3:])
         body.add_freejoint(name=name)
@@ -53,7 +54,7 @@ def build_spec(scene: Scene, layout: Floats | None = None) -> mujoco.MjSpec:
                 refname=name,
                 intprm=[1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND), 0, 1],
             )
-    spec.add_key(name="start", qpos=start, ctrl=widowx.START_JOINTS)
+    spec.add_key(name="start", qpos=start, ctrl=arm)
     return spec
 
 

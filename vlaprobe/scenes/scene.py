@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from vlaprobe.arrays import Floats
 from vlaprobe.errors import InputError
 from vlaprobe.records import Record
+from vlaprobe.scenes.robots import RobotName
 
 _Unit = Annotated[float, Field(ge=0, le=1)]
 Colour = tuple[_Unit, _Unit, _Unit]
@@ -42,6 +43,7 @@ class Scene(Record):
     layout: LayoutRule
     objects: Annotated[dict[str, Cube], Field(min_length=1)]
     destinations: Annotated[dict[str, Destination], Field(min_length=1)]
+    robot: RobotName = "widowx"
 
     def sample_layout(self, rng: np.random.Generator) -> Floats:
         """`(objects, 3)` rows of x, y and yaw. Whole layouts are rejected, so no object is special."""

@@ -79,6 +79,16 @@ class Suite(Record):
             destination_keywords={name: self.words[name].keywords for name in self.scene.destinations},
         )
 
+    def scene_of(self, split: str) -> Scene:
+        """The scene in which a split's episodes are played."""
+        return self.scene
+
+    def with_options(self, **options: object) -> Self:
+        """The same suite with these keys of its scene replaced. None leaves one as it is."""
+        given = {key: value for key, value in options.items() if value is not None}
+        with reading("invalid option"):
+            return self.model_copy(update={"scene": Scene.model_validate(dict(self.scene) | given)})
+
     def choose_splits(self, names: str | Sequence[str] | None) -> list[str]:
         """The named splits in the suite's order, or all of them."""
         wanted = [names] if isinstance(names, str) else names or self.splits

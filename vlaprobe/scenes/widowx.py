@@ -1,14 +1,14 @@
-"""Kinematics of the WidowX 250 S, in closed form and for many arms at once.
-
-A hand pose is `(x, y, z, roll, pitch, yaw)`: the point between the fingertips, and fixed-axis angles that
-are zero when the hand points down with its fingers closing along y.
-"""
+"""Kinematics of the WidowX 250 S, in closed form and for many arms at once."""
 
 import math
 
 import numpy as np
 
 from vlaprobe.arrays import Floats
+from vlaprobe.scenes.hand import START_POSE as START_POSE
+from vlaprobe.scenes.hand import WORKSPACE as WORKSPACE
+from vlaprobe.scenes.hand import hand_axes
+from vlaprobe.scenes.hand import hand_rpy as hand_rpy
 
 JOINTS = 6
 JOINT_SPEED = math.pi  # rad/s, the servos' rated limit
@@ -16,9 +16,6 @@ FINGER_TRAVEL = 0.037
 FINGER_SPEED = 0.2
 PAD_OVERHANG = 0.006  # past the point between the fingertips
 HAND_HALF_WIDTH = 0.05
-# Near Bridge's start, and high enough that the hand hides nothing from the main camera.
-START_POSE = np.array([0.28, 0.0, 0.17, 0.0, 0.0, 0.0])
-WORKSPACE = np.array([[0.14, -0.24, 0.008, -0.8, -0.8, -1.8], [0.48, 0.24, 0.26, 0.8, 0.8, 1.8]])
 
 _SHOULDER = np.array([0.0, 0.0, 0.11065])
 _UPPER_ARM = math.hypot(0.04975, 0.25)
@@ -29,20 +26,6 @@ _REACH = 0.99 * (_UPPER_ARM + _FOREARM)  # short of a straight elbow, which is s
 # Inside the joints' limits, and clear of a straight wrist, where the forearm would have to spin.
 _JOINT_RANGE = np.array([[-3.1, -1.85, -2.1, -1.9, 0.1, -3.1], [3.1, 1.95, 1.6, 1.9, 2.14, 3.1]])
 _TILT_STEPS = (0.9,) * 6 + (0.7,) * 4 + (0.0,)
-
-
-def _hand_axes(rpy: Floats) -> tuple[Floats, Floats]:
-    """The directions in which the hand points and its left finger opens."""
-    (sr, sp, sy), (cr, cp, cy) = np.sin(rpy.T), np.cos(rpy.T)
-    pointing = -np.array([cy * sp * cr + sy * sr, sy * sp * cr - cy * sr, cp * cr])
-    opening = np.array([cy * sp * sr - sy * cr, sy * sp * sr + cy * cr, cp * sr])
-    return pointing.T, opening.T
-
-
-def hand_rpy(hand_xmat: Floats) -> Floats:
-    """Roll, pitch and yaw from `(n, 9)` rotations of the hand's body, whose x axis is along the fingers."""
-    _, _, xz, _, _, yz, zx, zy, zz = hand_xmat.T
-    return np.array([np.arctan2(zy, -zx), np.arctan2(-zz, np.hypot(xz, yz)), np.arctan2(yz, xz)]).T
 
 
 def inverse_kinematics(pose: Floats) -> tuple[Floats, Floats]:
@@ -61,7 +44,7 @@ def inverse_kinematics(pose: Floats) -> tuple[Floats, Floats]:
 
 
 def _solve(pose: Floats) -> tuple[Floats, Floats]:
-    pointing, opening = _hand_axes(pose[:, 3:])
+    pointing, opening = hand_axes(pose[:, 3:])
     x, y, z = (pose[:, :3] - _HAND * pointing - _SHOULDER).T  # the wrist's centre
     beyond_reach = np.maximum(1 - np.sqrt((_REACH**2 - z**2) / (x**2 + y**2)), 0)
     pose[:, 0] -= x * beyond_reach

@@ -8,11 +8,13 @@ import mujoco
 import numpy as np
 
 from vlaprobe.arrays import Bools, Floats, Ints
-from vlaprobe.scenes import widowx
+from vlaprobe.scenes.action_spaces import Arms
 from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE, pinched
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.hand import START_POSE, hand_rpy
 from vlaprobe.scenes.model import build_model, start_positions
 from vlaprobe.scenes.physics import Physics
+from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.scene import Scene
 
 _CLEARANCE = 0.005
@@ -21,7 +23,6 @@ _HALF_DIAGONAL = math.sqrt(3) / 2
 _REST_SPEED = np.array([0.01] * 3 + [0.5] * 3)  # m/s, then rad/s
 _RESTING_HEIGHT = 1.2  # of an object's size: leaning on a wall counts, lying on another object does not
 _FIRST_SQUEEZE = 1e-4  # how far each finger starts inside a held object, so that they touch at once
-_ARM = len(widowx.START_JOINTS)
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,12 @@ class World:
     def __init__(
         self, scene: Scene, slots: int, control_hz: float, threads: int = 1, physics_step: float | None = None
     ) -> None:
-        period = 1 / control_hz
+        self._period = period = 1 / control_hz
+        self._robot = robot = ROBOTS[scene.robot]
+        self._arm = len(robot.start_joints)
         self._physics = Physics(build_model(scene, visuals=False), slots, period, threads, physics_step)
-        self._joint_stride = widowx.JOINT_SPEED * period
-        self._finger_stride = widowx.FINGER_SPEED * period
+        self._joint_stride = robot.joint_speed * period
+        self._finger_stride = robot.finger_speed * period
 
         self.slots = slots
         self._scene = scene
@@ -60,6 +63,8 @@ class World:
         self._half_sizes = np.array([place.size for place in scene.destinations.values()]) / 2
         self._tallest_wall = max(place.wall_height for place in scene.destinations.values())
         self._target = np.zeros((slots, 6))
+        self._target_joints = np.zeros((slots, robot.joints))
+        self._told_to_open = np.ones(slots, bool)
         self._goal = np.zeros((slots, 2), int)
         self._carried = np.zeros((slots, len(scene.objects)), bool)
 
@@ -67,9 +72,10 @@ class World:
         objects, destinations = list(self._scene.objects), list(self._scene.destinations)
         self._batch.reset(slots, stage=mujoco.mjtStage.mjSTAGE_NONE)
         self._qpos[slots] = start_positions(self._scene, layouts)
-        self._ctrl[slots] = widowx.START_JOINTS
+        self._ctrl[slots] = self._robot.start_joints
         self._batch.forward(slots, mujoco.mjtStage.mjSTAGE_VEL)
-        self._target[slots] = widowx.START_POSE
+        self._target[slots], self._told_to_open[slots] = START_POSE, True
+        self._target_joints[slots] = self._robot.start_joints[: self._robot.joints]
         self._goal[slots] = [(objects.index(g.object), destinations.index(g.destination)) for g in goals]
         self._carried[slots] = False
         return self._observe(slots)
@@ -77,21 +83,38 @@ class World:
     def hand_over(self, slots: Ints) -> State:
         """After `reset`, start with the goal's object between closed fingers. Only friction holds it."""
         targets = self._goal[slots, 0]
-        columns = _ARM + 7 * targets[:, None] + np.arange(7)
-        self._qpos[slots[:, None], columns] = (*widowx.START_POSE[:3], 1, 0, 0, 0)
-        self._qpos[slots, widowx.JOINTS : _ARM] = self._sizes[targets, None] / 2 - _FIRST_SQUEEZE
-        self._ctrl[slots, widowx.JOINTS :] = 0
+        columns = self._arm + 7 * targets[:, None] + np.arange(7)
+        self._qpos[slots[:, None], columns] = (*START_POSE[:3], 1, 0, 0, 0)
+        self._qpos[slots, self._robot.joints : self._arm] = self._sizes[targets, None] / 2 - _FIRST_SQUEEZE
+        self._ctrl[slots, self._robot.joints :] = 0
+        self._told_to_open[slots] = False
         self._batch.forward(slots, mujoco.mjtStage.mjSTAGE_ACC)
         return self._observe(slots)
 
-    def step(self, slots: Ints, actions: Floats) -> State:
+    def arms(self, slots: Ints) -> Arms:
+        """What an action space needs to turn its actions into Bridge's."""
+        return Arms(
+            hand=self._hand(slots),
+            joints=self._qpos[slots, : self._robot.joints],
+            target=self._target[slots],
+            target_joints=self._target_joints[slots],
+            told_to_open=self._told_to_open[slots],
+            period=self._period,
+        )
+
+    def step(self, slots: Ints, actions: Floats, posture: Floats | None = None) -> State:
         """Run one control step of Bridge actions. The clamped target is the one kept: no wind-up."""
-        self._target[slots], joints = widowx.inverse_kinematics(self._target[slots] + actions[:, :6])
-        fingers = np.where(actions[:, 6:] > GRIP_OPENS_ABOVE, widowx.FINGER_TRAVEL, 0.0)
+        near = self._target_joints[slots] if posture is None else posture
+        target, joints = self._robot.inverse_kinematics(self._target[slots] + actions[:, :6], near)
+        opens = actions[:, 6] > GRIP_OPENS_ABOVE
+        self._target[slots], self._target_joints[slots], self._told_to_open[slots] = target, joints, opens
+        fingers = np.where(opens[:, None], self._robot.finger_travel, 0.0)
         before = self._ctrl[slots]
-        swing = joints - before[:, : widowx.JOINTS]
+        swing = joints - before[:, : self._robot.joints]
         swing /= np.maximum(np.abs(swing).max(axis=1, keepdims=True) / self._joint_stride, 1)
-        squeeze = np.clip(fingers - before[:, widowx.JOINTS :], -self._finger_stride, self._finger_stride)
+        squeeze = np.clip(
+            fingers - before[:, self._robot.joints :], -self._finger_stride, self._finger_stride
+        )
         clear = self._stays_clear(slots, squeeze) & (np.abs(swing).max(axis=1) < _GENTLE * self._joint_stride)
         self._physics.advance(
             slots, np.hstack([swing, squeeze]), clear, np.asarray(self._contacts(slots).any(axis=(1, 2)))
@@ -104,35 +127,42 @@ class World:
 
     def _stays_clear(self, slots: Ints, squeeze: Floats) -> Bools:
         """Whether the hand, with anything it holds firmly, passes above all else on the way to its target."""
-        heights, target = self._qpos[slots, _ARM + 2 :: 7], self._target[slots]
+        heights, target = self._qpos[slots, self._arm + 2 :: 7], self._target[slots]
         held = self._contacts(slots).all(axis=2) & ~squeeze.any(axis=1, keepdims=True)
         now = self._hand_pos[slots, 0, 2]
         tilt = np.abs(target[:, 3:5]).sum(axis=1) + np.abs(self._hand_mat[slots, 0, 7:]).sum(axis=1)
-        hanging = np.where(held, now[:, None] - heights + _HALF_DIAGONAL * self._sizes, widowx.PAD_OVERHANG)
-        lowest = np.minimum(now, target[:, 2]) - hanging.max(axis=1) - widowx.HAND_HALF_WIDTH * tilt
+        hanging = np.where(
+            held, now[:, None] - heights + _HALF_DIAGONAL * self._sizes, self._robot.pad_overhang
+        )
+        lowest = np.minimum(now, target[:, 2]) - hanging.max(axis=1) - self._robot.hand_half_width * tilt
         # An object on the table is twice as tall as its centre is high, however it lies.
         highest = np.maximum(np.where(held, 0, 2 * heights).max(axis=1), self._tallest_wall)
         clear: Bools = (lowest > highest + _CLEARANCE) & (held | self._resting(slots)).all(axis=1)
         return clear
+
+    def _hand(self, slots: Ints) -> Floats:
+        return np.hstack([self._hand_pos[slots, 0], hand_rpy(self._hand_mat[slots, 0])])
 
     def _contacts(self, slots: Ints) -> Bools:
         touching: Bools = self._touching[slots].reshape(len(slots), -1, 2) > 0
         return touching
 
     def _resting(self, slots: Ints) -> Bools:
-        speeds = np.abs(self._qvel[slots, _ARM:].reshape(len(slots), -1, 6))
+        speeds = np.abs(self._qvel[slots, self._arm :].reshape(len(slots), -1, 6))
         return np.asarray((speeds < _REST_SPEED).all(axis=2))
 
     def _observe(self, slots: Ints) -> State:
         n, qpos = len(slots), self._qpos[slots]
-        objects = qpos[:, _ARM:].reshape(n, -1, 7)
+        objects = qpos[:, self._arm :].reshape(n, -1, 7)
         contacts, resting = self._contacts(slots), self._resting(slots)
-        opening = np.clip(qpos[:, widowx.JOINTS : _ARM].mean(axis=1) / widowx.FINGER_TRAVEL, 0, 1)
+        opening = np.clip(
+            qpos[:, self._robot.joints : self._arm].mean(axis=1) / self._robot.finger_travel, 0, 1
+        )
         released = resting & ~contacts.any(axis=2)
         return State(
-            hand=np.hstack([self._hand_pos[slots, 0], widowx.hand_rpy(self._hand_mat[slots, 0])]),
+            hand=self._hand(slots),
             opening=opening,
-            joints=qpos[:, :_ARM],
+            joints=qpos[:, : self._arm],
             objects=objects,
             contacts=contacts,
             still=np.asarray(resting.all(axis=1)),

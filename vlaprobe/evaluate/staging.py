@@ -1,0 +1,55 @@
+"""Settles what policies meet: the suite, on which robot, and the splits that they can play."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from vlaprobe.adapters.execution import check_declarations
+from vlaprobe.adapters.policy import Policy
+from vlaprobe.errors import InputError
+from vlaprobe.scenes.action_spaces import ACTION_SPACES
+from vlaprobe.scenes.suite import Suite
+
+
+def stage(
+    suite: Suite,
+    policies: Mapping[str, Policy],
+    *,
+    robot: str | None = None,
+    split: str | Sequence[str] | None = None,
+    draw: int = 0,
+) -> tuple[Suite, list[str]]:
+    """Let the policies study, check them, and return the suite on their robot with the splits to play.
+
+    The robot is `robot`, or else the one that the policies were made for, or else the suite's own.
+    """
+    for policy in policies.values():
+        policy.study(suite.training(draw))
+        check_declarations(policy)
+    suite = suite.with_options(robot=robot or _declared_robot(policies))
+    splits = suite.choose_splits(split)
+    obstacles = {name: why for name in splits if (why := _obstacle(suite, name, policies))}
+    if obstacles and (split or len(obstacles) == len(splits)):
+        raise InputError(next(iter(obstacles.values())))
+    for why in obstacles.values():
+        logging.getLogger("vlaprobe").warning("%s, so that split is left out.", why)
+    return suite, [name for name in splits if name not in obstacles]
+
+
+def _declared_robot(policies: Mapping[str, Policy]) -> str | None:
+    labels = {
+        robot: label
+        for label, policy in policies.items()
+        if (robot := policy.robot or ACTION_SPACES[policy.action_space].robot)
+    }
+    if len(labels) > 1:
+        wishes = " and ".join(f"{label} is made for the {robot}" for robot, label in labels.items())
+        raise InputError(f"{wishes}, but a run has one robot: choose it with --robot, or run them apart")
+    return next(iter(labels), None)
+
+
+def _obstacle(suite: Suite, split: str, policies: Mapping[str, Policy]) -> str | None:
+    robot = suite.scene_of(split).robot
+    for label, policy in policies.items():
+        if (only := ACTION_SPACES[policy.action_space].robot) not in (None, robot):
+            return f"{label}'s actions drive only the {only}, and split {split} has the {robot}"
+    return None
