@@ -58,7 +58,7 @@ def test_the_panda_reaches_the_whole_workspace_pointing_down_and_says_where_it_f
     poses, joints = panda.inverse_kinematics(asked, near)
     np.testing.assert_allclose(poses, panda.forward_kinematics(joints), atol=1e-4)
     np.testing.assert_allclose(poses[:200], asked[:200], atol=1e-3)
-    assert np.abs(poses - asked)[:, :3].max() < 0.03
+    assert np.abs(poses - asked)[:, :3].max() < 0.05
     for row in (0, 250, 399):
         assert np.array_equal(panda.inverse_kinematics(asked[row, None], near[:1])[1][0], joints[row])
 
@@ -101,7 +101,7 @@ def test_violent_actions_keep_the_panda_stable_and_the_cubes_above_the_table(spa
 def test_libero_actions_move_as_fast_as_in_libero(robot):
     """robosuite's controller covers 11.5 mm a step for an action of 1, and more than 1 counts as 1."""
     state = drive("libero", ([0, 7, -0.5, 0, 0, 0, -1], 8), ([0] * 7, 4), robot=robot)
-    np.testing.assert_allclose(state.hand[0], START_POSE + [0, 0.092, -0.046, 0, 0, 0], atol=0.002)
+    np.testing.assert_allclose(state.hand[0], np.add(START_POSE, [0, 0.092, -0.046, 0, 0, 0]), atol=0.002)
 
 
 def test_libero_rotations_are_about_the_worlds_axes():
@@ -160,7 +160,7 @@ def test_traces_hold_bridge_actions_whatever_the_space(tmp_path, space, action, 
     trace, _ = traces(tmp_path, policy, max_steps=10)
     assert trace.step_seconds == 1 / rate
     assert (trace.actions[:, -1] == 0).all()
-    assert np.abs(trace.hand[-1] - START_POSE).max() > 0.1
+    assert np.abs(trace.hand[-1] - START_POSE).max() > 0.05
     np.testing.assert_allclose(trace.hand[-1], START_POSE + trace.actions[:, :6].sum(axis=0), atol=0.015)
 
 

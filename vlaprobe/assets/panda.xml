@@ -1,4 +1,4 @@
-<!-- A Franka Panda of primitives, from Franka's published kinematics, joint limits and torque limits. -->
+<!-- A Franka Panda of primitives, from Franka's published kinematics and joint limits. -->
 <mujoco model="panda">
   <include file="scene.xml"/>
   <compiler angle="radian"/>
@@ -8,7 +8,8 @@
       <joint axis="0 0 1" armature="0.1" range="-2.8973 2.8973"/>
       <position kp="600" kv="16" forcerange="-12 12"/>
       <default class="strong">
-        <position kp="6000" kv="180" forcerange="-87 87"/>
+        <!-- Well below the motors' 87 N m, with which it would press a cube into the table. -->
+        <position kp="6000" kv="180" forcerange="-25 25"/>
       </default>
       <default class="look">
         <geom type="capsule" contype="0" conaffinity="0" group="2" density="0" material="shell"/>

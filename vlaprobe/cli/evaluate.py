@@ -21,11 +21,11 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tupl
 @click.option("--out", required=True, metavar="DIR", help="The run folder; the same command resumes it.")
 @common.suite
 @common.split
-@common.robot
 @click.option("--episodes", type=int, help="Episodes in each split.  [default: one for each instruction]")
 @common.max_steps
 @common.seed
 @common.draw
+@common.robot
 @common.batch
 @common.workers
 @click.option(
