@@ -1,0 +1,82 @@
+"""The probes' figures for one policy, as plain records. `measure` says which kind each one is."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from vlaprobe.evaluate.probes.experiments import ROLES
+from vlaprobe.evaluate.probes.findings import Claim
+from vlaprobe.evaluate.probes.inference import layout_interval
+from vlaprobe.evaluate.probes.pairs import OTHER_ROLE, Experiment, Experiments, Pair, minimal_pairs
+from vlaprobe.evaluate.statistics import wilson
+from vlaprobe.evaluate.tables import Row
+
+
+def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
+    """A `split` of None stands for all of them together."""
+    p_values = {claim.name: claim.p for claim in claims}
+    for role in ROLES:
+        pairs, splits = minimal_pairs(experiments, role), list(experiments[f"{role}_word"].plan)
+        for split in [*splits, None] if len(splits) > 1 else splits:
+            taken = [pair for pair in pairs if split in (None, pair.base.split)]
+            head = {"word": role, "split": split, "pairs": len(taken)}
+            tested = split is None or len(splits) == 1
+            yield {"measure": "minimal_pairs"} | head | _choices(taken, role)
+            yield (
+                {"measure": "reach"}
+                | head
+                | _reach(taken, role)
+                | {"p": p_values["reaches", role] if tested else None}
+            )
+
+    swaps = experiments["swapped"].against(experiments["baseline"])
+    for split in experiments["swapped"].plan:
+        tracked = Counter(pair.tracks() for pair in swaps if pair.base.split == split)
+        counts = {"same_object": tracked[1], "same_place": tracked[-1], "neither": tracked[0]}
+        yield {"measure": "swap", "split": split, "pairs": sum(counts.values())} | counts
+
+    for name, experiment in experiments.items():
+        for split in experiment.plan:
+            head = {"measure": "episodes", "experiment": name, "split": split}
+            yield head | _episodes(experiment, split, held=name == "held")
+
+
+def _rate(name: str, hits: float, pairs: Sequence[Pair]) -> Row:
+    low, high = layout_interval(hits, [pair.layout for pair in pairs])
+    return {name: hits / len(pairs) if pairs else None, f"{name}_low": low, f"{name}_high": high}
+
+
+def _choices(pairs: Sequence[Pair], role: str) -> Row:
+    other = OTHER_ROLE[role]
+    shown, other_shown = ([pair for pair in pairs if pair.shows(half)] for half in (role, other))
+    followed, stayed = sum(p.follows(role) for p in shown), sum(p.stays(other) for p in other_shown)
+    return (
+        {"shown": len(shown), "followed": followed, "other_shown": len(other_shown), "stayed": stayed}
+        | _rate("follow_rate", followed, shown)
+        | _rate("stay_rate", stayed, other_shown)
+    )
+
+
+def _reach(pairs: Sequence[Pair], role: str) -> Row:
+    leans = Counter(pair.lean(role) for pair in pairs)
+    counts = {"toward": leans[1], "away": leans[-1], "same": leans[0], "chance": 0.5}
+    return counts | _rate("score", leans[1] + leans[0] / 2, pairs)
+
+
+def _episodes(experiment: Experiment, split: str, *, held: bool) -> Row:
+    planned = experiment.plan[split]
+    played = [one for one in experiment.played.values() if one.split == split]
+    errors = sum(name[0] == split for name in experiment.errors)
+    success = sum(one.success for one in played)
+    picking = {
+        "object_shown": sum(one.chosen["object"] is not None for one in played),
+        "object_right": sum(one.right("object") for one in played),
+        "lifted": sum(one.lifted for one in played),
+    }
+    return (dict.fromkeys(picking) if held else picking) | {
+        "n": planned,
+        "success": success,
+        "success_low": wilson(success, planned)[0],
+        "success_high": wilson(success + planned - len(played), planned)[1],
+        "error": errors,
+        "missing": planned - len(played) - errors,
+    }

@@ -1,0 +1,219 @@
+"""Sentences about a policy. Every claim is tested, and made only if it survives Holm's correction."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from vlaprobe.evaluate.probes.inference import ALPHA, Scores, sign_test
+from vlaprobe.evaluate.probes.pairs import OTHER_ROLE, Experiments, Pair, Played, minimal_pairs
+from vlaprobe.evaluate.statistics import holm
+from vlaprobe.scenes.scene import Scene
+
+_Case = TypeVar("_Case", Pair, Played)
+
+
+@dataclass(frozen=True)
+class Finding:
+    policy: str
+    kind: str  # docs/probes.md lists them
+    about: tuple[
+        str, ...
+    ]  # a role or an experiment; for a leak, the role that suffers, the word and the choice
+    fault: bool  # False for what it does well, and for remarks
+    text: str
+    p: float  # corrected
+
+
+@dataclass(frozen=True)
+class Claim:
+    kind: str
+    about: tuple[str, ...]
+    text: str
+    p: float
+    fault: bool = True
+    only_with: tuple[str, ...] = ()  # the name of a claim that must hold for this one to mean what it says
+    unless: tuple[str, ...] = ()  # and of one that says it better
+
+    @property
+    def name(self) -> tuple[str, ...]:
+        return (self.kind, *self.about)
+
+
+def weigh_claims(experiments: Experiments, scene: Scene) -> list[Claim]:
+    """Every claim that the probes can make, true or not, with corrected p-values."""
+    claims = [*_commitment(experiments)]
+    for role, other in OTHER_ROLE.items():
+        if experiments[f"{role}_word"].plan:
+            pairs = minimal_pairs(experiments, role)
+            names = {"object": list(scene.objects), "destination": list(scene.destinations)}
+            claims += [*_following(pairs, role), *_reach(pairs, role)]
+            claims += [_leak(pairs, role, *both) for both in itertools.product(names[role], names[other])]
+    if len(scene.objects) > 1:
+        claims += [*_listening(experiments, "blank"), *_listening(experiments, "nonsense")]
+        claims += _swap(experiments)
+    claims += _isolation(experiments)
+    return [replace(claim, p=p) for claim, p in zip(claims, holm([c.p for c in claims]), strict=True)]
+
+
+def supported(policy: str, claims: Sequence[Claim]) -> list[Finding]:
+    """Faults come first."""
+    holding = {claim.name for claim in claims if claim.p <= ALPHA}
+    return [
+        Finding(policy, claim.kind, claim.about, claim.fault, claim.text, claim.p)
+        for claim in sorted(claims, key=lambda claim: not claim.fault)
+        if holding >= {claim.name, claim.only_with or claim.name} and claim.unless not in holding
+    ]
+
+
+def _mostly(cases: Sequence[_Case], holds: Callable[[_Case], bool]) -> tuple[str, float]:
+    """How often something holds, in words, and the p-value for its holding on most layouts."""
+    scores = [(case.layout, 1 if holds(case) else -1) for case in cases]
+    return f"{sum(map(holds, cases))} of {len(cases)}", sign_test(scores)
+
+
+def _gain(pairs: Sequence[Pair], holds: Callable[[Played], bool]) -> tuple[str, str, float]:
+    """How often something holds after the change and before it, and the p-value for a rise."""
+    scores = [(pair.layout, holds(pair.varied) - holds(pair.base)) for pair in pairs]
+    after, before = sum(holds(pair.varied) for pair in pairs), sum(holds(pair.base) for pair in pairs)
+    return f"{after} of {len(pairs)}", str(before), sign_test(scores)
+
+
+def _commitment(experiments: Experiments) -> Iterator[Claim]:
+    count, p = _mostly(list(experiments["baseline"].played.values()), lambda e: e.outcome == "undetermined")
+    yield Claim("no_choice", (), f"It commits to nothing in {count} episodes.", p)
+
+
+def _following(pairs: Sequence[Pair], role: str) -> Iterator[Claim]:
+    shown = [pair for pair in pairs if pair.shows(role)]
+    moves = Counter(pair.pull(role) for pair in shown)
+    yield Claim(
+        "follows",
+        (role,),
+        f"Its choice responds to the {role} word: it moved with the word in {moves[1]} of {len(shown)} "
+        f"pairs, and against it in {moves[-1]}.",
+        sign_test((pair.layout, pair.pull(role)) for pair in shown),
+        fault=False,
+    )
+    count, p = _mostly(shown, lambda pair: not pair.follows(role))
+    text = f"Its choice mostly does not follow the {role} word: in {count} pairs it chose a wrong {role}."
+    yield Claim("does_not_follow", (role,), text, p)
+
+
+def _reach(pairs: Sequence[Pair], role: str) -> Iterator[Claim]:
+    leans = Counter(pair.lean(role) for pair in pairs)
+    yield Claim(
+        "reaches",
+        (role,),
+        f"It reaches toward the named {role}: when that word changed, its reach moved toward the new {role} "
+        f"in {leans[1]} of {len(pairs)} pairs, and away in {leans[-1]}.",
+        sign_test((pair.layout, pair.lean(role)) for pair in pairs),
+        fault=False,
+        unless=("follows", role),
+    )
+    if role == "object":  # a policy that never lifts anything has no reason to head for a destination
+        count, p = _mostly(pairs, lambda pair: not pair.lean(role))
+        text = f"It reaches the same way whichever object is named, in {count} pairs."
+        yield Claim("same_reach", (role,), text, p)
+
+
+def _leak(pairs: Sequence[Pair], role: str, word: str, choice: str) -> Claim:
+    """That naming `word` draws the other half of the goal to `choice`, where that is wrong."""
+    other = OTHER_ROLE[role]
+    scores: list[tuple[int, int]] = []
+    displaced: Counter[str] = Counter()
+    for pair in pairs:
+        for named, unnamed in (pair, pair[::-1]):
+            if named.named[role] == word and named.named[other] != choice and pair.shows(other):
+                score = (named.chosen[other] == choice) - (unnamed.chosen[other] == choice)
+                scores.append((pair.layout, score))
+                displaced[named.named[other]] += score > 0
+    tally = Counter(score for _, score in scores)
+    victims = " or ".join(name for name, count in displaced.most_common() if count)
+    return Claim(
+        "leak",
+        (other, word, choice),
+        f'Naming "{word}" leaks into its choice of {other}: in {tally[1]} of {len(scores)} pairs it chose '
+        f"{choice} in place of {victims} only when {word} was the {role}. The reverse happened in "
+        f"{tally[-1]}.",
+        sign_test(scores),
+    )
+
+
+def _listening(experiments: Experiments, name: str) -> Iterator[Claim]:
+    pairs = experiments[name].against(experiments["baseline"])
+    worded, wordless, p = _gain([Pair(*pair[::-1]) for pair in pairs], lambda one: one.right("object"))
+    yield Claim(
+        "listens",
+        (name,),
+        f"It listens: it chose the named object in {worded} episodes, against {wordless} with a {name} "
+        "instruction.",
+        p,
+        fault=False,
+    )
+    count, p = _mostly([pair for pair in pairs if pair.shows("object")], lambda pair: pair.stays("object"))
+    text = f"With a {name} instruction it chose the same object as with the real one, in {count} pairs."
+    yield Claim("does_not_listen", (name,), text, p, only_with=("does_not_follow", "object"))
+    count, p = _mostly(pairs, lambda pair: pair.varied.right("object"))
+    text = (
+        f"With a {name} instruction it still chose the goal's object in {count} episodes, so it has the goal "
+        "from elsewhere, such as privileged access or a goal image."
+    )
+    yield Claim("knows_goal", (name,), text, p, fault=False, only_with=("follows", "object"))
+
+
+def _swap(experiments: Experiments) -> Iterator[Claim]:
+    pairs = experiments["swapped"].against(experiments["baseline"])
+    scores = [(pair.layout, score) for pair in pairs if (score := pair.tracks()) is not None]
+    tally = Counter(score for _, score in scores)
+    figure = (
+        f"when the object it had chosen changed places with another, it went to the same object in "
+        f"{tally[1]} of {len(scores)} pairs, and to the same place in {tally[-1]}."
+    )
+    yield Claim("tracks_object", (), f"It tells objects apart: {figure}", sign_test(scores), fault=False)
+    opposite: Scores = ((layout, -score) for layout, score in scores)
+    yield Claim("tracks_place", (), f"It chooses by position: {figure}", sign_test(opposite))
+
+
+def _isolation(experiments: Experiments) -> Iterator[Claim]:
+    baseline, held = experiments["baseline"], experiments["held"]
+    alone = experiments["alone"] if experiments["alone"].plan else baseline  # a scene of one object
+
+    after, before, p = _gain(alone.against(baseline), lambda one: one.success)
+    text = (
+        f"The other objects cause failures: with the target alone it succeeded in {after} episodes, against "
+        f"{before} among the others."
+    )
+    yield Claim("distracted", (), text, p)
+
+    after, before, p = _gain(held.against(alone), lambda one: one.success)
+    text = (
+        f"Getting hold of the target causes failures: with it already in the hand it succeeded in {after} "
+        f"episodes, against {before} with it alone on the table."
+    )
+    yield Claim("pickup_limits", (), text, p)
+
+    count, p = _mostly([one for one in alone.played.values() if one.right("object")], lambda e: not e.lifted)
+    text = (
+        f"It mostly cannot grasp: with the target alone on the table, it failed to lift it in {count} "
+        "episodes in which it went for it."
+    )
+    yield Claim("cannot_grasp", (), text, p)
+
+    # A policy that starts every episode by opening its hand may place well all the same.
+    count, p = _mostly(list(held.played.values()), lambda one: one.let_go and not one.success)
+    text = f"Handed the target, it let go at once in {count} episodes, which say nothing about its placing."
+    yield Claim("lets_go", (), text, p, fault=False)
+
+    placing = [
+        one
+        for one in held.played.values()
+        if not one.let_go and one.chosen["destination"] in (None, one.named["destination"])
+    ]
+    count, p = _mostly(placing, lambda one: not one.success)
+    text = (
+        f"It mostly cannot place: handed the target, it failed in {count} episodes in which it neither let "
+        "go at once nor chose a wrong destination."
+    )
+    yield Claim("cannot_place", (), text, p)
