@@ -127,6 +127,12 @@ def test_sound_policies_have_no_faults(policy, wordless):
     }
 
 
+def test_the_oracle_passes_every_experiment_on_the_panda():
+    result = probe("oracle", robot="panda", episodes=6)
+    assert result.settings.suite.scene.robot == "panda"
+    assert Counter(row["outcome"] for row in result.episodes()) == {"success": 6 * len(EXPERIMENTS)}
+
+
 def test_a_noisy_hand_is_blamed_for_its_pickup_and_not_its_grounding():
     result = probe("keyword,noise_mm=20,state_intent=false", episodes=30)
     assert found(result, fault=True) == {("pickup_limits",)}

@@ -14,6 +14,7 @@ from vlaprobe.cli.evaluate import _shard
 @click.option("--out", metavar="DIR", help="Keep everything in DIR/probes; the same command resumes it.")
 @common.suite
 @common.split
+@common.robot
 @click.option("--episodes", type=int, help="Episodes to vary in each split.  [default: 54]")
 @common.max_steps
 @common.seed

@@ -9,8 +9,8 @@ import numpy as np
 
 from vlaprobe.arrays import Floats
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.scenes import widowx
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.suite import Instruction, Suite
 
@@ -36,7 +36,7 @@ def plan_experiments(scene: Scene, counts: Mapping[str, int]) -> dict[str, dict[
         ruled_out |= {"object_word", "swapped", "alone"}
     if len(scene.destinations) == 1:
         ruled_out.add("destination_word")
-    if any(cube.size >= 2 * widowx.FINGER_TRAVEL for cube in scene.objects.values()):
+    if any(cube.size >= 2 * ROBOTS[scene.robot].finger_travel for cube in scene.objects.values()):
         ruled_out.add("held")
     # Splits share their layouts, so a second split would add little to the experiments on the scene.
     first = dict(itertools.islice(counts.items(), 1))

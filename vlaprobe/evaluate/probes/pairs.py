@@ -37,7 +37,7 @@ class Played:
         touches = np.flatnonzero(trace.contacts.any(axis=(1, 2)))
         approach = path[: touches[0] + 1] if touches.size else path
         off_table = trace.object_poses[:, target, 2] > trace.object_sizes[target, 2]
-        gripped = trace.contacts[:, target].all(axis=1)
+        gripped = np.asarray(trace.contacts[:, target].all(axis=1))
         first_frames = 1 + math.ceil(_AT_ONCE_SECONDS / trace.step_seconds)
         starts = np.vstack([trace.object_poses[0, :, :2], trace.regions[:, :2]]).astype(float)
         return cls(

@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.evaluate import parts
@@ -22,6 +21,7 @@ from vlaprobe.evaluate.probes.results import SUBFOLDER, Probes
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.runner import play
+from vlaprobe.evaluate.staging import stage
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.suite import Suite, load_suite
 
@@ -37,6 +37,7 @@ def probe(
     *,
     out: str | os.PathLike[str] | None = None,
     split: str | Sequence[str] | None = None,
+    robot: str | None = None,
     episodes: int | None = None,
     max_steps: int | None = None,
     seed: int = 0,
@@ -61,12 +62,10 @@ def probe(
         shard=shard,
     )
     suite = load_suite(suite)
-    counts = dict.fromkeys(suite.choose_splits(split), limits.episodes or DEFAULT_EPISODES)
-    plans = plan_experiments(suite.scene, counts)
+    suite.choose_splits(split)  # refused before a checkpoint takes minutes to load
     by_label = load_all(policies)
-    for policy in by_label.values():
-        policy.study(suite.training(limits.draw))
-        check_declarations(policy)
+    suite, splits = stage(suite, by_label, robot=robot, split=split, draw=limits.draw)
+    plans = plan_experiments(suite.scene, dict.fromkeys(splits, limits.episodes or DEFAULT_EPISODES))
     settings = current_settings(suite, limits.seed, limits.draw, limits.max_steps)
 
     with TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as path:
@@ -85,8 +84,8 @@ class _Prober:
         self._run, self._settings, self._plans, self._limits = run, settings, plans, limits
         self._designer = Designer(settings.suite, settings.draw)
         self._folders = {name: RunFolder(Path(run.path, SUBFOLDER, name)) for name in plans}
-        self._in_run = _finished(run) if run.exists() else set()
-        self._finished = {name: _finished(folder) for name, folder in self._folders.items()}
+        self._in_run = run.finished() if run.exists() else set()
+        self._finished = {name: folder.finished() for name, folder in self._folders.items()}
         self._unsaved: dict[str, list[tuple[Episode, Trace, Verdict]]] = defaultdict(list)
 
     def admit(self, policies: Mapping[str, Policy]) -> None:
@@ -169,9 +168,3 @@ class _Prober:
         for experiment in list(self._unsaved):
             self._folders[experiment].add_part(parts.to_table(label, self._unsaved[experiment]))
             del self._unsaved[experiment]
-
-
-def _finished(folder: RunFolder) -> set[tuple[str, str, int]]:
-    """The policy, split and index of each episode that has a result."""
-    rows = folder.results().select([*parts.KEY.names, "outcome"]).to_pylist()
-    return {(row["policy"], row["split"], row["index"]) for row in rows if row["outcome"] != "error"}
