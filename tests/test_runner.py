@@ -213,3 +213,10 @@ def test_an_interrupt_ends_the_run_and_its_threads(workers):
     with pytest.raises(KeyboardInterrupt):
         traces_of(Acts(act), workers=workers)
     assert threading.active_count() == before
+
+
+def test_one_at_a_time_never_interleaves_episodes_whatever_the_batch_and_workers():
+    steps = []
+    policy = Acts(lambda obs: steps.append(obs.step.tolist()) or stay(obs), one_at_a_time=True)
+    traces_of(policy, 3, max_steps=2, batch=8, workers=2)
+    assert steps == [[0], [1]] * 3

@@ -127,6 +127,7 @@ class Policy(Configured, ABC):
     execute_steps: int | None = None  # rows of a chunk to run before asking again; None runs all
     ensemble_decay: float | None = None  # ask every step; the j-th oldest chunk weighs exp(-decay * j)
     max_batch: int | None = None  # episodes in one call, unless the user sets `--batch`
+    one_at_a_time: bool = False  # never two episodes under way, for a model with state outside obs.memory
 
     @abstractmethod
     def act(self, obs: Observation) -> ArrayLike | Reply:

@@ -60,6 +60,7 @@ def play(
     other waits for the policy. `act` stands in for `policy.act`, for callers that watch it.
     """
     workers = workers or available_cores()
+    count = 1 if policy.one_at_a_time else count  # from here on, the most that may be under way
     lane_threads = [(workers + 1) // 2, workers // 2] if workers > 1 and count > 1 else [workers]
     slots = max(1, min(batch or default_batch(policy), math.ceil(count / len(lane_threads))))
     paint = make_painter(scene, policy) if policy.cameras else None
