@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vlaprobe.adapters.functions import policy as policy
     from vlaprobe.adapters.loading import load as load
     from vlaprobe.adapters.parsers import Parser as Parser
     from vlaprobe.adapters.policy import NO_PARSE as NO_PARSE
@@ -44,6 +45,7 @@ _HOMES = {
     "open": "evaluate.results",
     "open_probes": "evaluate.probes",
     "parse": "evaluate.language",
+    "policy": "adapters.functions",
     "probe": "evaluate.probes",
     "run": "evaluate.running",
     "scene": "evaluate.export",

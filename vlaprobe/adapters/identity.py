@@ -2,17 +2,18 @@
 
 import hashlib
 import inspect
-import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from os import PathLike
 
 import numpy as np
 
+from vlaprobe.adapters.credentials import is_secret, redact
 from vlaprobe.adapters.policy import Configured, Policy
+from vlaprobe.plugins import plugins
 
 USER_MODULE_PREFIX = "vlaprobe_user_"
-_SECRET = re.compile("key|token|secret|password|auth", re.IGNORECASE)
 _DECLARATIONS = (
     "cameras",
     "goal_image",
@@ -37,23 +38,30 @@ def identify(thing: Configured) -> dict[str, object]:
     arguments = dict(list(bound.arguments.items())[1:])
     identity = {"class": kind.__qualname__, "arguments": _plain(arguments)}
     if not kind.__module__.startswith("vlaprobe."):
-        # A script that calls `run` holds more than the policy, so there only the class counts.
-        whole_file = kind.__module__.startswith(USER_MODULE_PREFIX)
-        with suppress(OSError, TypeError):  # an interactive prompt keeps no source
-            identity["source"] = digest(
-                inspect.getsource(inspect.getmodule(kind) or kind if whole_file else kind)
-            )
+        identity["source"] = source_digest(kind)
     if isinstance(thing, Policy):
         identity |= {name: _plain(getattr(thing, name)) for name in _DECLARATIONS}
         identity |= {name: _plain(value) for name, value in thing.provenance().items()}
     return identity
 
 
+def source_digest(definition: Callable[..., object]) -> str | None:
+    """A hash of a class's or a function's whole file, if that was loaded as a policy's, else of its own text."""
+    # A script that calls `run` holds more than the policy.
+    module, offered = definition.__module__ or "", plugins("policies").values()
+    whole_file = module.startswith(USER_MODULE_PREFIX) or any(one.startswith(f"{module}:") for one in offered)
+    with suppress(OSError, TypeError):  # an interactive prompt keeps no source
+        return digest(inspect.getsource(sys.modules[module] if whole_file else definition))
+    return None
+
+
 def _plain(value: object, name: str = "") -> object:
     """`value` as JSON, with secrets hashed and other objects reduced to their type."""
     match value:
-        case str() if _SECRET.search(name):
-            return f"sha256:{digest(value)}"
+        case str() | int() if is_secret(name):
+            return f"sha256:{digest(str(value))}"
+        case str() if redact(value) != value:
+            return f"{redact(value)} sha256:{digest(value)}"
         case float() if not np.isfinite(value):
             return str(value)
         case np.generic():

@@ -7,46 +7,43 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter
-
+from vlaprobe.adapters.credentials import redact, scrub, secrets_in
+from vlaprobe.adapters.functions import Function, FunctionPolicy
 from vlaprobe.adapters.identity import USER_MODULE_PREFIX, digest
+from vlaprobe.adapters.options import Options
 from vlaprobe.adapters.parsers import Parser
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.registry import POLICIES, usage
 from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.errors import InputError, UnknownNameError
-from vlaprobe.records import reading
+from vlaprobe.plugins import load_plugin, plugins
 
-Named = str | Policy | Parser
-Loadable = type[Policy] | type[Parser]
-_USER_CLASS = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?", re.DOTALL)
-_CONSTANTS = {"true": True, "false": False, "none": None}
+Named = str | Policy | Parser | Function
+_USER_FILE = re.compile(r"(?P<path>(?:(?!://).)+\.py)(?::(?P<name>.*))?", re.DOTALL)
 
 
 def load(policy: Named) -> Policy:
-    """The policy that a name such as `oracle,noise_mm=20` or `mine.py:Mine` stands for."""
+    """The policy that a name such as `oracle,noise_mm=20` or `mine.py:Mine`, or a function, stands for."""
     if isinstance(policy, Policy):
         return policy
     if isinstance(policy, Parser):
         return ScriptedPolicy(policy)
+    if callable(policy) and not inspect.isclass(policy):
+        return FunctionPolicy(policy, {}, {})
     if not isinstance(policy, str):
-        raise InputError(f"expected a policy's name, or an instance of Policy or Parser, not {policy!r}")
-
-    head, options = _split(policy)
-    label = options.pop("label", policy)
-    if not label:
-        raise InputError(f"{policy}: the label is empty")
-    if user_class := _USER_CLASS.fullmatch(head):
-        with _blaming(head):
-            loaded = _build(_import_class(Path(user_class["path"]), user_class["name"]), [], options)
-    else:
-        loaded = _build_built_in(head, options)
-    loaded.label = label
-    return loaded
+        raise InputError(
+            f"expected a policy's name, a function, or an instance of Policy or Parser, not {policy!r}"
+        )
+    try:
+        return _load_named(policy)
+    except InputError as error:
+        if secrets := secrets_in(policy):
+            raise InputError(scrub(str(error).replace(policy, redact(policy)), secrets)) from None
+        raise
 
 
 def load_all(policies: Named | Sequence[Named]) -> dict[str, Policy]:
@@ -62,10 +59,32 @@ def load_all(policies: Named | Sequence[Named]) -> dict[str, Policy]:
     return by_label
 
 
+def _load_named(text: str) -> Policy:
+    head, options = _split(text)
+    label = options.pop("label", redact(text))
+    if not label:
+        raise InputError(f"{text}: the label is empty")
+    name, _, source = head.partition(":")
+    if user_file := _USER_FILE.fullmatch(head):
+        with _blaming(head):
+            loaded = _build(_import_from(Path(user_file["path"]), user_file["name"]), [], options)
+    elif name in POLICIES:
+        loaded = _build_built_in(name, source, options)
+    elif name in plugins("policies"):
+        if not _is_loadable(offered := load_plugin("policies", name)):
+            raise InputError(f"the plugin {name} is not a Policy class, a Parser class or a function")
+        with _blaming(head):
+            loaded = _build(offered, [source] if source else [], options)
+    else:
+        raise UnknownNameError("policy", name, usage())
+    loaded.label = label
+    return loaded
+
+
 def _split(text: str) -> tuple[str, dict[str, str]]:
     # Only a comma before `key=` separates, so paths and labels may hold commas.
     head, *pairs = (piece.strip() for piece in re.split(r",(?=\s*[\w-]+\s*=)", text))
-    if "," in head.partition(":")[0] and not _USER_CLASS.fullmatch(head):
+    if "," in head.partition(":")[0] and not _USER_FILE.fullmatch(head):
         raise InputError(f"{text}: options are written as key=value")
     options: dict[str, str] = {}
     for pair in pairs:
@@ -76,26 +95,17 @@ def _split(text: str) -> tuple[str, dict[str, str]]:
     return head, options
 
 
-def _build_built_in(head: str, options: dict[str, str]) -> Policy:
-    name, _, source = head.partition(":")
-    if name not in POLICIES:
-        raise UnknownNameError("policy", name, usage())
+def _build_built_in(name: str, source: str, options: dict[str, str]) -> Policy:
     entry = POLICIES[name]
     if bool(source) != bool(entry.source):
-        raise InputError(
-            f"{head}: write {name}:{entry.source}" if entry.source else f"{name} takes no source"
-        )
+        raise InputError(f"write {name}:{entry.source}" if entry.source else f"{name} takes no source")
     module, _, class_name = entry.location.partition(":")
-    try:
+    with needing(entry.extra, name):
         kind = getattr(importlib.import_module(f"vlaprobe.adapters.{module}"), class_name)
         return _build(kind, [source] if source else [], options)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f'{name} needs {error.name}: in the vlaprobe folder, run pip install ".[{entry.extra}]"'
-        ) from error
 
 
-def _import_class(path: Path, name: str | None) -> Loadable:
+def _import_from(path: Path, name: str | None) -> Any:
     path = path.expanduser().resolve()
     if not path.is_file():
         raise InputError(f"{path}: no such file")
@@ -106,67 +116,45 @@ def _import_class(path: Path, name: str | None) -> Loadable:
         sys.path.append(str(path.parent))  # so that it can import its neighbours
     # Not through the bytecode cache, which misses an edit made within the same second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    classes = {
-        key: value
-        for key, value in vars(module).items()
-        if inspect.isclass(value) and issubclass(value, Policy | Parser) and value not in (Policy, Parser)
-    }
-    if name not in classes:
-        raise UnknownNameError(f"Policy or Parser class in {path.name}:", name or "", classes)
-    return classes[name]
+    found = {key: value for key, value in vars(module).items() if _is_loadable(value)}
+    if name not in found:
+        raise UnknownNameError(f"Policy class, Parser class or function in {path.name}:", name or "", found)
+    return found[name]
 
 
-def _build(kind: Loadable, source: list[str], options: dict[str, str]) -> Policy:
-    """A parser goes in front of the scripted controller, which takes the options that are its own."""
-    own = _parameters(kind)
-    controller = _parameters(ScriptedPolicy) if issubclass(kind, Parser) else {}
-    if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(kind.__init__).parameters.values()) or (
-        kind.__init__ is object.__init__
-    ):
-        for key in options:
-            if key not in own | controller:
-                raise UnknownNameError("option", key, [*own, *controller, "label"])
-    for_controller = {key: options.pop(key) for key in list(options) if key in controller and key not in own}
-    built = kind(*source, **_values(kind, options))
-    if isinstance(built, Parser):
-        return ScriptedPolicy(built, **_values(ScriptedPolicy, for_controller))
-    return built
+def _is_loadable(thing: object) -> bool:
+    if inspect.isclass(thing):
+        return issubclass(thing, Policy | Parser) and thing not in (Policy, Parser)
+    return inspect.isfunction(thing) or isinstance(thing, FunctionPolicy)
 
 
-def _is_built_in(kind: Loadable) -> bool:
-    return kind.__module__.startswith("vlaprobe.")
+def _build(target: Any, source: list[str], options: dict[str, str]) -> Policy:
+    if not inspect.isclass(target):
+        if source:
+            raise InputError(f"a function takes no source such as {source[0]!r}, only key=value options")
+        bare = target if isinstance(target, FunctionPolicy) else None
+        function, declarations = (bare.function, bare.declarations) if bare else (target, {})
+        return FunctionPolicy(function, declarations, Options(function).read(options))
+    own = Options(target)
+    if issubclass(target, Policy):
+        return target(*source, **own.read(options))
+    # A parser goes in front of the scripted controller, which takes the options that are its own.
+    controller = Options(ScriptedPolicy)
+    names = tuple(key for key in controller.annotations if key not in own.annotations)
+    for_controller = {key: options.pop(key) for key in names if key in options}
+    parser = target(*source, **own.read(options, also_valid=names))
+    return ScriptedPolicy(parser, **controller.read(for_controller))
 
 
-def _parameters(kind: Loadable) -> dict[str, inspect.Parameter]:
-    """The constructor's options. A built-in's are keyword-only, and their annotations are checked."""
-    built_in = _is_built_in(kind)
-    _, *parameters = inspect.signature(kind.__init__, eval_str=built_in).parameters.values()
-    return {
-        p.name: p
-        for p in parameters
-        if p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and not built_in)
-    }
-
-
-def _values(kind: Loadable, options: dict[str, str]) -> dict[str, Any]:
-    parameters, values = _parameters(kind), {}
-    for key, text in options.items():
-        annotation: Any = parameters[key].annotation if key in parameters else None
-        values[key] = text if annotation in (str, str | None, "str") else _literal(text)
-        if _is_built_in(kind):
-            with reading(f"{key}={text}"):
-                checker: TypeAdapter[Any] = TypeAdapter(
-                    annotation, config=ConfigDict(arbitrary_types_allowed=True)
-                )
-                values[key] = checker.validate_python(values[key])
-    return values
-
-
-def _literal(text: str) -> object:
-    for number in (int, float):
-        with suppress(ValueError):
-            return number(text)
-    return _CONSTANTS.get(text.lower(), text)
+@contextmanager
+def needing(extra: str | None, user: str) -> Iterator[None]:
+    """Turn a missing optional dependency into a refusal with its install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'{user} needs {error.name}: in the vlaprobe folder, run pip install ".[{extra}]"'
+        ) from error
 
 
 @contextmanager

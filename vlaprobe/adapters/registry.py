@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from vlaprobe.plugins import plugins
 from vlaprobe.scenes.suite import built_in_suites, load_suite
 
 
@@ -25,7 +26,8 @@ POLICIES = {
 def usage() -> dict[str, str]:
     """How each kind of policy is typed, and what it is."""
     built_in = {f"{name}:{e.source}" if e.source else name: e.summary for name, e in POLICIES.items()}
-    return built_in | {"FILE.py:Class": "your own Policy or Parser"}
+    added = {name: f"a plugin: {home}" for name, home in plugins("policies").items() if name not in POLICIES}
+    return built_in | added | {"FILE.py:NAME": "your own Policy, Parser or function"}
 
 
 def available() -> dict[str, dict[str, Any]]:

@@ -1,0 +1,60 @@
+"""From the `key=value` texts in a policy's name to the arguments of its class or function."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, Unpack, get_args, get_origin, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter
+
+from vlaprobe.errors import UnknownNameError
+from vlaprobe.records import reading
+
+_CONSTANTS = {"true": True, "false": False, "none": None}
+
+
+class Options:
+    """What a constructor takes after `self`, or a function after its observation.
+
+    A built-in's options are keyword-only, and their annotations are checked.
+    """
+
+    def __init__(self, target: Callable[..., object]) -> None:
+        function = target.__init__ if inspect.isclass(target) else target
+        self._built_in = getattr(target, "__module__", "").startswith("vlaprobe.")
+        self._takes_any = False
+        self.annotations: dict[str, Any] = {}
+        for parameter in list(inspect.signature(function, eval_str=self._built_in).parameters.values())[1:]:
+            if get_origin(parameter.annotation) is Unpack:
+                self.annotations |= get_type_hints(get_args(parameter.annotation)[0], include_extras=True)
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                self._takes_any = function is not object.__init__
+            elif parameter.kind is parameter.KEYWORD_ONLY or (
+                parameter.kind is parameter.POSITIONAL_OR_KEYWORD and not self._built_in
+            ):
+                self.annotations[parameter.name] = parameter.annotation
+
+    def read(self, texts: Mapping[str, str], *, also_valid: tuple[str, ...] = ()) -> dict[str, Any]:
+        """`also_valid` names options that the caller has taken out, for the list in a refusal."""
+        for key in texts:
+            if key not in self.annotations and not self._takes_any:
+                raise UnknownNameError("option", key, [*self.annotations, *also_valid, "label"])
+        return {key: self._value(key, text) for key, text in texts.items()}
+
+    def _value(self, key: str, text: str) -> object:
+        annotation = self.annotations.get(key)
+        value = text if annotation in (str, str | None, "str") else _literal(text)
+        if not self._built_in:
+            return value
+        with reading(f"{key}={text}"):
+            checker: TypeAdapter[Any] = TypeAdapter(
+                annotation, config=ConfigDict(arbitrary_types_allowed=True)
+            )
+            return checker.validate_python(value)
+
+
+def _literal(text: str) -> object:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return _CONSTANTS.get(text.lower(), text)
