@@ -84,6 +84,24 @@ class Lane:
         """The unfinished episodes' progress, in episodes, if each were to run to the step limit."""
         return sum(occupant.steps for occupant in self._occupants.values()) / self._max_steps
 
+    def begin(self, episodes: dict[int, Episode]) -> dict[int, Viewpoint]:
+        """With `observe` and `drive`, for a caller with a loop of its own in place of `advance`."""
+        self._start(episodes, alone=False)
+        return {slot: self._occupants[slot].view for slot in episodes}
+
+    def observe(self, views: dict[int, Viewpoint]) -> Observation:
+        """An ended episode shows its last frame until its slot begins another."""
+        return self._observer.observe(np.array(list(views)), list(views.values()))
+
+    def drive(self, slots: list[int], actions: Floats) -> list[tuple[Episode, Trace]]:
+        """Run one action in each slot, let any that reach the limit settle, and return those that ended."""
+        self._accept(slots, read_reply(actions, len(slots), self._space.size))
+        self._step()
+        while any(occupant.ending for occupant in self._occupants.values()):
+            self._step()
+        finished, self._finished = self._finished, []
+        return finished
+
     def _refill(self) -> None:
         free = (slot for slot in range(self._world.slots) if slot not in self._occupants)
         self._start(dict(zip(free, iter(self._next_episode, None), strict=False)), alone=False)
@@ -114,6 +132,9 @@ class Lane:
                 # The call may have changed any episode's memory, so none of them can go on.
                 self._start({slot: view.episode for slot, view in zip(slots, views, strict=True)}, alone=True)
             return
+        self._accept(slots, answer)
+
+    def _accept(self, slots: list[int], answer: Answer) -> None:
         finite = np.all(np.isfinite(answer.chunks), axis=(1, 2)).tolist()
         for slot, chunk, done, intent, usable in zip(
             slots, answer.chunks, answer.done, answer.intents, finite, strict=True
