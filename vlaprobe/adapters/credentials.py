@@ -11,7 +11,7 @@ _SECRET_NAME = re.compile(
 )
 _FIELD_NAME = re.compile(r"(?:image|wrist|camera|state|prompt|obs|action|unnorm)_key$")  # keys of a map
 _OPTION = re.compile(r"(?<=,)\s*(?P<name>[\w-]+)\s*=\s*(?P<value>.*?)(?=,\s*[\w-]+\s*=|\Z)", re.DOTALL)
-_USER = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_USER = re.compile(r"(?<=://)(?:[^/\s]*:[^\s,]*|[^/\s]+)(?=@)")  # a password may hold a slash
 _QUERY = re.compile(r"://[^?#\s]*[?#](?P<query>.*?)(?=,\s*[\w-]+\s*=|\s|\Z)")
 _SHORTEST = 4  # hiding every "1" in a message would only garble it
 

@@ -46,7 +46,7 @@ def identify(thing: Configured) -> dict[str, object]:
 
 
 def source_digest(definition: Callable[..., object]) -> str | None:
-    """A hash of a class's or a function's whole file, if that was loaded as a policy's, else of its own text."""
+    """A hash of the whole file, if that was loaded as a policy's, else of the definition alone."""
     # A script that calls `run` holds more than the policy.
     module, offered = definition.__module__ or "", plugins("policies").values()
     whole_file = module.startswith(USER_MODULE_PREFIX) or any(one.startswith(f"{module}:") for one in offered)

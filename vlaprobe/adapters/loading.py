@@ -118,7 +118,12 @@ def _import_from(path: Path, name: str | None) -> Any:
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     found = {key: value for key, value in vars(module).items() if _is_loadable(value)}
     if name not in found:
-        raise UnknownNameError(f"Policy class, Parser class or function in {path.name}:", name or "", found)
+        own = [
+            key
+            for key, value in found.items()
+            if not inspect.isfunction(value) or value.__module__ == spec.name
+        ]
+        raise UnknownNameError(f"Policy class, Parser class or function in {path.name}:", name or "", own)
     return found[name]
 
 
@@ -142,7 +147,7 @@ def _build(target: Any, source: list[str], options: dict[str, str]) -> Policy:
     controller = Options(ScriptedPolicy)
     names = tuple(key for key in controller.annotations if key not in own.annotations)
     for_controller = {key: options.pop(key) for key in names if key in options}
-    parser = target(*source, **own.read(options, also_valid=names))
+    parser: Any = target(*source, **own.read(options, also_valid=names))
     return ScriptedPolicy(parser, **controller.read(for_controller))
 
 

@@ -42,7 +42,7 @@ class Options:
         return {key: self._value(key, text) for key, text in texts.items()}
 
     def _value(self, key: str, text: str) -> object:
-        annotation = self.annotations.get(key)
+        annotation: Any = self.annotations.get(key)
         value = text if annotation in (str, str | None, "str") else _literal(text)
         if not self._built_in:
             return value

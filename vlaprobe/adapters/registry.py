@@ -31,9 +31,9 @@ def usage() -> dict[str, str]:
 
 
 def available() -> dict[str, dict[str, Any]]:
-    """The built-in `policies` with what they are, and `suites` with the instructions in each split."""
+    """The `policies` with what they are, and `suites` with the instructions in each split."""
     suites = {
         name: {split: len(instructions) for split, instructions in load_suite(name).instructions().items()}
-        for name in built_in_suites()
+        for name in {**built_in_suites(), **plugins("suites")}
     }
     return {"policies": usage(), "suites": suites}

@@ -15,6 +15,7 @@ from pydantic import Field, model_validator
 
 from vlaprobe.assets import ASSETS
 from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.plugins import load_plugin, plugins
 from vlaprobe.records import Record, reading
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.scene import Scene
@@ -150,6 +151,10 @@ def load_suite(source: str | PathLike[str] | Suite) -> Suite:
     """A built-in suite by name, or a TOML file."""
     if isinstance(source, Suite):
         return source
+    if source not in built_in_suites() and source in plugins("suites"):
+        if not isinstance(offered := load_plugin("suites", str(source)), Path | Suite):
+            raise InputError(f"the plugin {source} is neither a pathlib.Path nor a Suite")
+        return load_suite(offered)
     built_in = built_in_suites()
     path = built_in.get(str(source), Path(source))
     if not path.suffix and not path.is_file():
