@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from vlaprobe.adapters.policy import Reply as Reply
     from vlaprobe.adapters.registry import available as available
     from vlaprobe.errors import InputError as InputError
+    from vlaprobe.evaluate.audit import suite as suite
     from vlaprobe.evaluate.comparing import compare as compare
     from vlaprobe.evaluate.export import scene as scene
     from vlaprobe.evaluate.language import parse as parse
@@ -49,6 +50,7 @@ _HOMES = {
     "probe": "evaluate.probes",
     "run": "evaluate.running",
     "scene": "evaluate.export",
+    "suite": "evaluate.audit",
 }
 
 

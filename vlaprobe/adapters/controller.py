@@ -1,13 +1,12 @@
 """The scripted pick-and-place. It acts through the same actions as a VLA, one episode to an instance."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from vlaprobe.arrays import Floats
-from vlaprobe.scenes import widowx
 from vlaprobe.scenes.actions import EMPTY_BELOW
 from vlaprobe.scenes.goal import Goal
 
@@ -17,7 +16,10 @@ HOLD_STILL: Action = (0.0,) * 6 + (OPEN,)
 
 _STRIDE = 0.035  # metres a step, about the longest in the Bridge data
 _TURN = 0.25  # radians a step
-_CLEARANCE = 0.06  # between the grasp's height and the travelling height
+_CLEARANCE = 0.06  # at least this, between the grasp's height and the travelling height
+_HEADROOM = 0.015  # between a carried object and the tallest thing on the table
+_DEEPEST_GRASP = 0.03  # below an object's top, so that the palm stays clear of it
+_SQUARE = 0.002  # sides that differ by less are alike
 _RELEASE_GAP = 0.004
 _OPEN_ABOVE = 0.98  # and nor does one this wide
 _NOISE_LIMIT = 2.0  # standard deviations; a longer tail would make one cube look like its neighbour
@@ -35,35 +37,50 @@ class PickAndPlace:
     """`actions` yields one action a step, until the work is done or given up."""
 
     def __init__(
-        self, goal: Goal, start: Floats, senses: Senses, rng: np.random.Generator, noise: float, retries: int
+        self,
+        goal: Goal,
+        start: Floats,
+        senses: Senses,
+        sizes: Mapping[str, Sequence[float]],
+        rng: np.random.Generator,
+        noise: float,
+        retries: int,
     ) -> None:
         self.senses = senses
         self._rng, self._noise = rng, noise
+        self._size = sizes[goal.object]
+        self._clearance = max(_CLEARANCE, max(size[2] for size in sizes.values()) + _HEADROOM)
         self._target = (*start.tolist(), 0.0)
         self.actions = self._work(goal, retries)
 
     def _work(self, goal: Goal, retries: int) -> Iterator[Action]:
         if EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:
-            # It starts with a cube in its hand, whose centre rests as high as each finger is open.
-            yield from self._place(goal.destination, self.senses.opening * widowx.FINGER_TRAVEL)
+            yield from self._place(goal.destination, self._size[2] / 2)  # it starts with the object in hand
             return
         for _ in range(retries + 1):
             x, y, height, yaw = self._locate(goal.object)
-            yaw = math.remainder(yaw, math.pi / 2)  # any pair of faces will do
-            yield from self._move(x, y, height + _CLEARANCE, yaw, OPEN)
+            height, yaw = height + max(0, self._size[2] / 2 - _DEEPEST_GRASP), self._across(yaw)
+            yield from self._move(x, y, height + self._clearance, yaw, OPEN)
             yield from self._move(x, y, height, yaw, OPEN)
             yield from self._move(x, y, height, yaw, CLOSED)
-            yield from self._move(x, y, height + _CLEARANCE, yaw, CLOSED)
+            yield from self._move(x, y, height + self._clearance, yaw, CLOSED)
             if self.senses.opening > EMPTY_BELOW:
                 yield from self._place(goal.destination, height)
                 return
 
+    def _across(self, yaw: float) -> float:
+        """The least turn that has the fingers close across the object's narrow side."""
+        length, width, _ = self._size
+        if abs(length - width) < _SQUARE:
+            return math.remainder(yaw, math.pi / 2)
+        return math.remainder(yaw + (width > length) * math.pi / 2, math.pi)
+
     def _place(self, destination: str, height: float) -> Iterator[Action]:
         x, y, floor, _ = self._locate(destination)
-        yield from self._move(x, y, height + _CLEARANCE, 0.0, CLOSED)
+        yield from self._move(x, y, height + self._clearance, 0.0, CLOSED)
         yield from self._move(x, y, floor + height + _RELEASE_GAP, 0.0, CLOSED)
         yield from self._move(x, y, floor + height + _RELEASE_GAP, 0.0, OPEN)
-        yield from self._move(x, y, height + _CLEARANCE, 0.0, OPEN)
+        yield from self._move(x, y, height + self._clearance, 0.0, OPEN)
 
     def _locate(self, name: str) -> list[float]:
         pose = np.array(self.senses.poses[name])

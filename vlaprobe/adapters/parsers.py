@@ -21,6 +21,10 @@ class Parser(Configured, ABC):
     def study(self, training: Training) -> None:
         """Called before a run, with the part of the suite that is not held out."""
 
+    def provenance(self) -> Mapping[str, object]:
+        """JSON values that decide this parser's behaviour, as for a policy."""
+        return {}
+
     @abstractmethod
     def parse(self, text: str) -> Goal | None:
         """The goal that `text` names, or None if none is found."""

@@ -47,6 +47,7 @@ class Truth:
 
     poses: Sequence[Mapping[str, Floats]]
     goal: Sequence[Goal]
+    sizes: Sequence[Mapping[str, Sequence[float]]]
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,11 @@ class Observation:
     def goal(self) -> Sequence[Goal]:
         """The goal that each instruction names."""
         return self._privileged("goal").goal
+
+    @property
+    def sizes(self) -> Sequence[Mapping[str, Sequence[float]]]:
+        """`sizes[i][name]` is an object's full extents, or a destination's floor and wall height."""
+        return self._privileged("sizes").sizes
 
     def _privileged(self, field: str) -> Truth:
         if self._truth is None:

@@ -18,6 +18,9 @@ POLICIES = {
     "keyword": Entry("parsers:KeywordParser", "looks for colour and destination words"),
     "nb-joint": Entry("parsers:JointBayesParser", "naive Bayes, one class for each training pair"),
     "nb-factored": Entry("parsers:FactoredBayesParser", "naive Bayes, an object and a destination head"),
+    "embedding": Entry(
+        "embedding:EmbeddingParser", "the nearest training instruction, by MiniLM", extra="vla"
+    ),
     "octo": Entry("octo:OctoPolicy", "an Octo checkpoint", "FOLDER_OR_HUB_ID", "vla"),
     "openvla": Entry("openvla:OpenVLAPolicy", "an OpenVLA checkpoint", "FOLDER_OR_HUB_ID", "vla"),
 }

@@ -1,6 +1,7 @@
 """A language stage in front of the scripted controller."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -44,17 +45,24 @@ class ScriptedPolicy(Policy):
             self.parser.study(training)
 
     def provenance(self) -> dict[str, object]:
-        return {} if self.parser is None else {"parser": identify(self.parser)}
+        return (
+            {} if self.parser is None else {"parser": identify(self.parser) | dict(self.parser.provenance())}
+        )
 
     def understand(self, text: str, truth: Goal) -> Goal | None:
         """The language stage's answer."""
         if self.parser is None:
             return truth
         parsed = self.parser.parse(text)
-        if parsed is None or parsed is NO_PARSE:  # type: ignore[comparison-overlap]
-            return None
-        goal = Goal(*parsed)
-        goal.check(self._training.object_keywords, self._training.destination_keywords)
+        return None if parsed is None or parsed is NO_PARSE else Goal(*parsed)  # type: ignore[comparison-overlap]
+
+    def read(self, text: str, truth: Goal, present: Collection[str]) -> Goal | None:
+        """That answer, checked: it may name things of training, and those `present` on the table."""
+        goal = self.understand(text, truth)
+        if goal and self.parser is not None:
+            objects, destinations = self._training.object_keywords, self._training.destination_keywords
+            new = [name for name in present if name not in objects and name not in destinations]
+            goal.check([*objects, *new], [*destinations, *new])
         return goal
 
     def act(self, obs: Observation) -> Reply:
@@ -63,10 +71,12 @@ class ScriptedPolicy(Policy):
         for i, (memory, opening) in enumerate(zip(obs.memory, obs.gripper.tolist(), strict=True)):
             senses = Senses(obs.poses[i], opening)
             if "controller" not in memory:
-                goal = self.understand(obs.instruction[i], obs.goal[i])
+                goal = self.read(obs.instruction[i], obs.goal[i], senses.poses)
+                if goal and not all(name in senses.poses for name in goal):
+                    goal = None
                 intents[i] = goal or NO_PARSE
                 memory["controller"] = goal and PickAndPlace(
-                    goal, obs.ee_pos[i], senses, obs.rng[i], self._noise, self._retries
+                    goal, obs.ee_pos[i], senses, obs.sizes[i], obs.rng[i], self._noise, self._retries
                 )
             if controller := memory["controller"]:
                 controller.senses = senses

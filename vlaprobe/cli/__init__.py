@@ -6,6 +6,7 @@ from vlaprobe.cli import browse, evaluate
 from vlaprobe.cli.common import Commands
 from vlaprobe.cli.compare import compare
 from vlaprobe.cli.probe import probe
+from vlaprobe.cli.suite import suite
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -28,6 +29,7 @@ for command in (
     compare,
     browse.episodes,
     browse.attribute,
+    suite,
     browse.scene,
     browse.list_names,
 ):

@@ -46,7 +46,10 @@ def attribute(context: click.Context, folder: str, format: str) -> None:
 
 @click.command()
 @common.suite
+@click.option("--split", metavar="NAME", help="Whose scene to export.  [default: the first]")
 @common.robot
+@common.renderer
+@common.meshes
 @common.seed
 @click.option("--mjcf", metavar="FILE", help="Save the model here.  [default: print it]")
 @click.option("--image", metavar="FILE", help="Save both cameras' views here.")

@@ -40,6 +40,10 @@ split = click.option(
 robot = click.option(
     "--robot", metavar="NAME", help="widowx or panda.  [default: the policies', or else the suite's]"
 )
+renderer = click.option(
+    "--renderer", metavar="NAME", help="builtin, or MuJoCo's opengl.  [default: the suite's, or builtin]"
+)
+meshes = click.option("--meshes", is_flag=True, default=None, help="Draw the robot with its maker's meshes.")
 seed = click.option("--seed", default=0, show_default=True, help="Picks the layouts.")
 draw = click.option("--draw", default=0, show_default=True, help="Picks the wording of the instructions.")
 max_steps = click.option(

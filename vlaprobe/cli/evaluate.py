@@ -26,6 +26,8 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tupl
 @common.seed
 @common.draw
 @common.robot
+@common.renderer
+@common.meshes
 @common.batch
 @common.workers
 @click.option(
@@ -52,6 +54,8 @@ def run(context: click.Context, /, policies: tuple[str, ...], format: str, **opt
 @click.argument("policy")
 @common.suite
 @common.robot
+@common.renderer
+@common.meshes
 @click.option(
     "--image", default="check.png", metavar="FILE", show_default=True, help="Where to save its view."
 )
@@ -73,9 +77,10 @@ def check(context: click.Context, /, policy: str, format: str, **options: Any) -
 @common.split
 @common.draw
 @click.option("--draws", default=1, help="Also show the spread over this many wordings.")
+@click.option("--execute", type=int, metavar="N", help="Also carry out N instructions of each split.")
 @common.output_format
 def parse(policies: tuple[str, ...], format: str, **options: Any) -> None:
-    """Score the language stage alone, without simulating."""
+    """Score the language stage alone."""
     with common.results_only():
         result = vp.parse(policies, **options)
     click.echo(result.report(format))

@@ -14,11 +14,13 @@ from vlaprobe.cli.evaluate import _shard
 @click.option("--out", metavar="DIR", help="Keep everything in DIR/probes; the same command resumes it.")
 @common.suite
 @common.split
-@common.robot
 @click.option("--episodes", type=int, help="Episodes to vary in each split.  [default: 54]")
 @common.max_steps
 @common.seed
 @common.draw
+@common.robot
+@common.renderer
+@common.meshes
 @common.batch
 @common.workers
 @click.option(

@@ -18,9 +18,16 @@ def current_settings(suite: Suite, seed: int, draw: int, max_steps: int | None) 
 
     from vlaprobe.scenes.model import build_spec
 
-    world = digest(build_spec(suite.scene).to_xml())
+    scenes = suite.with_options(meshes=False).by_scene(suite.splits)
+    world = digest("".join(build_spec(scene).to_xml() for scene, _ in scenes))
     return Settings(
-        seed=seed, draw=draw, max_steps=max_steps, mujoco=mujoco.__version__, world=world, suite=suite
+        seed=seed,
+        draw=draw,
+        max_steps=max_steps,
+        mujoco=mujoco.__version__,
+        world=world,
+        suite=suite,
+        menagerie=version("mujoco-menagerie") if suite.scene.meshes else None,
     )
 
 
@@ -86,4 +93,4 @@ def _differences(stored: object, now: object, path: str = "") -> Iterator[str]:
         for position, pair in enumerate(zip(stored, now, strict=True)):
             yield from _differences(*pair, f"{path}[{position}]")
     elif stored != now:
-        yield f"{path}: was {stored!r}, is now {now!r}"
+        yield f"{path}: was {stored!r:.200}, is now {now!r:.200}"

@@ -52,7 +52,7 @@ def _confusion(rows: Sequence[Row], role: str) -> Table:
         ["policy", "split", "named", *options, *others.values()],
         [
             [row["policy"], row["split"], entry["named"]]
-            + [str(entry["chosen"][name]) for name in options]
+            + [str(entry["chosen"].get(name, "-")) for name in options]
             + [str(entry[key]) for key in others]
             for row, entry in entries
         ],

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -15,7 +16,7 @@ class Episode:
     split: str
     index: int
     instruction: Instruction
-    layout: Floats  # (objects, 3): x, y, yaw
+    layout: Floats  # (things, 3): x, y, yaw
     seed: int
     held: bool = False  # the named object starts in the hand
 
@@ -26,7 +27,9 @@ class Episode:
 
 def make_episodes(suite: Suite, names: Iterable[tuple[str, int]], seed: int, draw: int) -> Iterator[Episode]:
     """The episodes with these (split, index) names. Splits share layouts, index for index."""
-    instructions = suite.instructions(draw)
+    instructions, scene_of = suite.instructions(draw), cache(suite.scene_of)
     for split, index in names:
-        layout = suite.scene.sample_layout(np.random.default_rng([seed, index]))
-        yield Episode(split, index, instructions[split][index % len(instructions[split])], layout, seed)
+        layout, listed = scene_of(split).layout_of(seed, index), instructions[split]
+        yield Episode(
+            split, index, suite.situated(split, listed[index % len(listed)], layout, index), layout, seed
+        )

@@ -16,23 +16,27 @@ from vlaprobe.scenes.suite import Suite, load_suite
 def scene(
     suite: str | os.PathLike[str] | Suite = "cubes",
     *,
+    split: str | None = None,
     robot: str | None = None,
+    renderer: str | None = None,
+    meshes: bool | None = None,
     mjcf: str | os.PathLike[str] | None = None,
     image: str | os.PathLike[str] | None = None,
     seed: int = 0,
 ) -> str:
     """The first episode as self-contained MJCF, saved to `mjcf`. `image` saves both cameras' views of it."""
     Limits.check(seed=seed)
-    suite = load_suite(suite).with_options(robot=robot)
-    first = next(make_episodes(suite, [(next(iter(suite.splits)), 0)], seed, draw=0))
-    text: str = build_spec(suite.scene, first.layout).to_xml()
+    suite = load_suite(suite).with_options(robot=robot, renderer=renderer, meshes=meshes)
+    first = next(make_episodes(suite, [(suite.choose_splits(split)[0], 0)], seed, draw=0))
+    shown = suite.scene_of(first.split)
+    text: str = build_spec(shown, first.layout).to_xml()
     if mjcf is not None:
         with reading(f"cannot write {mjcf}"):
             Path(mjcf).write_text(text, encoding="utf-8")
     if image is not None:
         from vlaprobe.scenes.cameras import CAMERAS, Cameras
 
-        cameras, start = Cameras(suite.scene), start_positions(suite.scene, first.layout[None])
+        cameras, start = Cameras(shown), start_positions(shown, first.layout[None])
         views = np.hstack([cameras.draw(camera, (480, 640), start)[0] for camera in CAMERAS])
         with reading(f"cannot write {image}"):
             Image.fromarray(views).save(image)

@@ -39,7 +39,8 @@ class Settings(Record):
     max_steps: int | None  # None is the default time limit, at each policy's own rate
     mujoco: str
     world: str  # a hash of the robot's and the room's MJCF
-    suite: Suite
+    suite: Suite  # with the run's robot and looks in its scene
+    menagerie: str | None = None  # the version that gave the robots' meshes, if they were drawn
 
 
 class PolicyRecord(Record):

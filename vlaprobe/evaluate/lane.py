@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vlaprobe.adapters.execution import Answer, Schedule, read_reply
-from vlaprobe.adapters.policy import Intent, Observation, Policy
+from vlaprobe.adapters.execution import Schedule, read_reply
+from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy
 from vlaprobe.arrays import Floats, Ints
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.observer import Observer, Painter, ParallelMap, Viewpoint
@@ -56,7 +56,7 @@ class Lane:
         self._settle_steps = math.ceil(SETTLE_SECONDS * policy.control_hz)
         self._recorder = Recorder(scene, world.slots, 1 + max_steps + self._settle_steps)
         self._observer = Observer(scene, policy, self._recorder, paint, parallel_map)
-        self._sizes = np.array([[cube.size] * 3 for cube in scene.objects.values()], np.float32)
+        self._sizes = scene.sizes.astype(np.float32)
         self._regions = np.array(
             [[*place.centre, 0, *np.divide(place.size, 2)] for place in scene.destinations.values()],
             np.float32,
@@ -123,7 +123,7 @@ class Lane:
         try:
             returned = self._act(self._observer.observe(np.array(slots), views))
             answer = read_reply(returned, len(slots), self._space.size)
-            self._check_intents(answer)
+            intents = [self._checked(intent) for intent in answer.intents]
         except Exception as error:
             if len(slots) == 1:
                 details = "".join(traceback.format_exception(error))
@@ -137,7 +137,7 @@ class Lane:
     def _accept(self, slots: list[int], answer: Answer) -> None:
         finite = np.all(np.isfinite(answer.chunks), axis=(1, 2)).tolist()
         for slot, chunk, done, intent, usable in zip(
-            slots, answer.chunks, answer.done, answer.intents, finite, strict=True
+            slots, answer.chunks, answer.done, intents, finite, strict=True
         ):
             occupant = self._occupants[slot]
             if not usable:
@@ -147,10 +147,12 @@ class Lane:
             if intent is not None and not isinstance(occupant.intent, Goal):
                 occupant.intent = intent
 
-    def _check_intents(self, answer: Answer) -> None:
-        for intent in answer.intents:
-            if isinstance(intent, Goal):
-                intent.check(self._scene.objects, self._scene.destinations)
+    def _checked(self, intent: Intent) -> Intent:
+        if not isinstance(intent, Goal):
+            return intent
+        scene = self._scene
+        intent.check([*scene.things, *scene.absent], [*scene.destinations, *scene.absent])
+        return NO_PARSE if any(name in scene.absent for name in intent) else intent
 
     def _step(self) -> None:
         moving = [(slot, one) for slot, one in sorted(self._occupants.items()) if one.queued or one.ending]
@@ -193,7 +195,7 @@ class Lane:
         episode = occupant.view.episode
         trace = Trace(
             goal=(episode.instruction.goal,),
-            objects=tuple(self._scene.objects),
+            objects=tuple(self._scene.things),
             object_sizes=self._sizes,
             destinations=tuple(self._scene.destinations),
             regions=self._regions,

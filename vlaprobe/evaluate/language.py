@@ -1,10 +1,11 @@
-"""`parse`: the language stage alone, with no simulation."""
+"""`parse`: the language stage alone, and how its readings fare when carried out."""
 
 import os
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Policy
@@ -28,7 +29,7 @@ class Parses:
         return self.rows
 
     def report(self, format: str = "table") -> str:
-        tables = [self._accuracy(), self._mistakes(), self._spread()]
+        tables = [self._accuracy(), self._executions(), self._mistakes(), self._spread()]
         return render([table for table in tables if table.rows], self.rows, format)
 
     def __str__(self) -> str:
@@ -59,6 +60,18 @@ class Parses:
                 for row in self.rows
             ],
             ["Intervals are Wilson's at 95%, for these instructions."],
+        )
+
+    def _executions(self) -> Table:
+        return Table(
+            "Executed",
+            ["policy", "split", "n", "success", "% (95%)"],
+            [
+                [row["policy"], row["split"], str(n), str(row["success"]), rate_cell(row["success"], n)]
+                for row in self.rows
+                if (n := row.get("executed"))
+            ],
+            ["The scripted controller carried out what was read, on each split's first instructions."],
         )
 
     def _mistakes(self) -> Table:
@@ -95,9 +108,13 @@ def parse(
     split: str | Sequence[str] | None = None,
     draw: int = 0,
     draws: int = 1,
+    execute: int | None = None,
 ) -> Parses:
-    """Score parsers on wording `draw`. With `draws`, add the spread over that many wordings from it on."""
-    Limits.check(draw=draw, draws=draws)
+    """Score parsers on wording `draw`. With `draws`, add the spread over that many wordings from it on.
+
+    With `execute`, the scripted controller also carries out the first so many instructions of each split.
+    """
+    Limits.check(draw=draw, draws=draws, episodes=execute)
     suite = load_suite(suite)
     splits = suite.choose_splits(split)
     by_label = load_all(policies)
@@ -112,7 +129,23 @@ def parse(
                 draws_mean=statistics.fmean(rates),
                 draws_max=max(rates),
             )
+    if execute:
+        for row, played in zip(first, _execute(by_label, suite, splits, draw, execute), strict=True):
+            row["executed"] = played["n"]
+            row.update({key: played[key] for key in ("success", "success_low", "success_high")})
     return Parses(first)
+
+
+def _execute(
+    by_label: Mapping[str, Policy], suite: Suite, splits: Sequence[str], draw: int, episodes: int
+) -> list[Row]:
+    from vlaprobe.evaluate.running import run  # the simulator is slow to import
+
+    with TemporaryDirectory() as out:
+        played = run(list(by_label.values()), suite, out=out, split=splits, episodes=episodes, draw=draw)
+        if error := next((one for one in played.episodes() if one["outcome"] == "error"), None):
+            raise InputError(f"{error['policy']} broke in {error['episode']}: {error['cause']}")
+        return played.table()
 
 
 def _score(by_label: Mapping[str, Policy], suite: Suite, splits: Sequence[str], draw: int) -> list[Row]:
@@ -124,14 +157,18 @@ def _score(by_label: Mapping[str, Policy], suite: Suite, splits: Sequence[str], 
             )
         policy.study(training)
         for split in splits:
-            answers = [(one.goal, _understand(label, policy, one)) for one in instructions[split]]
+            scene = suite.scene_of(split)
+            present = [*scene.things, *scene.destinations]
+            answers = [(one.goal, _understand(label, policy, one, present)) for one in instructions[split]]
             rows.append({"policy": label, "split": split} | _count(answers))
     return rows
 
 
-def _understand(label: str, policy: ScriptedPolicy, instruction: Instruction) -> Goal | None:
+def _understand(
+    label: str, policy: ScriptedPolicy, instruction: Instruction, present: Sequence[str]
+) -> Goal | None:
     try:
-        return policy.understand(instruction.text, instruction.goal)
+        return policy.read(instruction.text, instruction.goal, present)
     except Exception as error:
         raise InputError(f"{label} broke on {instruction.text!r}: {type(error).__name__}: {error}") from error
 

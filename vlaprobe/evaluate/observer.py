@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,11 @@ class Observer:
     ) -> None:
         self._scene, self._policy, self._recorder = scene, policy, recorder
         self._paint, self._map = paint, parallel_map
-        self._names = [*scene.objects, *scene.destinations]
+        self._names = [*scene.things, *scene.destinations]
+        everything = scene.things | scene.destinations
+        self._sizes = MappingProxyType(
+            {name: tuple(one.extents.tolist()) for name, one in everything.items()}
+        )
         self._destination_poses = np.array([[*place.centre, 0, 0] for place in scene.destinations.values()])
 
     def observe(self, slots: Ints, viewpoints: Sequence[Viewpoint]) -> Observation:
@@ -134,6 +139,7 @@ class Observer:
         return Truth(
             poses=[dict(zip(self._names, row, strict=True)) for row in poses],
             goal=[view.episode.instruction.goal for view in viewpoints],
+            sizes=[self._sizes] * len(slots),
         )
 
 

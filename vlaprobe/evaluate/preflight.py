@@ -45,15 +45,17 @@ def check(
     suite: str | os.PathLike[str] | Suite = "cubes",
     *,
     robot: str | None = None,
+    renderer: str | None = None,
+    meshes: bool | None = None,
     image: str | os.PathLike[str] | None = None,
     batch: int | None = None,
     workers: int | None = None,
 ) -> Preflight:
     """Play the start of a few episodes in several ways. `image` is where to save what the policy sees."""
     Limits.check(batch=batch, workers=workers)
-    suite = load_suite(suite)
+    suite = load_suite(suite).with_options(renderer=renderer, meshes=meshes)
     ((label, loaded),) = load_all(policy).items()
-    suite, _ = stage(suite, {label: loaded}, robot=robot)
+    suite, _ = stage(suite, {label: loaded}, robot=robot, split=next(iter(suite.splits)))
     try:
         return Preflight(
             label, _Examiner(loaded, suite, batch or default_batch(loaded), workers).examine(image)
@@ -155,7 +157,8 @@ class _Examiner:
 
         started = time.perf_counter()
         options = {"max_steps": steps, "batch": batch or self._batch, "workers": workers or self._workers}
-        play(self._policy, self._suite.scene, iter(episodes), len(episodes), collect, act=act, **options)
+        scene = self._suite.scene_of(episodes[0].split)
+        play(self._policy, scene, iter(episodes), len(episodes), collect, act=act, **options)
         trial.traces = [traces[episode.index] for episode in episodes]
         # The first query pays for loading and compiling, so count from the second where there is one.
         warm = len(Schedule(self._policy).take(trial.chunk)) * len(episodes) / 2

@@ -20,7 +20,7 @@ class Recorder:
     """
 
     def __init__(self, scene: Scene, slots: int, frames: int) -> None:
-        count = len(scene.objects)
+        count = len(scene.things)
         self.last = np.zeros(slots, int)  # each slot's latest frame
         self.actions = np.zeros((slots, frames, ACTION_SIZE), np.float32)  # the one that led to each frame
         self.hand = np.zeros((slots, frames, 6), np.float32)

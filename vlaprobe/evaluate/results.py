@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -14,6 +15,9 @@ from vlaprobe.evaluate.analysis.figures import summarise
 from vlaprobe.evaluate.folder import RunFolder
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.evaluate.trace import Trace
+
+if TYPE_CHECKING:
+    from vlaprobe.scenes.cameras import Cameras
 
 
 class Run:
@@ -83,6 +87,12 @@ class Run:
             part = self.folder.read_part(self.path / "episodes" / name)
             traces = parts.to_traces(part.take(pa.array([episode["row"] for episode in episodes])))
             yield from zip(map(dict, episodes), traces, strict=True)
+
+    def cameras(self, split: str) -> "Cameras":
+        """Draws a split's traces as the run did: its scene, robot and looks. Slow to make, so keep it."""
+        from vlaprobe.scenes.cameras import Cameras
+
+        return Cameras(self.settings.suite.scene_of(split))
 
     def __str__(self) -> str:
         return self.report()

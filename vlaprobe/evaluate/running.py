@@ -29,6 +29,8 @@ def run(
     out: str | os.PathLike[str],
     split: str | Sequence[str] | None = None,
     robot: str | None = None,
+    renderer: str | None = None,
+    meshes: bool | None = None,
     episodes: int | None = None,
     max_steps: int | None = None,
     seed: int = 0,
@@ -52,7 +54,7 @@ def run(
         workers=workers,
         shard=shard,
     )
-    suite = load_suite(suite)
+    suite = load_suite(suite).with_options(renderer=renderer, meshes=meshes)
     suite.choose_splits(split)  # refused before a checkpoint takes minutes to load
     by_label = load_all(policies)
     suite, splits = stage(suite, by_label, robot=robot, split=split, draw=limits.draw)
@@ -100,16 +102,18 @@ def _play_into(
 
     with progress_bar(label, len(todo), shown=progress) as show:
         try:
-            play(
-                policy,
-                suite.scene,
-                make_episodes(suite, todo, limits.seed, limits.draw),
-                len(todo),
-                collect,
-                max_steps=limits.max_steps,
-                batch=limits.batch,
-                workers=limits.workers,
-            )
+            for scene, splits in suite.by_scene(dict.fromkeys(split for split, _ in todo)):
+                names = [name for name in todo if name[0] in splits]
+                play(
+                    policy,
+                    scene,
+                    make_episodes(suite, names, limits.seed, limits.draw),
+                    len(names),
+                    collect,
+                    max_steps=limits.max_steps,
+                    batch=limits.batch,
+                    workers=limits.workers,
+                )
         finally:
             save()
     return errors

@@ -7,6 +7,7 @@ from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.errors import InputError
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
+from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.suite import Suite
 
 
@@ -32,7 +33,18 @@ def stage(
         raise InputError(next(iter(obstacles.values())))
     for why in obstacles.values():
         logging.getLogger("vlaprobe").warning("%s, so that split is left out.", why)
-    return suite, [name for name in splits if name not in obstacles]
+    splits = [name for name in splits if name not in obstacles]
+    for scene, _ in suite.by_scene(splits):
+        _check_looks(scene)
+    return suite, splits
+
+
+def _check_looks(scene: Scene) -> None:
+    """Missing meshes or OpenGL are a refusal now, not an error in every episode."""
+    if scene.meshes or scene.renderer != "builtin":
+        from vlaprobe.scenes.cameras import Cameras
+
+        Cameras(scene)
 
 
 def _declared_robot(policies: Mapping[str, Policy]) -> str | None:

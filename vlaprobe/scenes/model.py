@@ -5,20 +5,25 @@ import numpy as np
 
 from vlaprobe.arrays import Floats
 from vlaprobe.assets import ASSETS
+from vlaprobe.errors import InputError
+from vlaprobe.scenes.menagerie import dress
 from vlaprobe.scenes.robots import ROBOTS
-from vlaprobe.scenes.scene import Destination, Scene
+from vlaprobe.scenes.scene import Scene
+from vlaprobe.scenes.things import Destination, Thing
 
 _WOOD_DENSITY = 700.0
 _WALL_THICKNESS = 0.004
 _MAT_THICKNESS = 0.0006  # drawn, not felt: a destination's floor is the table
+_ROLLING_FRICTION = 0.001  # without it, a nudged ball never stops
+_LIGHT_DISTANCE = 1.15
 _BOX = mujoco.mjtGeom.mjGEOM_BOX
 
 
 def start_positions(scene: Scene, layouts: Floats) -> Floats:
-    """`(n, nq)` positions for `(n, objects, 3)` layouts of x, y and yaw."""
+    """`(n, nq)` positions for `(n, things, 3)` layouts of x, y and yaw."""
     objects = np.zeros((*layouts.shape[:2], 7))
     objects[..., :2] = layouts[..., :2]
-    objects[..., 2] = [cube.size / 2 for cube in scene.objects.values()]
+    objects[..., 2] = scene.sizes[:, 2] / 2
     objects[..., 3], objects[..., 6] = np.cos(layouts[..., 2] / 2), np.sin(layouts[..., 2] / 2)
     arms = np.tile(ROBOTS[scene.robot].start_joints, (len(layouts), 1))
     return np.hstack([arms, objects.reshape(len(layouts), -1)])
@@ -29,40 +34,69 @@ def build_spec(scene: Scene, layout: Floats | None = None) -> mujoco.MjSpec:
     if layout is None:
         layout = scene.sample_layout(np.random.default_rng(0))
     start = start_positions(scene, layout[None])[0]
+    robot = ROBOTS[scene.robot]
     spec = mujoco.MjSpec.from_file(str(ASSETS / f"{scene.robot}.xml"))
-    arm = ROBOTS[scene.robot].start_joints
+    _set_room(spec, scene)
+    if scene.meshes:
+        dress(spec, robot)
+    for name in [*scene.destinations, *scene.things]:
+        if spec.body(name) or spec.geom(name) or spec.joint(name):
+            raise InputError(f"{name!r} is the name of a part of the robot or the room; choose another")
     for name, destination in scene.destinations.items():
         _add_destination(spec, name, destination)
-    poses = start[len(arm) :].reshape(-1, 7)
-    for (name, cube), pose in zip(scene.objects.items(), poses, strict=True):
-        body = spec.worldbody.add_body(name=name, pos=pose[:3], quat=pose[3:])
-        body.add_freejoint(name=name)
-        body.add_geom(
-            name=name,
-            type=_BOX,
-            size=[cube.size / 2] * 3,
-            density=_WOOD_DENSITY,
-            material="matt",
-            rgba=[*cube.colour, 1],
-        )
-        for finger in ("left_finger", "right_finger"):
-            spec.add_sensor(
-                type=mujoco.mjtSensor.mjSENS_CONTACT,
-                objtype=mujoco.mjtObj.mjOBJ_BODY,
-                objname=finger,
-                reftype=mujoco.mjtObj.mjOBJ_BODY,
-                refname=name,
-                intprm=[1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND), 0, 1],
-            )
-    spec.add_key(name="start", qpos=start, ctrl=arm)
+    poses = start[len(robot.start_joints) :].reshape(-1, 7)
+    for (name, thing), pose in zip(scene.things.items(), poses, strict=True):
+        _add_thing(spec, name, thing, pose)
+    spec.add_key(name="start", qpos=start, ctrl=robot.start_joints)
     return spec
 
 
 def build_model(scene: Scene, *, visuals: bool = True) -> mujoco.MjModel:
     """Without `visuals` the model moves in the same way, and steps faster."""
-    spec = build_spec(scene)
+    spec = build_spec(scene if visuals else scene.model_copy(update={"meshes": False}))
     spec.compiler.discardvisual = not visuals
     return spec.compile()
+
+
+def _set_room(spec: mujoco.MjSpec, scene: Scene) -> None:
+    grain, light, camera = spec.texture("grain"), spec.light("ceiling"), spec.camera("main")
+    grain.rgb1, grain.rgb2, grain.markrgb = scene.table.colour, scene.table.colour, scene.table.grain
+    light.dir, light.diffuse = scene.light.direction, scene.light.colour
+    # OpenGL draws shadows only in front of the light's position.
+    light.pos = spec.stat.center - _LIGHT_DISTANCE * light.dir / np.linalg.norm(light.dir)
+    spec.visual.headlight.ambient = scene.light.ambient
+    camera.pos, camera.fovy = scene.camera.position, scene.camera.fovy_degrees
+    mujoco.mju_mat2Quat(camera.quat, (scene.camera.axes.T * [1, 1, -1]).ravel())
+
+
+def _add_thing(spec: mujoco.MjSpec, name: str, thing: Thing, pose: Floats) -> None:
+    body = spec.worldbody.add_body(name=name, pos=pose[:3], quat=pose[3:])
+    body.add_freejoint(name=name)
+    geom = body.add_geom(name=name, density=_WOOD_DENSITY, material="matt", rgba=[*thing.colour, 1])
+    x, y, z = thing.extents / 2
+    if triangles := thing.triangles():
+        vertices, faces = (array.ravel() for array in triangles)
+        spec.add_mesh(
+            name=name, uservert=vertices, userface=faces, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
+        )
+        geom.type, geom.meshname = mujoco.mjtGeom.mjGEOM_MESH, name
+    else:
+        geom.type, geom.size = {
+            "box": (_BOX, [x, y, z]),
+            "ball": (mujoco.mjtGeom.mjGEOM_SPHERE, [x, 0, 0]),
+            "cylinder": (mujoco.mjtGeom.mjGEOM_CYLINDER, [x, z, 0]),
+        }[thing.shape]
+    if triangles or thing.shape != "box":
+        geom.condim, geom.friction[2] = 6, _ROLLING_FRICTION
+    for finger in ("left_finger", "right_finger"):
+        spec.add_sensor(
+            type=mujoco.mjtSensor.mjSENS_CONTACT,
+            objtype=mujoco.mjtObj.mjOBJ_BODY,
+            objname=finger,
+            reftype=mujoco.mjtObj.mjOBJ_BODY,
+            refname=name,
+            intprm=[1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND), 0, 1],
+        )
 
 
 def _add_destination(spec: mujoco.MjSpec, name: str, destination: Destination) -> None:

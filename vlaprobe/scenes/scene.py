@@ -1,62 +1,99 @@
-"""The things on the table, and where they start."""
+"""Everything that is fixed through an episode: the things on the table, the robot, the room and its looks."""
 
-import math
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, model_validator
 
 from vlaprobe.arrays import Floats
-from vlaprobe.errors import InputError
 from vlaprobe.records import Record
+from vlaprobe.scenes.layouts import LayoutRule
 from vlaprobe.scenes.robots import RobotName
+from vlaprobe.scenes.things import Colour, Destination, Thing
 
-_Unit = Annotated[float, Field(ge=0, le=1)]
-Colour = tuple[_Unit, _Unit, _Unit]
-
-_CANDIDATES_PER_ROUND = 32
-_ROUNDS = 2000
-
-
-class Cube(Record):
-    size: PositiveFloat  # edge length
-    colour: Colour
+_Point = tuple[float, float, float]
+Objects = Annotated[dict[str, Thing], Field(min_length=1)]
+Destinations = Annotated[dict[str, Destination], Field(min_length=1)]
 
 
-class Destination(Record):
-    """A rectangle on the table: a tray if it has walls, else a flat zone."""
-
-    centre: tuple[float, float]
-    size: tuple[PositiveFloat, PositiveFloat]  # inside the walls
-    wall_height: NonNegativeFloat = 0.0
-    colour: Colour
+class Table(Record):
+    colour: Colour = (0.74, 0.68, 0.6)
+    grain: Colour = (0.69, 0.63, 0.555)
 
 
-class LayoutRule(Record):
-    x: tuple[float, float]
-    y: tuple[float, float]
-    spacing: PositiveFloat  # least distance between centres
-    yaw_degrees: NonNegativeFloat
+class Light(Record):
+    direction: _Point = (-0.2, 0.25, -1.0)
+    colour: Colour = (0.38, 0.38, 0.38)
+    ambient: Colour = (0.45, 0.45, 0.45)
+
+    @model_validator(mode="after")
+    def _check_direction(self) -> Self:
+        if self.direction[2] >= 0:
+            raise ValueError("the light must shine downward: its direction needs a negative z")
+        return self
+
+
+class Camera(Record):
+    """The `main` camera, with z up in its picture. By default, Bridge's over-the-shoulder view."""
+
+    position: _Point = (0.0, -0.16, 0.36)
+    look_at: _Point = (0.3318, 0.0235, 0.0)
+    fovy_degrees: Annotated[float, Field(gt=0, lt=180)] = 42.1
+
+    @property
+    def axes(self) -> Floats:
+        """Rows for its right, up and forward directions. Looking straight down, x is up in the picture."""
+        forward = np.subtract(self.look_at, self.position)
+        right = np.cross(forward, (0, 0, 1) if forward[:2].any() else (1, 0, 0))
+        axes = np.array([right, np.cross(right, forward), forward])
+        return np.asarray(axes / np.linalg.norm(axes, axis=1, keepdims=True))
+
+    @model_validator(mode="after")
+    def _check_aim(self) -> Self:
+        if self.position == self.look_at:
+            raise ValueError("position and look_at must differ")
+        return self
 
 
 class Scene(Record):
     layout: LayoutRule
-    objects: Annotated[dict[str, Cube], Field(min_length=1)]
-    destinations: Annotated[dict[str, Destination], Field(min_length=1)]
+    objects: Objects  # those that instructions may name
+    destinations: Destinations
+    clutter: dict[str, Thing] = {}  # never named, and placed around the objects
+    clutter_layout: LayoutRule | None = None  # by default, `layout`
     robot: RobotName = "widowx"
+    table: Table = Table()
+    light: Light = Light()
+    camera: Camera = Camera()
+    renderer: Literal["builtin", "opengl"] = "builtin"
+    meshes: bool = False  # draw the robot with its maker's meshes
+    # Objects of training that a split has taken away. To name one is a mistake of the policy's, not an error.
+    absent: Annotated[tuple[str, ...], Field(exclude=True)] = ()
+
+    @property
+    def things(self) -> dict[str, Thing]:
+        """All that can move, in the order of layouts, positions and traces."""
+        return self.objects | self.clutter
+
+    @property
+    def sizes(self) -> Floats:
+        """`(things, 3)` full extents."""
+        return np.array([thing.extents for thing in self.things.values()])
+
+    def layout_of(self, seed: int, index: int) -> Floats:
+        """The layout of every episode with this index, in every split that has this scene's rule."""
+        return self.sample_layout(np.random.default_rng([seed, index]))
 
     def sample_layout(self, rng: np.random.Generator) -> Floats:
-        """`(objects, 3)` rows of x, y and yaw. Whole layouts are rejected, so no object is special."""
-        rule, count = self.layout, len(self.objects)
-        yaw = math.radians(rule.yaw_degrees)
-        low, high = np.array([[rule.x[0], rule.y[0], -yaw], [rule.x[1], rule.y[1], yaw]])
-        for _ in range(_ROUNDS):
-            layouts: Floats = low + (high - low) * rng.random((_CANDIDATES_PER_ROUND, count, 3))
-            places = layouts[..., 0] + 1j * layouts[..., 1]
-            crowded = np.abs(places[:, :, None] - places[:, None]) < rule.spacing
-            roomy = np.flatnonzero(crowded.sum(axis=(1, 2)) == count)  # each is near itself alone
-            if roomy.size:
-                return np.array(layouts[roomy[0]])
-        raise InputError(
-            f"cannot place {count} objects {rule.spacing} m apart: widen scene.layout or lower its spacing"
-        )
+        """`(things, 3)` rows of x, y and yaw. Clutter leaves the objects where they would be without it."""
+        layout = self.layout.sample(len(self.objects), rng)
+        if not self.clutter:
+            return layout
+        return (self.clutter_layout or self.layout).sample_around(layout, len(self.clutter), rng)
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        names = [*self.objects, *self.clutter, *self.destinations]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"{twice!r} is more than one of an object, clutter and a destination")
+        return self

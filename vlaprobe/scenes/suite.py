@@ -4,21 +4,25 @@ import itertools
 import math
 import string
 import tomllib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from vlaprobe.arrays import Floats
 from vlaprobe.assets import ASSETS
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.plugins import load_plugin, plugins
 from vlaprobe.records import Record, reading
+from vlaprobe.scenes import spreadsheet
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.relations import ROBOT, describe
 from vlaprobe.scenes.scene import Scene
+from vlaprobe.scenes.splits import SceneChange, SplitRule
 
 TRAINING_SPLIT = "train"
 _SLOTS = ("object", "destination", "object_synonym", "destination_synonym")
@@ -27,13 +31,13 @@ _Texts = Annotated[tuple[str, ...], Field(min_length=1)]
 
 class Words(Record):
     names: _Texts  # one is drawn for each instruction
-    synonym: str  # held out of training
-    keywords: _Texts  # the keyword parser needs all of them
+    synonym: str | None = None  # held out of training
+    keywords: tuple[str, ...] = ()  # the keyword parser needs all of them; by default, the first name
 
-
-class SplitRule(Record):
-    templates: str
-    pairs: Literal["train", "held_out", "all"]
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """The words that tell this one from the others."""
+        return self.keywords or self.names[:1]
 
 
 @dataclass(frozen=True)
@@ -60,29 +64,72 @@ class Suite(Record):
     held_out_pairs: tuple[Goal, ...] = ()
     scene: Scene
     words: dict[str, Words]
-    templates: dict[str, _Texts]
+    templates: dict[str, _Texts] = {}
     splits: Annotated[dict[str, SplitRule], Field(min_length=1)]
+    study: SplitRule | None = None  # what policies learn from, if it is not a split to be played
+
+    @property
+    def training_rule(self) -> SplitRule | None:
+        return self.study or self.splits.get(TRAINING_SPLIT)
 
     def instructions(self, draw: int = 0) -> dict[str, list[Instruction]]:
-        """Each split's instructions, in the order that episodes take them. `draw` picks the names."""
-        rng = np.random.default_rng(draw)
-        splits = {}
-        for split, rule in self.splits.items():
-            templates, pairs = self.templates[rule.templates], self._pairs(rule)
-            grid = [[self._word(template, goal, rng) for goal in pairs] for template in templates]
-            splits[split] = [grid[row][column] for row, column in _balanced_order(len(templates), len(pairs))]
+        """Each split's instructions, in the order that episodes take them. `draw` picks the names.
+
+        A split of relations is worded for the layouts of seed 0; `situated` words it for another.
+        """
+        splits = dict(zip(self.splits, self._named(list(self.splits.values()), draw), strict=True))
+        for split, listed in splits.items():
+            if self.splits[split].relations:
+                scene = self.scene_of(split)
+                listed[:] = [
+                    self.situated(split, one, scene.layout_of(0, i), i) for i, one in enumerate(listed)
+                ]
         return splits
 
+    def situated(self, split: str, instruction: Instruction, layout: Floats, index: int) -> Instruction:
+        """The instruction as it is said at this layout, which matters only in a split of relations."""
+        if not (relations := self.splits[split].relations):
+            return instruction
+        scene = self.scene_of(split)
+        marks = {name: " ".join(self.words[name].marks) for name in scene.objects}
+        words = describe(relations, instruction.goal.object, scene, layout, marks, index)
+        slots = {
+            slot: words if slot.startswith("object") else instruction.destination_words for slot in _SLOTS
+        }
+        return replace(instruction, text=instruction.template.format(**slots), object_words=words)
+
+    def reworded(self, instruction: Instruction, goal: Goal) -> Instruction:
+        """The same template about `goal`. Names keep their place in the list: red block, blue block."""
+        used = instruction.object_words, instruction.destination_words
+        names = (self.words[identity].names for identity in instruction.goal)
+        picks = [
+            listed.index(words) if words in listed else 0 for listed, words in zip(names, used, strict=True)
+        ]
+        return self._word(instruction.template, goal, picks)
+
     def training(self, draw: int = 0) -> Training:
+        taught = (
+            self._named([self.study], draw)[0] if self.study else self.instructions(draw).get(TRAINING_SPLIT)
+        )
         return Training(
-            instructions=tuple(self.instructions(draw).get(TRAINING_SPLIT, ())),
-            object_keywords={name: self.words[name].keywords for name in self.scene.objects},
-            destination_keywords={name: self.words[name].keywords for name in self.scene.destinations},
+            instructions=tuple(taught or ()),
+            object_keywords={name: self.words[name].marks for name in self.scene.objects},
+            destination_keywords={name: self.words[name].marks for name in self.scene.destinations},
         )
 
     def scene_of(self, split: str) -> Scene:
         """The scene in which a split's episodes are played."""
-        return self.scene
+        if split not in self.splits:
+            raise UnknownNameError("split", split, self.splits)
+        return self.splits[split].scene.apply(self.scene)
+
+    def by_scene(self, splits: Iterable[str]) -> list[tuple[Scene, list[str]]]:
+        """These splits, with those that share a scene together."""
+        groups: dict[str, tuple[Scene, list[str]]] = {}
+        for split in splits:
+            scene = self.scene_of(split)
+            groups.setdefault(scene.model_dump_json(), (scene, []))[1].append(split)
+        return list(groups.values())
 
     def with_options(self, **options: object) -> Self:
         """The same suite with these keys of its scene replaced. None leaves one as it is."""
@@ -98,41 +145,93 @@ class Suite(Record):
                 raise UnknownNameError("split", name, self.splits)
         return [name for name in self.splits if name in wanted]
 
-    def _pairs(self, rule: SplitRule) -> list[Goal]:
-        if rule.pairs == "held_out":
-            return list(self.held_out_pairs)
-        every = itertools.starmap(Goal, itertools.product(self.scene.objects, self.scene.destinations))
-        return [goal for goal in every if rule.pairs == "all" or goal not in self.held_out_pairs]
+    def pairs(self, rule: SplitRule) -> list[Goal]:
+        """The goals that fill a split's templates."""
+        scene = rule.scene.apply(self.scene)
+        # A new thing is held out with whatever the one whose place it takes was.
+        roles = (self.scene.objects, scene.objects), (self.scene.destinations, scene.destinations)
+        heirs = {old: new for both in roles for old, new in zip(*both, strict=False) if old in scene.absent}
+        held_out = [Goal(*(heirs.get(name, name) for name in goal)) for goal in self.held_out_pairs]
+        every = list(itertools.starmap(Goal, itertools.product(scene.objects, scene.destinations)))
+        pairs = {"all": every, "held_out": held_out, "train": [one for one in every if one not in held_out]}
+        targets = rule.targets or scene.objects
+        return [goal for goal in pairs[rule.pairs] if goal in every and goal.object in targets]
 
-    def _word(self, template: str, goal: Goal, rng: np.random.Generator) -> Instruction:
-        slots, used = {}, {}
-        for role, identity in goal._asdict().items():
+    def _named(self, rules: Sequence[SplitRule], draw: int) -> list[list[Instruction]]:
+        """Splits with the same templates and pairs draw the same names, so that only their scenes differ."""
+        rng, splits = np.random.default_rng(draw), []
+        drawn: dict[object, list[list[list[int]]]] = {}
+        for rule in rules:
+            if rule.templates is None:
+                splits.append(
+                    [Instruction(one.text, one.goal, one.text, *one.goal) for one in rule.instructions]
+                )
+                continue
+            templates, pairs = self.templates[rule.templates], self.pairs(rule)
+            if (key := (rule.templates, rule.pairs, len(pairs))) not in drawn:
+                counts = [[len(self.words[identity].names) for identity in goal] for goal in pairs]
+                drawn[key] = [[[int(rng.integers(n)) for n in both] for both in counts] for _ in templates]
+            order = _balanced_order(len(templates), len(pairs))
+            splits.append([self._word(templates[t], pairs[p], drawn[key][t][p]) for t, p in order])
+        return splits
+
+    def _word(self, template: str, goal: Goal, picks: Sequence[int]) -> Instruction:
+        slots, used = {}, []
+        for role, identity, pick in zip(Goal._fields, goal, picks, strict=True):
             words = self.words[identity]
-            slots[role] = words.names[rng.integers(len(words.names))]
-            slots[f"{role}_synonym"] = words.synonym
-            used[role] = words.synonym if f"{{{role}_synonym}}" in template else slots[role]
-        return Instruction(template.format(**slots), goal, template, used["object"], used["destination"])
+            slots[role] = words.names[pick % len(words.names)]
+            slots[f"{role}_synonym"] = words.synonym or slots[role]
+            used.append(slots[f"{role}_synonym" if f"{{{role}_synonym}}" in template else role])
+        return Instruction(template.format(**slots), goal, template, *used)
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
-        objects, destinations = self.scene.objects, self.scene.destinations
-        if shared := objects.keys() & destinations.keys():
-            raise InputError(f"{min(shared)!r} is both an object and a destination")
-        for identity in [*objects, *destinations]:
-            if identity not in self.words:
-                raise InputError(f"[words] has no entry for {identity!r}")
         for goal in self.held_out_pairs:
-            goal.check(objects, destinations)
+            goal.check(self.scene.objects, self.scene.destinations)
         for template in itertools.chain(*self.templates.values()):
             for _, slot, _, _ in string.Formatter().parse(template):
                 if slot is not None and slot not in _SLOTS:
                     raise UnknownNameError("template slot", slot, _SLOTS)
-        for split, rule in self.splits.items():
-            if rule.templates not in self.templates:
-                raise UnknownNameError("list of templates", rule.templates, self.templates)
-            if not self._pairs(rule):
-                raise InputError(f"split {split!r} has no pairs: see held_out_pairs")
+        if TRAINING_SPLIT in self.splits and self.study:
+            raise InputError(f"`study` is for a suite with no split named {TRAINING_SPLIT!r}")
+        if self.training_rule and self.training_rule.scene != SceneChange():
+            raise InputError("training takes [scene] as it is; other splits may change it")
+        self._check_words(self.scene)
+        for split, rule in [*self.splits.items(), *([("study", self.study)] if self.study else [])]:
+            with reading(f"split {split!r}"):
+                if "/" in split or not split.strip():
+                    raise InputError("a split needs a name without '/', since episodes are named split/index")
+                self._check_split(rule)
         return self
+
+    def _check_words(self, scene: Scene) -> None:
+        for identity in [*scene.objects, *scene.destinations]:
+            if identity not in self.words:
+                raise InputError(f"[words] has no entry for {identity!r}")
+
+    def _check_split(self, rule: SplitRule) -> None:
+        scene = rule.scene.apply(self.scene)
+        self._check_words(scene)
+        for listed in rule.instructions:
+            listed.goal.check(scene.objects, scene.destinations)
+        for target in rule.targets:
+            if target not in scene.objects:
+                raise UnknownNameError("target", target, scene.objects)
+        for relation in rule.relations:
+            if relation.landmark not in (None, ROBOT, *scene.destinations):
+                raise UnknownNameError("landmark", relation.landmark, [ROBOT, *scene.destinations])
+        if rule.relations and (scene.clutter or len(scene.objects) < 2):
+            raise InputError("relations need two or more objects, and no clutter")
+        if rule.templates is None:
+            return
+        if rule.templates not in self.templates:
+            raise UnknownNameError("list of templates", rule.templates, self.templates)
+        if not (pairs := self.pairs(rule)):
+            raise InputError("it has no pairs: see held_out_pairs")
+        for template, goal in itertools.product(self.templates[rule.templates], pairs):
+            for role, identity in goal._asdict().items():
+                if f"{{{role}_synonym}}" in template and not self.words[identity].synonym:
+                    raise InputError(f"{template!r} needs a synonym for {identity!r} in [words]")
 
 
 def _balanced_order(templates: int, pairs: int) -> list[tuple[int, int]]:
@@ -144,11 +243,13 @@ def _balanced_order(templates: int, pairs: int) -> list[tuple[int, int]]:
 
 
 def built_in_suites() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((ASSETS / "suites").glob("*.toml"))}
+    """The default comes first."""
+    paths = sorted((ASSETS / "suites").glob("*.toml"), key=lambda path: (path.stem != "cubes", path.stem))
+    return {path.stem: path for path in paths}
 
 
 def load_suite(source: str | PathLike[str] | Suite) -> Suite:
-    """A built-in suite by name, or a TOML file."""
+    """A built-in suite by name, a TOML file, or a CSV file of instructions on the `cubes` scene."""
     if isinstance(source, Suite):
         return source
     if source not in built_in_suites() and source in plugins("suites"):
@@ -156,8 +257,28 @@ def load_suite(source: str | PathLike[str] | Suite) -> Suite:
             raise InputError(f"the plugin {source} is neither a pathlib.Path nor a Suite")
         return load_suite(offered)
     built_in = built_in_suites()
-    path = built_in.get(str(source), Path(source))
+    path = built_in.get(str(source), Path(source).expanduser())
     if not path.suffix and not path.is_file():
-        raise UnknownNameError("suite", str(source), [*built_in, "or a .toml file"])
+        raise UnknownNameError("suite", str(source), [*built_in, "or a .toml or .csv file"])
     with reading(source):
-        return Suite.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        if path.suffix.lower() in spreadsheet.SUFFIXES:
+            return _from_spreadsheet(path)
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+            raise InputError('save the sheet as "CSV UTF-8" first')
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Suite.model_validate(content, context={"folder": path.parent})
+
+
+def _from_spreadsheet(path: Path) -> Suite:
+    """With no `train` rows of its own, policies study those of `cubes`."""
+    cubes = load_suite("cubes")
+    splits = spreadsheet.read_splits(path, cubes.scene, known_splits=[TRAINING_SPLIT])
+    return Suite(
+        name=path.stem,
+        scene=cubes.scene,
+        words=cubes.words,
+        templates={TRAINING_SPLIT: cubes.templates[TRAINING_SPLIT]},
+        splits={name: SplitRule(instructions=tuple(rows)) for name, rows in splits.items()},
+        study=None if TRAINING_SPLIT in splits else cubes.splits[TRAINING_SPLIT],
+        held_out_pairs=() if TRAINING_SPLIT in splits else cubes.held_out_pairs,
+    )

@@ -1,6 +1,5 @@
 """Many copies of a scene in contact physics. Each slot holds one episode at a time."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,9 +18,9 @@ from vlaprobe.scenes.scene import Scene
 
 _CLEARANCE = 0.005
 _GENTLE = 0.75  # of the joints' top speed; a faster swing strays from the straight line
-_HALF_DIAGONAL = math.sqrt(3) / 2
 _REST_SPEED = np.array([0.01] * 3 + [0.5] * 3)  # m/s, then rad/s
-_RESTING_HEIGHT = 1.2  # of an object's size: leaning on a wall counts, lying on another object does not
+_LEANING = 0.7  # of an object's least side, above its highest rest: on a wall counts, on an object does not
+_QUARTER_TURN = np.sqrt([0.5, 0, 0, 0.5])
 _FIRST_SQUEEZE = 1e-4  # how far each finger starts inside a held object, so that they touch at once
 
 
@@ -58,7 +57,10 @@ class World:
             self._batch.bind(field)
             for field in ("qpos", "qvel", "ctrl", "site_xpos", "site_xmat", "sensordata")
         )
-        self._sizes = np.array([cube.size for cube in scene.objects.values()])
+        self._sizes = sizes = scene.sizes
+        self._radii = np.linalg.norm(sizes, axis=1) / 2
+        self._resting_heights = sizes.max(axis=1) / 2 + _LEANING * sizes.min(axis=1)
+        self._lopsided = np.array([thing.mesh is not None for thing in scene.things.values()])
         self._centres = np.array([place.centre for place in scene.destinations.values()])
         self._half_sizes = np.array([place.size for place in scene.destinations.values()]) / 2
         self._tallest_wall = max(place.wall_height for place in scene.destinations.values())
@@ -66,7 +68,7 @@ class World:
         self._target_joints = np.zeros((slots, robot.joints))
         self._told_to_open = np.ones(slots, bool)
         self._goal = np.zeros((slots, 2), int)
-        self._carried = np.zeros((slots, len(scene.objects)), bool)
+        self._carried = np.zeros((slots, len(sizes)), bool)
 
     def reset(self, slots: Ints, layouts: Floats, goals: Sequence[Goal]) -> State:
         objects, destinations = list(self._scene.objects), list(self._scene.destinations)
@@ -85,7 +87,10 @@ class World:
         targets = self._goal[slots, 0]
         columns = self._arm + 7 * targets[:, None] + np.arange(7)
         self._qpos[slots[:, None], columns] = (*START_POSE[:3], 1, 0, 0, 0)
-        self._qpos[slots, self._robot.joints : self._arm] = self._sizes[targets, None] / 2 - _FIRST_SQUEEZE
+        widths = self._sizes[targets, :2]
+        crosswise = widths[:, 0] < widths[:, 1]
+        self._qpos[slots[crosswise, None], columns[crosswise, 3:]] = _QUARTER_TURN
+        self._qpos[slots, self._robot.joints : self._arm] = widths.min(axis=1)[:, None] / 2 - _FIRST_SQUEEZE
         self._ctrl[slots, self._robot.joints :] = 0
         self._told_to_open[slots] = False
         self._batch.forward(slots, mujoco.mjtStage.mjSTAGE_ACC)
@@ -131,12 +136,11 @@ class World:
         held = self._contacts(slots).all(axis=2) & ~squeeze.any(axis=1, keepdims=True)
         now = self._hand_pos[slots, 0, 2]
         tilt = np.abs(target[:, 3:5]).sum(axis=1) + np.abs(self._hand_mat[slots, 0, 7:]).sum(axis=1)
-        hanging = np.where(
-            held, now[:, None] - heights + _HALF_DIAGONAL * self._sizes, self._robot.pad_overhang
-        )
+        hanging = np.where(held, now[:, None] - heights + self._radii, self._robot.pad_overhang)
         lowest = np.minimum(now, target[:, 2]) - hanging.max(axis=1) - self._robot.hand_half_width * tilt
-        # An object on the table is twice as tall as its centre is high, however it lies.
-        highest = np.maximum(np.where(held, 0, 2 * heights).max(axis=1), self._tallest_wall)
+        # A primitive on the table is twice as tall as its centre is high, however it lies.
+        tops = heights + np.where(self._lopsided, self._radii, heights)
+        highest = np.maximum(np.where(held, 0, tops).max(axis=1), self._tallest_wall)
         clear: Bools = (lowest > highest + _CLEARANCE) & (held | self._resting(slots)).all(axis=1)
         return clear
 
@@ -177,7 +181,7 @@ class World:
         self._carried[slots] = carried
 
         rows, (target, destination) = np.arange(len(slots)), self._goal[slots].T
-        placed = released & (objects[..., 2] < _RESTING_HEIGHT * self._sizes)
+        placed = released & (objects[..., 2] < self._resting_heights)
         strays = carried & delivered
         strays[rows, target] = False
         success: Bools = placed[rows, target] & inside[rows, target, destination] & ~strays.any(axis=1)

@@ -8,8 +8,8 @@ from vlaprobe.arrays import Floats, Ints
 from vlaprobe.evaluate.analysis.cells import Cell
 from vlaprobe.evaluate.statistics import wilson
 from vlaprobe.evaluate.tables import Row
+from vlaprobe.scenes.hand import START_POSE
 from vlaprobe.scenes.scene import Scene
-from vlaprobe.scenes.widowx import START_POSE
 
 
 def position_bias(cell: Cell, scene: Scene) -> list[Row]:
@@ -24,7 +24,7 @@ def position_bias(cell: Cell, scene: Scene) -> list[Row]:
     sideways = np.broadcast_to(sideways, (len(cell), len(sideways)))
     destinations = {"leftmost": sideways, "rightmost": -sideways}
     return [
-        *_biases(cell, "object", list(scene.objects), objects),
+        *_biases(cell, "object", list(scene.things), objects),
         *_biases(cell, "destination", list(scene.destinations), destinations),
     ]
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from vlaprobe.arrays import Bools, Ints
 from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.evaluate.episodes import make_episodes
 from vlaprobe.evaluate.folder import Settings
 from vlaprobe.scenes.suite import Instruction
 
@@ -78,15 +79,19 @@ def make_cells(
     """A cell for each policy and split, from a folder's results. Row i is the episode of index i."""
     suite = settings.suite
     instructions = suite.instructions(settings.draw)
-    templates = sorted({template for group in suite.templates.values() for template in group})
+    templates = sorted({one.template for said in instructions.values() for one in said})
     stored = {name: results[name].to_numpy() for name in ("policy", "split", "index", *_VERDICT)}
     # Errors may hold the choices made before they struck; they count in no figure.
     for name in ("chosen_object", "chosen_destination", "carried_out"):
         stored[name] = np.where(stored["outcome"] == "error", np.array(None), stored[name].astype(object))
-    shape = (len(suite.scene.objects), 3)
-    stored["layout"] = results["layout"].combine_chunks().flatten().to_numpy().reshape(-1, *shape)
 
     in_split = {split: (stored["split"] == split) & (stored["index"] < n) for split, n in plan.items()}
+    for split, planned in plan.items():
+        if suite.splits[split].relations:  # worded for each layout
+            episodes = make_episodes(
+                suite, [(split, i) for i in range(planned)], settings.seed, settings.draw
+            )
+            instructions[split] = [episode.instruction for episode in episodes]
     tasks = {split: _tasks(instructions[split], n, templates) for split, n in plan.items()}
     cells, unlisted = {}, np.ones(len(results), bool)
     for label in labels:
@@ -96,9 +101,12 @@ def make_cells(
             unlisted[rows] = False
             columns: dict[str, NDArray[Any]] = {name: np.full(planned, None) for name in _VERDICT}
             columns["outcome"][:] = "missing"
-            columns["layout"] = np.full((planned, *shape), np.nan, np.float32)
             for name, column in columns.items():
                 column[stored["index"][rows]] = stored[name][rows]
+            shape = (len(suite.scene_of(split).things), 3)
+            layouts = results["layout"].take(rows).combine_chunks().flatten().to_numpy()
+            columns["layout"] = np.full((planned, *shape), np.nan, np.float32)
+            columns["layout"][stored["index"][rows]] = layouts.reshape(-1, *shape)
             cells[label, split] = Cell(tasks[split] | columns)
     if unlisted.any():
         policy, split, index = (stored[name][unlisted.argmax()] for name in ("policy", "split", "index"))

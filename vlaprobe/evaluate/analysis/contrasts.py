@@ -30,7 +30,7 @@ def policy_differences(cells: Cells, measure: str) -> list[Row]:
 
 def split_gaps(cells: Cells, suite: Suite, measure: str) -> list[Row]:
     """Every two splits for every policy, as one family of tests."""
-    templates = {split: set(suite.templates[rule.templates]) for split, rule in suite.splits.items()}
+    templates = {split: {one.template for one in said} for split, said in suite.instructions().items()}
     rows = [
         {"kind": "splits", "measure": measure, "first": first, "second": second, "policy": policy}
         | _gap(splits[first], splits[second], measure, paired=templates[first] == templates[second])

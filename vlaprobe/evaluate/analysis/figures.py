@@ -17,11 +17,12 @@ DETAILS = ("object_confusion", "destination_confusion", "by_template", "by_word"
 
 
 def summarise(cell: Cell, suite: Suite, split: str) -> Row:
-    options = {"object": list(suite.scene.objects), "destination": list(suite.scene.destinations)}
+    scene = suite.scene_of(split)
+    options = {"object": list(scene.things), "destination": list(scene.destinations)}
     return {
         **_outcomes(cell),
         "held_out_pairs": suite.splits[split].pairs == "held_out",
-        **_grounding(cell, "object", "destination", len(options["object"])),
+        **_grounding(cell, "object", "destination", len(suite.splits[split].targets or scene.objects)),
         **_grounding(cell, "destination", "object", len(options["destination"])),
         **_control(cell),
         "causes": _causes(cell),
@@ -33,7 +34,7 @@ def summarise(cell: Cell, suite: Suite, split: str) -> Row:
             for entry in _breakdown(cell, {"named": role, "words": f"{role}_words"})
         ],
         "by_pair": _breakdown(cell, {role: role for role in ROLES}),
-        "bias": position_bias(cell, suite.scene),
+        "bias": position_bias(cell, scene),
     }
 
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from vlaprobe.evaluate.probes.inference import ALPHA, Scores, sign_test
 from vlaprobe.evaluate.probes.pairs import OTHER_ROLE, Experiments, Pair, Played, minimal_pairs
 from vlaprobe.evaluate.statistics import holm
-from vlaprobe.scenes.scene import Scene
+from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.suite import Suite
 
 _Case = TypeVar("_Case", Pair, Played)
 
@@ -41,16 +42,19 @@ class Claim:
         return (self.kind, *self.about)
 
 
-def weigh_claims(experiments: Experiments, scene: Scene) -> list[Claim]:
+def weigh_claims(experiments: Experiments, suite: Suite) -> list[Claim]:
     """Every claim that the probes can make, true or not, with corrected p-values."""
     claims = [*_commitment(experiments)]
     for role, other in OTHER_ROLE.items():
         if experiments[f"{role}_word"].plan:
             pairs = minimal_pairs(experiments, role)
-            names = {"object": list(scene.objects), "destination": list(scene.destinations)}
+            scenes = map(suite.scene_of, experiments[f"{role}_word"].plan)
+            goals = dict.fromkeys(
+                Goal(*pair) for one in scenes for pair in itertools.product(one.objects, one.destinations)
+            )
             claims += [*_following(pairs, role), *_reach(pairs, role)]
-            claims += [_leak(pairs, role, *both) for both in itertools.product(names[role], names[other])]
-    if len(scene.objects) > 1:
+            claims += [_leak(pairs, role, getattr(goal, role), getattr(goal, other)) for goal in goals]
+    if any(len(suite.scene_of(split).objects) > 1 for split in experiments["blank"].plan):
         claims += [*_listening(experiments, "blank"), *_listening(experiments, "nonsense")]
         claims += _swap(experiments)
     claims += _isolation(experiments)

@@ -38,6 +38,8 @@ def probe(
     out: str | os.PathLike[str] | None = None,
     split: str | Sequence[str] | None = None,
     robot: str | None = None,
+    renderer: str | None = None,
+    meshes: bool | None = None,
     episodes: int | None = None,
     max_steps: int | None = None,
     seed: int = 0,
@@ -61,11 +63,11 @@ def probe(
         workers=workers,
         shard=shard,
     )
-    suite = load_suite(suite)
+    suite = load_suite(suite).with_options(renderer=renderer, meshes=meshes)
     suite.choose_splits(split)  # refused before a checkpoint takes minutes to load
     by_label = load_all(policies)
     suite, splits = stage(suite, by_label, robot=robot, split=split, draw=limits.draw)
-    plans = plan_experiments(suite.scene, dict.fromkeys(splits, limits.episodes or DEFAULT_EPISODES))
+    plans = plan_experiments(suite, dict.fromkeys(splits, limits.episodes or DEFAULT_EPISODES))
     settings = current_settings(suite, limits.seed, limits.draw, limits.max_steps)
 
     with TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as path:
@@ -142,18 +144,20 @@ class _Prober:
                 self._save(label)
                 saved_at = time.monotonic()
 
-        # All experiments go through one call, which keeps the policy's batches full.
+        # All experiments on a scene go through one call, which keeps the policy's batches full.
         with progress_bar(label, len(jobs), shown=progress) as show:
-            play(
-                policy,
-                self._settings.suite.scene,
-                self._trials(jobs),
-                len(jobs),
-                collect,
-                max_steps=self._limits.max_steps,
-                batch=self._limits.batch,
-                workers=self._limits.workers,
-            )
+            for scene, splits in self._settings.suite.by_scene(dict.fromkeys(job[1] for job in jobs)):
+                on_scene = [job for job in jobs if job[1] in splits]
+                play(
+                    policy,
+                    scene,
+                    self._trials(on_scene),
+                    len(on_scene),
+                    collect,
+                    max_steps=self._limits.max_steps,
+                    batch=self._limits.batch,
+                    workers=self._limits.workers,
+                )
         return errors
 
     def _trials(self, jobs: Iterable[_Job]) -> Iterator[Trial]:

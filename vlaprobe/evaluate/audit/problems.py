@@ -1,0 +1,8 @@
+"""What an audit finds."""
+
+from typing import Literal, NamedTuple
+
+
+class Problem(NamedTuple):
+    kind: Literal["leak", "ambiguous", "hidden", "unreachable"]
+    text: str

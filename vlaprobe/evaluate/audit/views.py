@@ -1,0 +1,84 @@
+"""What the main camera shows at the start of episodes."""
+
+import itertools
+import math
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from vlaprobe.arrays import Bools, Floats
+from vlaprobe.evaluate.audit.problems import Problem
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.records import reading
+from vlaprobe.scenes.cameras import Cameras
+from vlaprobe.scenes.model import start_positions
+from vlaprobe.scenes.scene import Scene
+
+_SIZE = (120, 160)
+_LEAST_SHOWN = 0.5
+_FAR_AWAY = -100.0
+_TILE, _CAPTION, _GAP, _COLUMNS = (300, 400), 62, 8, 4
+_CAPTION_LETTERS = 54
+SHEET_TILES = 12
+
+
+def hidden(scene: Scene, layouts: Floats) -> Iterator[Problem]:
+    """Compares each thing's pixels with those it has when alone, with the arm turned away."""
+    cameras = Cameras(scene.model_copy(update={"renderer": "builtin"}))
+
+    def bodies(positions: Floats) -> Floats:
+        geoms = cameras.segment("main", _SIZE, positions)
+        return np.where(geoms < 0, -1, cameras.model.geom_bodyid[geoms])
+
+    seen = bodies(start_positions(scene, layouts))
+    for name in [*scene.objects, *scene.destinations]:
+        cleared = layouts.copy()
+        cleared[:, [other != name for other in scene.things], 0] = _FAR_AWAY
+        positions = start_positions(scene, cleared)
+        positions[:, 0] = np.pi
+        body = cameras.model.body(name).id
+        whole = bodies(positions) == body
+        area = whole.sum(axis=(1, 2))
+        cut = (area == 0) | whole[:, [0, -1]].any(axis=(1, 2)) | whole[:, :, [0, -1]].any(axis=(1, 2))
+        covered = (seen == body).sum(axis=(1, 2)) < _LEAST_SHOWN * area
+        yield from _in_episodes(cut, f"{name} is not wholly in the main camera's view")
+        yield from _in_episodes(covered, f"more than half of {name} is covered")
+
+
+def _in_episodes(marked: Bools, text: str) -> Iterator[Problem]:
+    if marked.any():
+        yield Problem(
+            "hidden", f"{text} in {marked.sum()} of {len(marked)} episodes, first in {marked.argmax()}"
+        )
+
+
+def save_contact_sheet(
+    shown: Sequence[tuple[Scene, Sequence[Episode]]], file: str | os.PathLike[str]
+) -> None:
+    """Each episode's first frame, over its name, goal and instruction."""
+    tiles = list(itertools.chain.from_iterable(itertools.starmap(_tiles, shown)))
+    (width, height), columns = np.add(tiles[0].size, _GAP).tolist(), min(_COLUMNS, len(tiles))
+    sheet = Image.new(
+        "RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), "white"
+    )
+    for number, tile in enumerate(tiles):
+        row, column = divmod(number, columns)
+        sheet.paste(tile, (_GAP + column * width, _GAP + row * height))
+    with reading(f"cannot write {file}"):
+        sheet.save(file)
+
+
+def _tiles(scene: Scene, episodes: Sequence[Episode]) -> Iterator[Image.Image]:
+    positions = start_positions(scene, np.array([episode.layout for episode in episodes]))
+    font = ImageFont.load_default(14)
+    for episode, frame in zip(episodes, Cameras(scene).draw("main", _TILE, positions), strict=True):
+        tile = Image.new("RGB", (_TILE[1], _TILE[0] + _CAPTION), "white")
+        tile.paste(Image.fromarray(frame))
+        pen, said = ImageDraw.Draw(tile), episode.instruction
+        heading = f"{episode.split}/{episode.index}: {said.goal.object} to {said.goal.destination}"
+        pen.text((0, _TILE[0] + 4), " ".join(heading.split()), "#666666", font)
+        pen.text((0, _TILE[0] + 22), textwrap.fill(said.text, _CAPTION_LETTERS, max_lines=2), "black", font)
+        yield tile

@@ -1,0 +1,62 @@
+"""MuJoCo's own renderer, with the same 4:3 view as the built-in camera."""
+
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import mujoco
+import numpy as np
+
+from vlaprobe.arrays import Floats, Ints, Pixels
+from vlaprobe.errors import InputError
+
+_ASPECT = 4 / 3
+
+
+class OpenGL:
+    """A context belongs to one thread, so every picture is drawn on a thread kept for that."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        self._model, self._data = model, mujoco.MjData(model)
+        self._renderers: dict[tuple[int, int], mujoco.Renderer] = {}
+        self._thread = ThreadPoolExecutor(1)
+        weakref.finalize(self, self._thread.submit, _close, self._renderers).atexit = False
+        try:
+            self._thread.submit(self._renderer, (1, 1)).result()
+        except Exception as error:
+            raise InputError(
+                f"OpenGL did not start ({error}). Without a display, set MUJOCO_GL=egl or MUJOCO_GL=osmesa, "
+                "or leave out --renderer opengl."
+            ) from error
+
+    def draw(self, camera: str, size: tuple[int, int], positions: Floats) -> Pixels:
+        frames = [self._thread.submit(self._render, camera, size, qpos, False).result() for qpos in positions]
+        return np.array(frames, np.uint8).reshape(len(positions), *size, 3)
+
+    def segment(self, camera: str, size: tuple[int, int], positions: Floats) -> Ints:
+        frames = [self._thread.submit(self._render, camera, size, qpos, True).result() for qpos in positions]
+        return np.array(frames, np.int32).reshape(len(positions), *size, 2)[..., 0]
+
+    def _renderer(self, size: tuple[int, int]) -> "mujoco.Renderer":
+        if size not in self._renderers:
+            self._model.vis.global_.offheight, self._model.vis.global_.offwidth = size
+            self._renderers[size] = mujoco.Renderer(self._model, *size)
+        return self._renderers[size]
+
+    def _render(self, camera: str, size: tuple[int, int], qpos: Floats, segmenting: bool) -> Pixels | Ints:
+        renderer = self._renderer((size[0], size[1]))
+        self._data.qpos[:] = qpos
+        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
+            stage(self._model, self._data)
+        renderer.update_scene(self._data, camera)
+        for eye in renderer.scene.camera:
+            eye.frustum_width = _ASPECT * eye.frustum_top
+        if segmenting:
+            renderer.enable_segmentation_rendering()
+        else:
+            renderer.disable_segmentation_rendering()
+        return np.asarray(renderer.render())
+
+
+def _close(renderers: "dict[tuple[int, int], mujoco.Renderer]") -> None:
+    for renderer in renderers.values():
+        renderer.close()
