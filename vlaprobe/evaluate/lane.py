@@ -3,11 +3,11 @@
 import math
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vlaprobe.adapters.execution import Schedule, read_reply
+from vlaprobe.adapters.execution import Answer, Schedule, read_reply
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy
 from vlaprobe.arrays import Floats, Ints
 from vlaprobe.evaluate.episodes import Episode
@@ -123,7 +123,7 @@ class Lane:
         try:
             returned = self._act(self._observer.observe(np.array(slots), views))
             answer = read_reply(returned, len(slots), self._space.size)
-            intents = [self._checked(intent) for intent in answer.intents]
+            answer = replace(answer, intents=[self._checked(intent) for intent in answer.intents])
         except Exception as error:
             if len(slots) == 1:
                 details = "".join(traceback.format_exception(error))
@@ -137,7 +137,7 @@ class Lane:
     def _accept(self, slots: list[int], answer: Answer) -> None:
         finite = np.all(np.isfinite(answer.chunks), axis=(1, 2)).tolist()
         for slot, chunk, done, intent, usable in zip(
-            slots, answer.chunks, answer.done, intents, finite, strict=True
+            slots, answer.chunks, answer.done, answer.intents, finite, strict=True
         ):
             occupant = self._occupants[slot]
             if not usable:
