@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from vlaprobe.adapters.registry import available as available
     from vlaprobe.errors import InputError as InputError
     from vlaprobe.evaluate.audit import suite as suite
+    from vlaprobe.evaluate.calibration import calibrate as calibrate
     from vlaprobe.evaluate.comparing import compare as compare
     from vlaprobe.evaluate.export import scene as scene
     from vlaprobe.evaluate.language import parse as parse
@@ -39,6 +40,7 @@ _HOMES = {
     "Run": "evaluate.results",
     "attribute": "evaluate.rejudging",
     "available": "adapters.registry",
+    "calibrate": "evaluate.calibration",
     "check": "evaluate.preflight",
     "compare": "evaluate.comparing",
     "load": "adapters.loading",

@@ -3,6 +3,7 @@
 import click
 
 from vlaprobe.cli import browse, evaluate
+from vlaprobe.cli.calibrate import calibrate
 from vlaprobe.cli.common import Commands
 from vlaprobe.cli.compare import compare
 from vlaprobe.cli.probe import probe
@@ -29,6 +30,7 @@ for command in (
     compare,
     browse.episodes,
     browse.attribute,
+    calibrate,
     suite,
     browse.scene,
     browse.list_names,

@@ -2,5 +2,7 @@
 
 from vlaprobe.evaluate.calibration.generate import Sample, samples
 from vlaprobe.evaluate.calibration.labels import Shown
+from vlaprobe.evaluate.calibration.report import Calibration
+from vlaprobe.evaluate.calibration.scoring import calibrate, score
 
-__all__ = ["Sample", "Shown", "samples"]
+__all__ = ["Calibration", "Sample", "Shown", "calibrate", "samples", "score"]

@@ -1,5 +1,6 @@
 """Plays the families in physics, and labels each trace with what its script showed."""
 
+import itertools
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def samples(
     seed: int = 0,
     batch: int | None = None,
     workers: int | None = None,
-    on_played: Callable[[int], None] = lambda count: None,
+    on_played: Callable[[int], None] = lambda so_far: None,
 ) -> Iterator[Sample]:
     """`episodes` of each family in a fixed order, successes and unclear ones included.
 
@@ -65,12 +66,13 @@ def samples(
     """
     Limits.check(episodes=episodes, seed=seed, batch=batch, workers=workers)
     scene = load_suite("cubes").scene
+    played = itertools.count(1)
     for name in choose_families(family, set):
         for start in range(0, episodes, _CHUNK):
             chunk = [
                 _episode(scene, name, index, seed) for index in range(start, min(start + _CHUNK, episodes))
             ]
-            yield from _play(scene, name, chunk, batch, workers, on_played)
+            yield from _play(scene, name, chunk, batch, workers, lambda: on_played(next(played)))
 
 
 def _play(
@@ -79,13 +81,14 @@ def _play(
     episodes: list[Episode],
     batch: int | None,
     workers: int | None,
-    on_played: Callable[[int], None],
+    on_each: Callable[[], None],
 ) -> Iterator[Sample]:
     policy, traces = _Scripts(scene, FAMILIES[family]), dict[int, Trace]()
 
     def collect(ended: list[tuple[Episode, Trace]], _under_way: float) -> None:
-        traces.update((episode.index, trace) for episode, trace in ended)
-        on_played(len(ended))
+        for episode, trace in ended:
+            traces[episode.index] = trace
+            on_each()
 
     play(policy, scene, iter(episodes), len(episodes), collect, batch=batch, workers=workers)
     for index, trace in sorted(traces.items()):

@@ -88,4 +88,9 @@ def _doubt_destination(trace: Trace, first: Commitment | None) -> str | None:
             return "did not reach its destination"
         low_over[first.began :, index] = False
         low_over[first.arrived or len(low_over) :] = False
-    return "low over a destination by accident" if low_over.any() else None
+    if low_over.any():
+        return "low over a destination by accident"
+    # A drop differs from a release by what the hand does next, which the step limit may have cut off.
+    if not (first and first.complete) and distances[-1].min() == 0:
+        return "ended over a destination"
+    return None

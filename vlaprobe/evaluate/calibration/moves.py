@@ -78,7 +78,7 @@ def arrive_at_destination(actor: Actor, name: str, xy: complex, z: float) -> App
 
 def place(actor: Actor, name: str | None = None, xy: complex | None = None) -> Motion:
     name, height = name or actor.intent.destination, actor.style.release_height
-    if not actor.holding and actor.hand.grip == OPEN:  # with nothing to let go, only lowering shows a choice
+    if actor.hand.grip == OPEN:  # with nothing to let go, only lowering shows a choice
         height = min(height, A_LITTLE_HIGH - 0.01)
         actor.style.carry = max(actor.style.carry, actor.style.cruise)
     commitment = yield from arrive_at_destination(actor, name, xy or point_in(actor, name), height)
