@@ -16,7 +16,7 @@ from vlaprobe.adapters.openvla.network import Network, Prompts
 from vlaprobe.adapters.openvla.vision import PATCHES
 from vlaprobe.arrays import Ints
 
-_GRAPHED_PREFILL_ROWS = 8  # with more, Python keeps ahead of the GPU, and a graph would only take memory
+_GRAPHED_PREFILL_ROWS = 4  # with more, Python keeps ahead of the GPU, and a graph would only take memory
 _TOKEN_BUCKET = 32  # packed lengths are rounded up to this, so that few graphs are needed
 _CACHE_SLACK = 1.05
 # cuDNN's attention is left out: it plans anew for every batch size.
