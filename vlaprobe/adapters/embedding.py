@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from transformers import AutoModel, AutoTokenizer
 
 from vlaprobe.adapters.checkpoints import Checkpoint
@@ -31,6 +32,7 @@ class EmbeddingParser(Parser):
         with reading(model):
             self._tokenizer = AutoTokenizer.from_pretrained(self._checkpoint.folder)
             self._encoder = AutoModel.from_pretrained(self._checkpoint.folder).eval()
+        self._threads = ThreadpoolController()
         self.embed = cache(self._embed)
 
     def provenance(self) -> dict[str, object]:
@@ -51,5 +53,6 @@ class EmbeddingParser(Parser):
     def _embed(self, text: str) -> Floats:
         """One text at a time, so that no padding or batch can tip a near tie."""
         tokens = self._tokenizer(text, truncation=True, return_tensors="pt")
-        mean = self._encoder(**tokens).last_hidden_state[0].mean(dim=0).double().numpy()
+        with self._threads.limit(limits=1):  # too little work to share, and the same sums for any --workers
+            mean = self._encoder(**tokens).last_hidden_state[0].mean(dim=0).double().numpy()
         return np.asarray(mean / np.linalg.norm(mean))

@@ -31,7 +31,7 @@
   <asset>
     <material name="shell" rgba="0.85 0.85 0.85 1" emission="0.3" specular="0"/>
     <material name="trim" rgba="0.2 0.2 0.21 1" specular="0"/>
-    <material name="steel" rgba="0.66 0.66 0.68 1" specular="0"/>
+    <material name="steel" rgba="0.66 0.66 0.68 1" emission="0.3" specular="0"/>
   </asset>
 
   <worldbody>

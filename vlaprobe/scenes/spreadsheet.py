@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -25,8 +26,10 @@ class _Header(NamedTuple):
 
 
 def name_key(name: str) -> str:
-    """What is left of a name without case, and with any spaces, hyphens and underscores alike."""
-    return "_".join(re.findall(r"[^\s_-]+", name.casefold()))
+    """What is left of a name without case or a full stop, with spaces, hyphens and underscores alike."""
+    return "_".join(
+        re.findall(r"[^\s_-]+", unicodedata.normalize("NFKC", name).casefold().strip().rstrip("."))
+    )
 
 
 def read_splits(file: Path, scene: Scene, known_splits: Collection[str]) -> dict[str, list[Listed]]:

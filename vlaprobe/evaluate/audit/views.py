@@ -27,25 +27,28 @@ SHEET_TILES = 12
 
 def hidden(scene: Scene, layouts: Floats) -> Iterator[Problem]:
     """Compares each thing's pixels with those it has when alone, with the arm turned away."""
-    cameras = Cameras(scene.model_copy(update={"renderer": "builtin"}))
-
-    def bodies(positions: Floats) -> Floats:
-        geoms = cameras.segment("main", _SIZE, positions)
-        return np.where(geoms < 0, -1, cameras.model.geom_bodyid[geoms])
-
-    seen = bodies(start_positions(scene, layouts))
+    scene = scene.model_copy(update={"renderer": "builtin"})
+    seen = _bodies(scene, start_positions(scene, layouts))
     for name in [*scene.objects, *scene.destinations]:
         cleared = layouts.copy()
         cleared[:, [other != name for other in scene.things], 0] = _FAR_AWAY
         positions = start_positions(scene, cleared)
         positions[:, 0] = np.pi
-        body = cameras.model.body(name).id
-        whole = bodies(positions) == body
+        own = {other: place for other, place in scene.destinations.items() if other == name}
+        whole = _bodies(scene.model_copy(update={"destinations": own, "meshes": False}), positions)[name]
         area = whole.sum(axis=(1, 2))
         cut = (area == 0) | whole[:, [0, -1]].any(axis=(1, 2)) | whole[:, :, [0, -1]].any(axis=(1, 2))
-        covered = (seen == body).sum(axis=(1, 2)) < _LEAST_SHOWN * area
+        covered = seen[name].sum(axis=(1, 2)) < _LEAST_SHOWN * area
         yield from _in_episodes(cut, f"{name} is not wholly in the main camera's view")
         yield from _in_episodes(covered, f"more than half of {name} is covered")
+
+
+def _bodies(scene: Scene, positions: Floats) -> dict[str, Bools]:
+    """The pixels that show each object and destination."""
+    cameras = Cameras(scene)
+    geoms = cameras.segment("main", _SIZE, positions)
+    bodies = np.where(geoms < 0, -1, cameras.model.geom_bodyid[geoms])
+    return {name: bodies == cameras.model.body(name).id for name in [*scene.objects, *scene.destinations]}
 
 
 def _in_episodes(marked: Bools, text: str) -> Iterator[Problem]:

@@ -1,0 +1,44 @@
+import json
+
+import pytest
+from support import CUBES, cli
+
+import vlaprobe as vp
+from vlaprobe.adapters.identity import identify
+from vlaprobe.adapters.parsers import words_of
+
+torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+
+
+def save_encoder(folder, seed):
+    words = sorted({word for one in CUBES.training().instructions for word in words_of(one.text)})
+    vocabulary = {word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    transformers.BertTokenizer(vocab=vocabulary, model_max_length=32).save_pretrained(folder)
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.BertConfig(vocab_size=len(vocabulary), max_position_embeddings=32, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    return f"embedding,model={folder}"
+
+
+def test_it_answers_with_a_training_goal_and_records_its_weights(tmp_path):
+    policy = vp.load(save_encoder(tmp_path / "a", seed=0))
+    rows = vp.parse(policy, split=["train", "combination"]).table()
+    assert [(row["correct"], row["no_parse"]) for row in rows] == [(108, 0), (0, 0)]
+    assert policy.parser.parse("") and policy.parser.parse("red " * 100)
+    before = identify(policy)
+    assert identify(vp.load(save_encoder(tmp_path / "a", seed=1))) != before
+
+
+def test_a_folder_that_is_no_encoder_is_refused(tmp_path):
+    with pytest.raises(vp.InputError, match=r"has no .*config\.json"):
+        vp.load(f"embedding,model={tmp_path}")
+
+
+@pytest.mark.peers
+def test_the_manuals_comparison_of_minilm_with_keywords():
+    splits = [f"--split={name}" for name in ("train", "paraphrase", "combination", "colour")]
+    result = cli("parse", "keyword", "embedding", "--suite=axes", "--execute=20", "--format=json", *splits)
+    rows = json.loads(result.stdout)
+    assert [row["correct"] for row in rows] == [108, 36, 54, 0, 108, 52, 0, 0]
+    assert [row["success"] for row in rows] == [20, 10, 20, 0, 20, 16, 0, 0]

@@ -1,0 +1,229 @@
+import json
+import re
+import struct
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.spatial import ConvexHull
+from support import cli
+
+import vlaprobe as vp
+from vlaprobe.evaluate.trace import positions
+from vlaprobe.scenes.robots import ROBOTS
+
+MANUAL = (Path(__file__).parents[1] / "docs/suites.md").read_text(encoding="utf-8")
+KITCHEN = re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1]
+CAN = 'shape = "cylinder", size = [0.035, 0.035, 0.06]'
+# A house in millimetres, far from its origin: 30 long, 50 wide and 40 to the ridge.
+HOUSE = 100 + np.array(
+    [[x, y, z] for x in (0, 30) for y in (0, 50) for z in (0, 30)] + [[15, 0, 40], [15, 50, 40]], float
+)
+
+
+def kitchen(folder, *edits):
+    text = KITCHEN
+    for old, new in zip(edits[::2], edits[1::2], strict=True):
+        assert old in text
+        text = text.replace(old, new)
+    (file := folder / "kitchen.toml").write_text(text)
+    return file
+
+
+def save_mesh(file, points):
+    hull = ConvexHull(points)
+    faces = [
+        face if np.cross(*(points[face[1:]] - points[face[0]])) @ plane[:3] > 0 else face[::-1]
+        for face, plane in zip(hull.simplices, hull.equations, strict=True)
+    ]
+    if file.suffix == ".obj":
+        lines = [f"v {x} {y} {z}" for x, y, z in points] + [f"f {a + 1} {b + 1} {c + 1}" for a, b, c in faces]
+        file.write_text("\n".join(lines))
+    else:
+        triangles = b"".join(struct.pack("<12fH", 0, 0, 0, *points[face].ravel(), 0) for face in faces)
+        file.write_bytes(bytes(80) + struct.pack("<I", len(faces)) + triangles)
+
+
+@pytest.mark.parametrize("robot", ROBOTS)
+def test_the_manuals_suite_passes_its_audit(tmp_path, robot):
+    sheet = tmp_path / "sheet.png"
+    result = cli(
+        "suite", kitchen(tmp_path), "--robot", robot, "--episodes", 12, "--image", sheet, "--format", "json"
+    )
+    assert result.exit_code == 0
+    assert [(row["split"], row["differs_in"], row["instructions"]) for row in json.loads(result.stdout)] == [
+        ("train", [], 6),
+        ("paraphrase", ["wording"], 3),
+        ("combination", ["pairs"], 2),
+        ("fruit", ["objects"], 2),
+    ]
+    assert np.asarray(Image.open(sheet)).std() > 20
+
+
+@pytest.mark.parametrize(
+    ("name", "points", "up"),
+    [
+        ("house.obj", HOUSE, "z"),
+        ("house.STL", HOUSE, "z"),
+        ("house.obj", HOUSE[:, [0, 2, 1]] * [1, 1, -1], "y"),
+    ],
+)
+def test_a_mesh_is_scaled_grasped_and_kept_with_the_run(tmp_path, name, points, up):
+    save_mesh(tmp_path / name, points)
+    file = kitchen(tmp_path, CAN, f'mesh = "{name}", size = 0.05, up = "{up}"')
+    vertices, _ = vp.load_suite(file).scene.objects["can"].triangles()
+    np.testing.assert_allclose(
+        np.unique(vertices.round(5), axis=0), np.unique((HOUSE - [115, 125, 120]) / 1000, axis=0), atol=1e-5
+    )
+    assert mujoco.MjModel.from_xml_string(vp.scene(file)).nmesh == 1
+    vp.run(
+        "oracle,state_intent=false",
+        file,
+        out=tmp_path / "run",
+        split="combination",
+        episodes=6,
+        progress=False,
+    )
+
+    (tmp_path / name).unlink()
+    run = vp.open(tmp_path / "run")
+    assert {(one["outcome"], one["chosen_object"]) for one in run.episodes()} == {("success", "can")}
+    trace, cameras = run.trace("combination/0"), run.cameras("combination")
+    geoms = cameras.segment("main", (60, 80), positions(trace.joints, trace.object_poses))
+    assert (geoms[0] == cameras.model.geom("can").id).any()
+
+
+def test_a_changed_mesh_does_not_resume_a_run(tmp_path):
+    file = kitchen(tmp_path, CAN, 'mesh = "house.obj", size = 0.05')
+    save_mesh(tmp_path / "house.obj", HOUSE)
+    vp.run("oracle", file, out=tmp_path / "run", episodes=1, progress=False)
+    save_mesh(tmp_path / "house.obj", HOUSE[:8])
+    with pytest.raises(vp.InputError, match=r"can\.mesh\.vertices"):
+        vp.run("oracle", file, out=tmp_path / "run", episodes=1, progress=False)
+
+
+def test_an_object_that_is_wide_along_y_starts_in_the_hand_by_its_narrow_side(tmp_path):
+    file = kitchen(tmp_path, "[0.06, 0.035, 0.02]", "[0.03, 0.08, 0.02]", "spacing = 0.09", "spacing = 0.11")
+    probes = vp.probe("oracle", file, split="train", episodes=3, progress=False)
+    assert [one["outcome"] for one in probes.episodes() if one["experiment"] == "held"] == ["success"] * 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "message"),
+    [
+        (
+            'train = { templates = "plain"',
+            'train = { pairs = "all", templates = "plain"',
+            "leak",
+            "pair can to mat",
+        ),
+        ('synonym = "tin"', 'synonym = "red can"', "leak", "'red can' is held out for can"),
+        (
+            "reworded = [",
+            'reworded = ["Put the {object} in the {destination}.", ',
+            "leak",
+            "a training template",
+        ),
+        ('"move the {object}', '"move the lime {object}', "leak", "'lime' is held out for lime"),
+        (
+            "[scene.destinations]",
+            '[scene.clutter]\nx = { shape = "ball", size = 0.04, colour = [0.3, 0.7, 0.1] }\n'
+            "[scene.destinations]",
+            "leak",
+            "lime is in training's scene, as x",
+        ),
+        (
+            'targets = ["lime"]',
+            "scene.layout = { x = [0.25, 0.33], y = [-0.09, 0.09], spacing = 0.09, yaw_degrees = 0 }",
+            "leak",
+            "may start where training's do",
+        ),
+        ('names = ["sponge"]', 'names = ["sponge", "Can"]', "ambiguous", "'can' names both can and sponge"),
+        ('"move the {object} to', '"move it to', "ambiguous", "'move it to the box' means both"),
+        (
+            CAN + ", colour = [0.8, 0.1, 0.1]",
+            "size = [0.06, 0.035, 0.02], colour = [0.9, 0.8, 0.1]",
+            "ambiguous",
+            "look the same",
+        ),
+        ("[0.3, 0.19]", "[0.4, 0.1]", "ambiguous", "box and mat overlap"),
+        ("[0.3, 0.19]", "[0.25, 0.05]", "ambiguous", "an object starts in mat"),
+        ("[0.3, 0.19]", "[0.2, -0.22]", "hidden", "mat is not wholly in the main camera's view"),
+        (
+            "[0.42, 0.0], size = [0.1, 0.13], wall_height = 0.02",
+            "[0.13, -0.07], size = [0.01, 0.2], wall_height = 0.25",
+            "hidden",
+            "more than half of sponge",
+        ),
+        (
+            "[0.035, 0.035, 0.06]",
+            "[0.08, 0.08, 0.03]",
+            "unreachable",
+            "can is 80 mm wide, and the widowx opens to 74",
+        ),
+        ("[0.42, 0.0]", "[0.6, 0.1]", "unreachable", r"box at \(0.6, 0.1\) is beyond"),
+        (
+            "size = [0.1, 0.13], wall_height = 0.02",
+            "size = [0.01, 0.01], wall_height = 0.06",
+            "unreachable",
+            "the oracle fails",
+        ),
+    ],
+)
+def test_the_audit_finds_a_planted_problem(tmp_path, old, new, kind, message):
+    problems = vp.suite(kitchen(tmp_path, old, new), episodes=4).problems
+    assert any(one["kind"] == kind and re.search(message, one["text"]) for one in problems), problems
+
+
+def test_a_problem_is_printed_and_exits_with_1(tmp_path):
+    result = cli(
+        "suite",
+        kitchen(tmp_path, "[0.3, 0.19]", "[0.4, 0.1]"),
+        "--episodes",
+        1,
+        "--image",
+        tmp_path / "a.png",
+    )
+    assert result.exit_code == 1
+    assert result.stdout.count("box and mat overlap") == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"cylinder"', '"cone"', "'box', 'ball' or 'cylinder'"),
+        ("[0.035, 0.035, 0.06]", "[0.035, 0.04, 0.06]", r"\[diameter, diameter, height\]"),
+        ("[0.035, 0.035, 0.06]", "35", "sizes are in metres"),
+        (CAN, 'mesh = "absent.obj", size = 0.05', "absent.obj is not an OBJ or STL file"),
+        (CAN, 'mesh = "broken.obj", size = 0.05', "can.mesh: .*vertices"),
+        (', synonym = "tin"', "", "needs a synonym for 'can'"),
+        ('lime = { names = ["lime"] }', "", r"split 'fruit': \[words\] has no entry for 'lime'"),
+        ('targets = ["lime"]', 'targets = ["can"]', "unknown target 'can'; valid: lime, sponge"),
+        (
+            'targets = ["lime"]',
+            'relations = [{ kind = "leftmost", words = "left one" }]',
+            'one of kind "not"',
+        ),
+        (
+            'targets = ["lime"]',
+            'instructions = [{ text = "a", object = "lime", destination = "box" }]',
+            "either templates or",
+        ),
+        (
+            'train = { templates = "plain"',
+            'train = { scene.robot = "panda", templates = "plain"',
+            "other splits may change",
+        ),
+        ("x = [0.2, 0.31]", "x = [0.31, 0.2]", r"\[least, greatest\]"),
+        ("spacing = 0.09", "spacing = 0.9", "cannot place 2 objects"),
+        ("sponge", "hand", "'hand' is the name of a part"),
+        ("sponge", "mat", "Cannot overwrite|more than one of"),
+    ],
+)
+def test_a_bad_suite_is_refused_before_anything_is_written(tmp_path, old, new, message):
+    (tmp_path / "broken.obj").write_text("no mesh")
+    with pytest.raises(vp.InputError, match=message):
+        vp.run("oracle", kitchen(tmp_path, old, new), out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
