@@ -159,7 +159,8 @@ def test_the_renderers_agree(split, meshes, camera):
         f"\n{split} {meshes=} {camera}: same geom {same.mean():.3%} (worst frame {same.min():.3%}),", end=" "
     )
     print(f"mean colour error {errors.mean():.2f} of 255, within 8 in {np.mean(errors.max(axis=3) <= 8):.1%}")
-    assert same.min() >= 0.99
+    assert same.mean() >= 0.99
+    assert same.min() >= 0.97  # OpenGL's polygons show when a round link fills the view
     assert errors.mean() <= 3
 
 

@@ -11,6 +11,7 @@
   <visual>
     <global offwidth="640" offheight="480"/>
     <headlight diffuse="0.25 0.25 0.25" specular="0 0 0"/>
+    <quality numslices="56" numstacks="32"/>
     <map znear="0.01"/>
   </visual>
 

@@ -1,7 +1,8 @@
 """MuJoCo's own renderer, with the same 4:3 view as the built-in camera."""
 
+import atexit
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import mujoco
 import numpy as np
@@ -18,22 +19,25 @@ class OpenGL:
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model, self._data = model, mujoco.MjData(model)
         self._renderers: dict[tuple[int, int], mujoco.Renderer] = {}
-        self._thread = ThreadPoolExecutor(1)
-        weakref.finalize(self, self._thread.submit, _close, self._renderers).atexit = False
+        self._thread = ThreadPool(1)  # unlike an executor's, its thread is still there at exit
+        close = weakref.finalize(self, _close, self._thread, self._renderers)
         try:
-            self._thread.submit(self._renderer, (1, 1)).result()
+            self._thread.apply(self._renderer, [(1, 1)])
         except Exception as error:
             raise InputError(
                 f"OpenGL did not start ({error}). Without a display, set MUJOCO_GL=egl or MUJOCO_GL=osmesa, "
                 "or leave out --renderer opengl."
             ) from error
+        # These run in reverse, and before the handlers with which the driver shuts down.
+        atexit.register(self._thread.join)
+        atexit.register(close)
 
     def draw(self, camera: str, size: tuple[int, int], positions: Floats) -> Pixels:
-        frames = [self._thread.submit(self._render, camera, size, qpos, False).result() for qpos in positions]
+        frames = [self._thread.apply(self._render, (camera, size, qpos, False)) for qpos in positions]
         return np.array(frames, np.uint8).reshape(len(positions), *size, 3)
 
     def segment(self, camera: str, size: tuple[int, int], positions: Floats) -> Ints:
-        frames = [self._thread.submit(self._render, camera, size, qpos, True).result() for qpos in positions]
+        frames = [self._thread.apply(self._render, (camera, size, qpos, True)) for qpos in positions]
         return np.array(frames, np.int32).reshape(len(positions), *size, 2)[..., 0]
 
     def _renderer(self, size: tuple[int, int]) -> "mujoco.Renderer":
@@ -57,6 +61,7 @@ class OpenGL:
         return np.asarray(renderer.render())
 
 
-def _close(renderers: "dict[tuple[int, int], mujoco.Renderer]") -> None:
+def _close(thread: ThreadPool, renderers: "dict[tuple[int, int], mujoco.Renderer]") -> None:
     for renderer in renderers.values():
-        renderer.close()
+        thread.apply_async(renderer.close)
+    thread.close()
