@@ -176,6 +176,8 @@ def test_the_embodiment_split_takes_the_other_robot_and_is_left_out_where_it_can
     assert "left out" in caplog.text
     with pytest.raises(vp.InputError, match="split embodiment has the widowx"):
         vp.run(policy, "axes", out=tmp_path, split=["train", "embodiment"], **QUIET)
+    with pytest.raises(vp.InputError, match="split train has the widowx"):
+        vp.run(policy, "axes", out=tmp_path, robot="widowx", **QUIET)
 
 
 @pytest.mark.parametrize("robot", ROBOTS)

@@ -29,7 +29,8 @@ def stage(
     suite = suite.with_options(robot=robot or _declared_robot(policies))
     splits = suite.choose_splits(split)
     obstacles = {name: why for name in splits if (why := _obstacle(suite, name, policies))}
-    if obstacles and (split or len(obstacles) == len(splits)):
+    on_own_robot = any(suite.scene_of(name).robot == suite.scene.robot for name in obstacles)
+    if obstacles and (split or on_own_robot or len(obstacles) == len(splits)):
         raise InputError(next(iter(obstacles.values())))
     for why in obstacles.values():
         logging.getLogger("vlaprobe").warning("%s, so that split is left out.", why)

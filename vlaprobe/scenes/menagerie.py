@@ -14,7 +14,7 @@ from vlaprobe.scenes.robots import Robot
 
 _UNDRAWN_GROUP = 3
 _FINGERTIP = 0.012  # the length of a finger's end that grips
-_DARKEST = 0.28  # any darker, and faces that the light misses merge
+_DARKEST = 0.34  # any darker, and faces that the light misses merge
 
 
 class _Part(NamedTuple):
