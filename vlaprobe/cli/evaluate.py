@@ -39,7 +39,7 @@ def run(context: click.Context, /, policies: tuple[str, ...], format: str, **opt
     """Evaluate policies, and print why they failed."""
     with common.results_only():
         result = vp.run(policies, **options)
-    click.echo(result.report(format))
+    click.echo(result.summary() if format == "table" else result.report(format))
     if result.new_errors:
         first = next(episode for episode in result.episodes() if episode["outcome"] == "error")
         click.echo(

@@ -43,7 +43,7 @@ def compare(*runs: Source, policies: str | Sequence[str] = (), measure: str = "s
 
     `policies` takes some of them by label. `measure` is `success`, `object`, `destination` or `carried_out`.
     """
-    opened = [run if isinstance(run, Run) else Run(run) for run in runs]
+    opened = open_all(runs)
     _check_comparable(opened)
     cells = _cells_by_policy(opened, [policies] if isinstance(policies, str) else policies)
     comparison = Comparison(
@@ -54,12 +54,26 @@ def compare(*runs: Source, policies: str | Sequence[str] = (), measure: str = "s
     return comparison
 
 
-def _check_comparable(runs: Sequence[Run]) -> None:
+def open_all(sources: Sequence[Source], revision: int | None = None) -> list[Run]:
+    runs = [source if isinstance(source, Run) else Run(source, revision=revision) for source in sources]
     if not runs:
-        raise InputError("nothing to compare: name a run folder")
+        raise InputError("name a run folder")
     for path, count in Counter(run.path.resolve() for run in runs).items():
         if count > 1:
             raise InputError(f"{path} is named twice")
+    return runs
+
+
+def distinct_labels(runs: Sequence[Run]) -> list[dict[str, str]]:
+    """For each run, what its policies are called beside the other runs'."""
+    uses = Counter(label for run in runs for label in run.policies)
+    return [
+        {label: label if uses[label] == 1 else f"{label} in {run.path}" for label in run.policies}
+        for run in runs
+    ]
+
+
+def _check_comparable(runs: Sequence[Run]) -> None:
     first, *others = runs
     for other in others:
         refuse_if_different(
@@ -75,15 +89,13 @@ def _cells_by_policy(runs: Sequence[Run], wanted: Sequence[str]) -> dict[str, di
     settings = runs[0].settings
     counts = {split: max(run.plan.get(split, 0) for run in runs) for split in settings.suite.splits}
     plan = {split: count for split, count in counts.items() if count}
-    uses = Counter(label for run in runs for label in run.policies)
     found: dict[str, tuple[str, dict[str, Cell]]] = {}
-    for run in runs:
+    for run, names in zip(runs, distinct_labels(runs), strict=True):
         cells = make_cells(run.results, settings, run.policies, plan)
-        for label in run.policies:
-            name = label if uses[label] == 1 else f"{label} in {run.path}"
+        for label, name in names.items():
             found[name] = label, {split: cells[label, split] for split in plan}
     for name in wanted:
-        if name not in found and name not in uses:
+        if name not in found and not any(name in run.policies for run in runs):
             raise UnknownNameError("policy", name, found)
     return {
         name: splits

@@ -1,9 +1,13 @@
 """The layout of a run's long tables: confusions, breakdowns and biases."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from vlaprobe.evaluate.analysis.cells import ROLES
-from vlaprobe.evaluate.tables import RATE_HEADER, Row, Table, fraction, interval, percent, rate_cells
+from vlaprobe.evaluate.analysis.findings import FAILURES
+from vlaprobe.evaluate.tables import RATE_HEADER, Row, Table, fraction, interval, linked, percent, rate_cells
+
+_WORST_SHOWN = 4
 
 
 def detail_tables(rows: Sequence[Row]) -> list[Table]:
@@ -15,6 +19,49 @@ def detail_tables(rows: Sequence[Row]) -> list[Table]:
         _breakdown(rows, "By template", "by_template", {"template": "template"}, rate_columns=2),
         _bias(rows),
     ]
+
+
+def right_choices(counts: Row, row: Row, role: str, **where: object) -> str:
+    """`counts` is the row, or the part of it that `where` picks out."""
+    text = fraction(counts[f"{role}_right"], counts[f"{role}_shown"])
+    return linked(text, row, **where, **{f"{role}_choice": ("right", "wrong")})
+
+
+def worst_tables(rows: Sequence[Row]) -> list[Table]:
+    """Each policy's few worst words and pairs."""
+    return [
+        _worst(rows, "Worst words", "by_word", {"words": "words"}),
+        _worst(rows, "Worst pairs", "by_pair", {role: role for role in ROLES}),
+    ]
+
+
+def _worst(rows: Sequence[Row], title: str, key: str, names: Mapping[str, str]) -> Table:
+    failing = defaultdict(list)
+    for row in rows:
+        failing[row["policy"]] += [(row, one) for one in row[key] if any(one[kind] for kind in FAILURES)]
+    return Table(
+        title,
+        ["policy", "split", *names.values(), "success", *RATE_HEADER[:2]],
+        [
+            [row["policy"], row["split"], *(entry[name] for name in names), _successes(entry, row)]
+            + rate_cells(entry, "success")[:2]
+            for entries in failing.values()
+            for row, entry in sorted(entries, key=lambda pair: pair[1]["success_high"])[:_WORST_SHOWN]
+        ],
+        ["Ranked by the top of the interval. The worst of many looks worse than it is."],
+        text_columns=2 + len(names),
+    )
+
+
+def _where(entry: Row) -> Row:
+    """The episodes of an entry of any breakdown."""
+    if "words" in entry:
+        return {entry["role"]: entry["named"], f"{entry['role']}_words": entry["words"]}
+    return {key: entry[key] for key in ("template", *ROLES) if key in entry}
+
+
+def _successes(entry: Row, row: Row) -> str:
+    return linked(fraction(entry["success"], entry["n"]), row, **_where(entry))
 
 
 def pair_table(rows: Sequence[Row], title: str) -> Table:
@@ -32,8 +79,8 @@ def _breakdown(
         + ["error or\nmissing"] * incomplete,
         [
             [row["policy"], row["split"], *(entry[name] for name in names)]
-            + [fraction(entry["success"], entry["n"]), *rate_cells(entry, "success")[:rate_columns]]
-            + [fraction(entry[f"{role}_right"], entry[f"{role}_shown"]) for role in ROLES]
+            + [_successes(entry, row), *rate_cells(entry, "success")[:rate_columns]]
+            + [right_choices(entry, row, role, **_where(entry)) for role in ROLES]
             + [str(entry["error"] + entry["missing"])] * incomplete
             for row in rows
             for entry in row[key]
@@ -52,13 +99,22 @@ def _confusion(rows: Sequence[Row], role: str) -> Table:
         ["policy", "split", "named", *options, *others.values()],
         [
             [row["policy"], row["split"], entry["named"]]
-            + [str(entry["chosen"].get(name, "-")) for name in options]
-            + [str(entry[key]) for key in others]
+            + confusion_cells(entry, row, role, options)[: len(options) + len(others)]
             for row, entry in entries
         ],
         text_columns=3,
         group_columns=2,
     )
+
+
+def confusion_cells(entry: Row, row: Row, role: str, options: Sequence[str]) -> list[str]:
+    """The count for each option, then of those with no choice, then of errors and missing episodes."""
+    counts = [(entry["chosen"].get(name, "-"), f"chosen_{role}", name) for name in options]
+    counts += [
+        (entry["no_choice"], f"{role}_choice", "none"),
+        (entry["unresolved"], f"{role}_choice", "unresolved"),
+    ]
+    return [linked(count, row, **{role: entry["named"], key: value}) for count, key, value in counts]
 
 
 def _bias(rows: Sequence[Row]) -> Table:

@@ -1,22 +1,43 @@
 """The layout of a run's main tables: how episodes ended, what was chosen, and how well it was done."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
+from vlaprobe.evaluate.analysis.cells import ROLES
 from vlaprobe.evaluate.analysis.figures import DETAILS
-from vlaprobe.evaluate.details import detail_tables, pair_table
-from vlaprobe.evaluate.tables import RATE_HEADER, Row, Table, fraction, percent, rate_cells, render
+from vlaprobe.evaluate.analysis.findings import METHOD
+from vlaprobe.evaluate.details import detail_tables, pair_table, right_choices
+from vlaprobe.evaluate.tables import (
+    RATE_HEADER,
+    Row,
+    Table,
+    fraction,
+    linked,
+    percent,
+    rate_cells,
+    render,
+    shortened,
+)
+
+_CONTROL_HEADER = ("failed,\ndest.\nshown", "failed,\nnone\nshown", "success\nafter\nwrong")
 
 
-def report(rows: Sequence[Row], format: str, details: bool = False) -> str:
+def report(rows: Sequence[Row], format: str, details: bool = False, notes: Sequence[str] = ()) -> str:
     """JSON always has the details; the other formats only when asked."""
     tables = outcome_tables(rows)
     if details:
         tables += detail_tables(rows)
     else:
         tables.append(pair_table([row for row in rows if row["held_out_pairs"]], "Held-out pairs"))
+    tables.append(_findings(rows, notes))
     if format == "csv" and not details:
-        rows = [{key: value for key, value in row.items() if key not in DETAILS} for row in rows]
+        rows = [{key: row[key] for key in row if key not in (*DETAILS, "findings")} for row in rows]
     return render([tables[0], *(table for table in tables[1:] if table.rows)], rows, format)
+
+
+def summary(rows: Sequence[Row], notes: Sequence[str]) -> str:
+    """The least that is safe to read, for a terminal, where what comes last stays in view."""
+    return render([_choices(rows), _outcomes(rows), _findings(rows, notes)], rows, "table")
 
 
 def outcome_tables(rows: Sequence[Row]) -> list[Table]:
@@ -53,8 +74,9 @@ def _outcomes(rows: Sequence[Row]) -> Table:
         "Outcomes",
         ["policy", "split", "n", "success", *RATE_HEADER, *kinds.values()],
         [
-            [row["policy"], row["split"], str(row["n"]), str(row["success"]), *rate_cells(row, "success")]
-            + [str(row[kind]) for kind in kinds]
+            [row["policy"], row["split"], linked(row["n"], row)]
+            + [linked(row["success"], row, outcome="success"), *rate_cells(row, "success")]
+            + [linked(row[kind], row, outcome=kind) for kind in kinds]
             for row in rows
         ],
         notes,
@@ -69,7 +91,7 @@ def _grounding(rows: Sequence[Row], role: str, other: str) -> Table:
             [
                 row["policy"],
                 row["split"],
-                fraction(row[f"{role}_right"], row[f"{role}_shown"]),
+                right_choices(row, row, role),
                 *rate_cells(row, role),
                 _score(row[f"{role}_score"]),
                 percent(row[f"{role}_chance"]),
@@ -92,22 +114,22 @@ def _score(score: float | None) -> str:
 
 
 def _control(rows: Sequence[Row]) -> Table:
-    counts = {
-        "control_with_destination": "failed,\ndest.\nshown",
-        "control_without_destination": "failed,\nnone\nshown",
-        "success_after_wrong_choice": "success\nafter\nwrong",
-    }
     return Table(
         "Control",
-        ["policy", "split", "carried\nout/\nchosen", *RATE_HEADER, "wrong\ngoals\nalone", *counts.values()],
+        ["policy", "split", "carried\nout/\nchosen", *RATE_HEADER, "wrong\ngoals\nalone", *_CONTROL_HEADER],
         [
             [
                 row["policy"],
                 row["split"],
-                fraction(row["carried_out"], row["goals_chosen"]),
+                linked(fraction(row["carried_out"], row["goals_chosen"]), row, carried_out=(True, False)),
                 *rate_cells(row, "carried_out"),
-                fraction(row["wrong_goals_carried_out"], row["wrong_goals_chosen"]),
-                *(str(row[key]) for key in counts),
+                linked(
+                    fraction(row["wrong_goals_carried_out"], row["wrong_goals_chosen"]),
+                    row,
+                    carried_out=(True, False),
+                    chose_wrongly=True,
+                ),
+                *_control_counts(row),
             ]
             for row in rows
         ],
@@ -118,17 +140,75 @@ def _control(rows: Sequence[Row]) -> Table:
     )
 
 
+def _control_counts(row: Row) -> list[str]:
+    return [
+        linked(
+            row["control_with_destination"], row, outcome="control", destination_choice=("right", "wrong")
+        ),
+        linked(row["control_without_destination"], row, outcome="control", destination_choice="none"),
+        linked(row["success_after_wrong_choice"], row, outcome="success", chose_wrongly=True),
+    ]
+
+
+def _choices(rows: Sequence[Row]) -> Table:
+    return Table(
+        "Choices and control",
+        [
+            "policy",
+            "split",
+            "right\nobject",
+            "chance\n%",
+            "right\ndest.",
+            "chance\n%",
+            "carried\nout",
+            *_CONTROL_HEADER,
+        ],
+        [
+            [row["policy"], row["split"]]
+            + [
+                cell
+                for role in ROLES
+                for cell in (right_choices(row, row, role), percent(row[f"{role}_chance"]))
+            ]
+            + [fraction(row["carried_out"], row["goals_chosen"]), *_control_counts(row)]
+            for row in rows
+        ],
+        [
+            "Fractions are of the episodes that showed a choice. Then come control failures, by whether they "
+            "showed a destination, and successes after a wrong first choice."
+        ],
+    )
+
+
 def _causes(rows: Sequence[Row]) -> Table:
     lines = [
-        [row["policy"], row["split"], outcome, cause, str(count)]
+        [row["policy"], row["split"], outcome, name, linked(count, row, outcome=outcome, cause=causes)]
         for row in rows
-        for outcome, causes in row["causes"].items()
-        for cause, count in (_commonest_error(causes) if outcome == "error" else causes).items()
+        for outcome in row["causes"]
+        for name, count, causes in _named_causes(row, outcome)
     ]
     return Table("Causes", ["policy", "split", "outcome", "cause", "n"], lines, text_columns=4)
 
 
-def _commonest_error(messages: Mapping[str, int], width: int = 120) -> dict[str, int]:
-    (message, count), *others = messages.items()
-    shown = {message if len(message) <= width else message[: width - 3] + "...": count}
-    return shown | ({"other messages": sum(count for _, count in others)} if others else {})
+def _named_causes(row: Row, outcome: str) -> Iterator[tuple[str, int, list[str]]]:
+    """A name, a count and the causes in it. Of errors' messages, only the commonest is named."""
+    counts = row["causes"][outcome]
+    causes = list(counts)
+    named = 1 if outcome == "error" else len(causes)
+    yield from ((shortened(cause), counts[cause], [cause]) for cause in causes[:named])
+    if others := causes[named:]:
+        yield "other messages", sum(counts[cause] for cause in others), others
+
+
+def _findings(rows: Sequence[Row], notes: Sequence[str]) -> Table:
+    lines = []
+    for policy, group in groupby(rows, key=lambda row: row["policy"]):
+        flawless = []
+        for row in group:
+            if row["success"] == row["n"]:
+                flawless.append(f"{row['split']} ({row['n']})")
+            else:
+                lines.append([policy, " ".join(finding["text"] for finding in row["findings"])])
+        if flawless:
+            lines.append([policy, f"Every episode succeeds on {', '.join(flawless)}."])
+    return Table("Findings", ["policy", "finding"], lines, [METHOD, *notes])

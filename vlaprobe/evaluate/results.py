@@ -2,21 +2,24 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.errors import InputError, UnknownNameError, needing_extra
 from vlaprobe.evaluate import outcomes, parts
-from vlaprobe.evaluate.analysis.cells import make_cells
+from vlaprobe.evaluate.analysis.cells import Cell, make_cells
 from vlaprobe.evaluate.analysis.figures import summarise
+from vlaprobe.evaluate.analysis.findings import with_findings
 from vlaprobe.evaluate.folder import RunFolder
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.evaluate.trace import Trace
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from vlaprobe.scenes.cameras import Cameras
 
 
@@ -46,13 +49,31 @@ class Run:
 
     def table(self) -> list[Row]:
         """One dict for each policy and split."""
-        cells = make_cells(self.results, self.settings, self.policies, self.plan)
-        return [
+        rows = [
             {"policy": label, "split": split}
             | summarise(cell, self.settings.suite, split)
             | {"privileged": self.policies[label].privileged}
-            for (label, split), cell in cells.items()
+            for (label, split), cell in self.cells.items()
         ]
+        return with_findings(rows)
+
+    @cached_property
+    def cells(self) -> dict[tuple[str, str], Cell]:
+        """The episodes of each policy and split, as the columns that every figure is counted from."""
+        return make_cells(self.results, self.settings, self.policies, self.plan)
+
+    def to_pandas(self, what: Literal["episodes", "table"] = "episodes") -> "pd.DataFrame":
+        """`episodes()` or `table()` as a data frame."""
+        sources = {"episodes": self.episodes, "table": self.table}
+        if what not in sources:
+            raise UnknownNameError("data frame", what, sources)
+        with needing_extra("pandas", "to_pandas"):
+            import pandas as pd
+        return pd.DataFrame(sources[what]())
+
+    def summary(self) -> str:
+        """What `run` prints: the main figures, and the findings last."""
+        return outcomes.summary(self.table(), [f"More: vlaprobe report {self.path} [--format html]"])
 
     def report(self, format: str = "table", details: bool = False) -> str:
         """The tables as `table`, `md`, `csv`, `latex` or `json`. `details` adds the long ones."""
@@ -66,22 +87,27 @@ class Run:
 
     def trace(self, episode: str, policy: str | None = None) -> Trace:
         """The trace of `split/index`. The policy may be left out where there is one."""
+        return next(self.traces([self.find(episode, policy)]))[1]
+
+    def find(self, episode: str, policy: str | None = None) -> Row:
+        """One episode's verdict, with where its trace is stored."""
+        if policy is None and len(self.policies) > 1:
+            raise InputError(f"{self.path} holds several policies; name one of: {', '.join(self.policies)}")
         if policy is None and len(self.policies) == 1:
             (policy,) = self.policies
         if policy not in self.policies:
             raise UnknownNameError("policy", policy, self.policies)
         for row in self._episodes:
             if (row["policy"], row["episode"]) == (policy, episode):
-                part = self.folder.read_part(self.path / "episodes" / row["part"])
-                return next(parts.to_traces(part.slice(row["row"], 1)))
+                return row
         raise InputError(
             f"{policy} has no episode {episode!r}; episodes are named split/index, as in train/0"
         )
 
-    def traces(self) -> Iterator[tuple[Row, Trace]]:
-        """Every episode with its trace, in the order they are stored."""
+    def traces(self, among: Iterable[Row] | None = None) -> Iterator[tuple[Row, Trace]]:
+        """Every episode with its trace, or those `among` these rows of `results`, part by part."""
         by_part = defaultdict(list)
-        for episode in self._episodes:
+        for episode in self._episodes if among is None else among:
             by_part[episode["part"]].append(episode)
         for name, episodes in sorted(by_part.items()):
             part = self.folder.read_part(self.path / "episodes" / name)
@@ -95,7 +121,12 @@ class Run:
         return Cameras(self.settings.suite.scene_of(split))
 
     def __str__(self) -> str:
-        return self.report()
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        from vlaprobe.evaluate.report.page import notebook_view
+
+        return notebook_view(self.table())
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.results)} episodes of {', '.join(self.policies)}>"

@@ -50,6 +50,23 @@ class Table:
     group_columns: int = 1  # those of them that name the group
 
 
+class Linked(str):
+    """A cell's text, with the episodes that it counts: each key of `where` has a value, or several."""
+
+    where: Row
+
+
+def linked(text: object, row: Row, /, **where: object) -> str:
+    """`text` as a link to some episodes of the row's policy and split, in formats that have links."""
+    cell = Linked(text)
+    cell.where = {"policy": row["policy"], "split": row["split"]} | where
+    return cell
+
+
+def shortened(message: str, width: int = 120) -> str:
+    return message if len(message) <= width else message[: width - 3] + "..."
+
+
 def percent(rate: float | None) -> str:
     """Whole percent, except that only all is 100 and only none is 0."""
     if rate is None:
@@ -94,20 +111,20 @@ def render(tables: Sequence[Table], records: Sequence[Row], format: str) -> str:
     raise UnknownNameError("format", format, FORMATS)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
-def _one_line(heading: str) -> str:
+def one_line(heading: str) -> str:
     return heading.replace("-\n", "").replace("\n", " ")
 
 
 def _blocks(table: Table) -> Iterator[tuple[Block, list[tuple[str, Sequence[Line]]]]]:
     """Blocks that fit the width, with each row's group. A group's name can be as wide as the screen."""
     skipped = table.group_columns
-    groups = [_printable(" / ".join(row[:skipped])) for row in table.rows]
-    header = [list(map(_printable, heading.split("\n"))) for heading in table.header[skipped:]]
-    body = [list(map(_printable, row[skipped:])) for row in table.rows]
+    groups = [printable(" / ".join(row[:skipped])) for row in table.rows]
+    header = [list(map(printable, heading.split("\n"))) for heading in table.header[skipped:]]
+    body = [list(map(printable, row[skipped:])) for row in table.rows]
     for block in fit(header, body, max(table.text_columns - skipped, 0)):
         yield block, list(zip(groups, block.rows, strict=True))
 
@@ -120,7 +137,7 @@ def _terminal(table: Table) -> str:
             padded.append(cell + padding if column < table.text_columns else padding + cell)
         return (" " * block.gap).join(["", *padded]).rstrip()
 
-    lines = wrap(_printable(table.title))
+    lines = wrap(printable(table.title))
     for block, rows in _blocks(table):
         lines += [line(cells, block) for cells in block.header]
         lines.append("-" * sum(width + block.gap for width in block.widths))
@@ -129,19 +146,19 @@ def _terminal(table: Table) -> str:
             lines += wrap(group) if group != previous else []
             lines += [line(cells, block) for cells in row]
             previous = group
-    return "\n".join(lines + [part for note in table.notes for part in wrap(_printable(note))])
+    return "\n".join(lines + [part for note in table.notes for part in wrap(printable(note))])
 
 
 def _markdown(table: Table) -> str:
     def text(raw: str) -> str:
         # An underscore inside a word is already plain text.
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _printable(raw))
+        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(raw))
 
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
     rule = ("---" if position < table.text_columns else "---:" for position in range(len(table.header)))
-    header = (text(_one_line(heading)) for heading in table.header)
+    header = (text(one_line(heading)) for heading in table.header)
     grid = [line(header), line(rule), *(line(map(text, row)) for row in table.rows)]
     return "\n\n".join([f"**{text(table.title)}**", "\n".join(grid), *map(text, table.notes)])
 
@@ -192,7 +209,7 @@ def _tex_line(cells: Line) -> str:
 
 
 def _tex(text: str) -> str:
-    return _printable(text).translate(_LATEX)
+    return printable(text).translate(_LATEX)
 
 
 def _csv(records: Sequence[Row]) -> str:

@@ -17,7 +17,7 @@ from vlaprobe.scenes.suite import Instruction
 
 ROLES = ("object", "destination")
 MEASURES = ("success", *ROLES, "carried_out")
-_TASK = ("template", *ROLES, "object_words", "destination_words")
+_TASK = ("text", "template", *ROLES, "object_words", "destination_words")
 _VERDICT = ("outcome", "cause", "chosen_object", "chosen_destination", "carried_out")
 
 
@@ -55,6 +55,10 @@ class Cell:
         if measure in ROLES:
             return Trials(self[f"chosen_{measure}"] == self[measure], self.known(f"chosen_{measure}"))
         raise UnknownNameError("measure", measure, MEASURES)
+
+    def chose_wrongly(self) -> Bools:
+        """Whether either half of the goal was shown, and was not the named one."""
+        return np.asarray(np.any([shown & ~right for right, shown in map(self.trials, ROLES)], axis=0))
 
     def by_template(self, marked: Bools) -> list[int]:
         """How many marked episodes each template has. Positions agree between all cells of a suite."""

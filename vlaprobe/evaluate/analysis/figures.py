@@ -13,7 +13,15 @@ from vlaprobe.evaluate.statistics import chance_corrected, template_interval, wi
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.scenes.suite import Suite
 
-DETAILS = ("object_confusion", "destination_confusion", "by_template", "by_word", "by_pair", "bias")
+DETAILS = (
+    "object_confusion",
+    "destination_confusion",
+    "mix_ups",
+    "by_template",
+    "by_word",
+    "by_pair",
+    "bias",
+)
 
 
 def summarise(cell: Cell, suite: Suite, split: str) -> Row:
@@ -25,8 +33,10 @@ def summarise(cell: Cell, suite: Suite, split: str) -> Row:
         **_grounding(cell, "object", "destination", len(suite.splits[split].targets or scene.objects)),
         **_grounding(cell, "destination", "object", len(options["destination"])),
         **_control(cell),
+        "success_chance": 1 / (len(options["object"]) * len(options["destination"])),
         "causes": _causes(cell),
         **{f"{role}_confusion": _confusion(cell, role, options[role]) for role in ROLES},
+        "mix_ups": _mix_ups(cell),
         "by_template": _breakdown(cell, {"template": "template"}),
         "by_word": [
             {"role": role} | entry
@@ -98,7 +108,7 @@ def _best_guess(clues: list[str], answers: list[str]) -> float | None:
 
 def _control(cell: Cell) -> Row:
     done, tried = cell.trials("carried_out")
-    chose_wrongly = np.any([shown & ~right for right, shown in map(cell.trials, ROLES)], axis=0)
+    chose_wrongly = cell.chose_wrongly()
     failed, had_destination = cell["outcome"] == "control", cell.known("chosen_destination")
     return {
         "carried_out": _count(done),
@@ -137,6 +147,21 @@ def _confusion(cell: Cell, role: str, options: Collection[str]) -> list[Row]:
         }
         for name in options
         if name in named
+    ]
+
+
+def _mix_ups(cell: Cell) -> list[Row]:
+    """What grounding failures chose in place of what, commonest first."""
+    failed = cell["outcome"] == "grounding"
+    counts = Counter(
+        (role, named, chosen)
+        for role in ROLES
+        for named, chosen in zip(cell[role][failed], cell[f"chosen_{role}"][failed], strict=True)
+        if chosen not in (None, named)
+    )
+    return [
+        {"role": role, "named": named, "chosen": chosen, "n": n}
+        for (role, named, chosen), n in counts.most_common()
     ]
 
 
