@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from vlaprobe.evaluate.probes import open_probes as open_probes
     from vlaprobe.evaluate.probes import probe as probe
     from vlaprobe.evaluate.rejudging import attribute as attribute
+    from vlaprobe.evaluate.report.replaying import replay as replay
+    from vlaprobe.evaluate.report.reporting import report as report
     from vlaprobe.evaluate.results import Run as Run
     from vlaprobe.evaluate.results import open as open
     from vlaprobe.evaluate.running import run as run
@@ -50,6 +52,8 @@ _HOMES = {
     "parse": "evaluate.language",
     "policy": "adapters.functions",
     "probe": "evaluate.probes",
+    "replay": "evaluate.report.replaying",
+    "report": "evaluate.report.reporting",
     "run": "evaluate.running",
     "scene": "evaluate.export",
     "suite": "evaluate.audit",

@@ -7,6 +7,7 @@ from vlaprobe.cli.calibrate import calibrate
 from vlaprobe.cli.common import Commands
 from vlaprobe.cli.compare import compare
 from vlaprobe.cli.probe import probe
+from vlaprobe.cli.report import replay, report
 from vlaprobe.cli.suite import suite
 
 
@@ -26,7 +27,8 @@ for command in (
     evaluate.check,
     evaluate.parse,
     probe,
-    browse.report,
+    report,
+    replay,
     compare,
     browse.episodes,
     browse.attribute,

@@ -12,19 +12,6 @@ from vlaprobe.cli import common
 @click.command()
 @common.folder
 @common.revision
-@common.output_format
-@click.option("--details", is_flag=True, help="Add confusion matrices, breakdowns and biases.")
-@click.pass_context
-def report(context: click.Context, folder: str, revision: int | None, format: str, details: bool) -> None:
-    """Print a run folder's tables."""
-    run = vp.open(folder, revision)
-    click.echo(run.report(format, details))
-    context.exit(0 if run.complete else 1)
-
-
-@click.command()
-@common.folder
-@common.revision
 @click.pass_context
 def episodes(context: click.Context, folder: str, revision: int | None) -> None:
     """Print each episode's verdict, one JSON object a line."""

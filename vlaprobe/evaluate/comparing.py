@@ -1,7 +1,5 @@
 """`compare`: which differences between policies, and which gaps between splits, the episodes support."""
 
-import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,10 +8,8 @@ from vlaprobe.evaluate.admission import refuse_if_different
 from vlaprobe.evaluate.analysis.cells import Cell, make_cells
 from vlaprobe.evaluate.analysis.contrasts import policy_differences, split_gaps
 from vlaprobe.evaluate.comparison_tables import comparison_tables
-from vlaprobe.evaluate.results import Run
+from vlaprobe.evaluate.results import Run, Source, distinct_labels, open_all
 from vlaprobe.evaluate.tables import Row, render
-
-Source = str | os.PathLike[str] | Run
 
 
 @dataclass(frozen=True)
@@ -52,25 +48,6 @@ def compare(*runs: Source, policies: str | Sequence[str] = (), measure: str = "s
     if not comparison.table():
         raise InputError("nothing to compare: it takes two policies, or one policy on two splits")
     return comparison
-
-
-def open_all(sources: Sequence[Source], revision: int | None = None) -> list[Run]:
-    runs = [source if isinstance(source, Run) else Run(source, revision=revision) for source in sources]
-    if not runs:
-        raise InputError("name a run folder")
-    for path, count in Counter(run.path.resolve() for run in runs).items():
-        if count > 1:
-            raise InputError(f"{path} is named twice")
-    return runs
-
-
-def distinct_labels(runs: Sequence[Run]) -> list[dict[str, str]]:
-    """For each run, what its policies are called beside the other runs'."""
-    uses = Counter(label for run in runs for label in run.policies)
-    return [
-        {label: label if uses[label] == 1 else f"{label} in {run.path}" for label in run.policies}
-        for run in runs
-    ]
 
 
 def _check_comparable(runs: Sequence[Run]) -> None:

@@ -25,6 +25,20 @@ def comparison_tables(differences: Sequence[Row], gaps: Sequence[Row]) -> list[T
     return [lay_out(rows) for lay_out, rows in ((_differences, differences), (_gaps, gaps)) if rows]
 
 
+def claims(rows: Sequence[Row]) -> list[str]:
+    """The tests that name a better side, as sentences."""
+    sentences = []
+    for row in rows:
+        if row["better"] is not None:
+            sides = [f"{row[side]} ({percent(row[f'{side}_rate'])}%)" for side in ("first", "second")]
+            better, worse = sides if row["difference"] > 0 else sides[::-1]
+            if row["kind"] == "policies":
+                sentences.append(f"On {row['split']}, {better} does better than {worse}.")
+            else:
+                sentences.append(f"{row['policy']} does better on {better} than on {worse}.")
+    return sentences
+
+
 def _differences(rows: Sequence[Row]) -> Table:
     return Table(
         f"Differences in {_MEASURES[rows[0]['measure']]} between policies",

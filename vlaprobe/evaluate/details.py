@@ -43,8 +43,13 @@ def _worst(rows: Sequence[Row], title: str, key: str, names: Mapping[str, str]) 
         title,
         ["policy", "split", *names.values(), "success", *RATE_HEADER[:2]],
         [
-            [row["policy"], row["split"], *(entry[name] for name in names), _successes(entry, row)]
-            + rate_cells(entry, "success")[:2]
+            [
+                row["policy"],
+                row["split"],
+                *(entry[name] for name in names),
+                _successes(entry, row),
+                *rate_cells(entry, "success")[:2],
+            ]
             for entries in failing.values()
             for row, entry in sorted(entries, key=lambda pair: pair[1]["success_high"])[:_WORST_SHOWN]
         ],
@@ -98,8 +103,12 @@ def _confusion(rows: Sequence[Row], role: str) -> Table:
         f"{role.capitalize()}s named and chosen",
         ["policy", "split", "named", *options, *others.values()],
         [
-            [row["policy"], row["split"], entry["named"]]
-            + confusion_cells(entry, row, role, options)[: len(options) + len(others)]
+            [
+                row["policy"],
+                row["split"],
+                entry["named"],
+                *confusion_cells(entry, row, role, options)[: len(options) + len(others)],
+            ]
             for row, entry in entries
         ],
         text_columns=3,

@@ -1,8 +1,8 @@
 """A run folder as Python sees it."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -147,6 +147,28 @@ class Run:
         ]
 
 
+Source = str | os.PathLike[str] | Run
+
+
 def open(path: str | os.PathLike[str], revision: int | None = None) -> Run:
     """The results in a run folder, with the latest verdicts or those of an earlier `revision`."""
     return Run(path, revision=revision)
+
+
+def open_all(sources: Sequence[Source], revision: int | None = None) -> list[Run]:
+    runs = [source if isinstance(source, Run) else Run(source, revision=revision) for source in sources]
+    if not runs:
+        raise InputError("name a run folder")
+    for path, count in Counter(run.path.resolve() for run in runs).items():
+        if count > 1:
+            raise InputError(f"{path} is named twice")
+    return runs
+
+
+def distinct_labels(runs: Sequence[Run], always: bool = False) -> list[dict[str, str]]:
+    """For each run, what its policies are called beside the other runs'. `always` adds every one's folder."""
+    uses = Counter(label for run in runs for label in run.policies)
+    return [
+        {label: f"{label} in {run.path}" if always or uses[label] > 1 else label for label in run.policies}
+        for run in runs
+    ]

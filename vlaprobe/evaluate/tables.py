@@ -15,6 +15,7 @@ from vlaprobe.evaluate.fitting import Block, Line, fit, wrap
 from vlaprobe.evaluate.statistics import wilson
 
 FORMATS = ("table", "md", "csv", "latex", "json")
+FIGURE_FORMATS = ("pdf", "svg")
 Row = dict[str, Any]
 RATE_HEADER = ("%", "these\ninstr.", "new\ntemp-\nlates")
 _LINES_ON_A_PAGE = 40

@@ -15,8 +15,8 @@ METHOD = (
 )
 _GOOD_HANDS = 0.8
 _CAUSES = {
-    "wrong_object": "go for the wrong object",
-    "wrong_destination": "go to the wrong destination",
+    "wrong_object": "get the object wrong, and nothing else",
+    "wrong_destination": "get the destination wrong, and nothing else",
     "wrong_both": "get both the object and the destination wrong",
     "no_parse": "are instructions in which it found no goal",
     "missed_grasp": "are missed grasps of the right object",

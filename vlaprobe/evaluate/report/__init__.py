@@ -1,0 +1,1 @@
+"""Results for the eye: the page, figures for papers, and replays. Nothing is counted here."""

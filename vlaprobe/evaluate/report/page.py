@@ -1,0 +1,131 @@
+"""The report as a page that opens from disk, and its top as a notebook shows it."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from vlaprobe.assets import ASSETS
+from vlaprobe.evaluate import details, outcomes, tables
+from vlaprobe.evaluate.analysis.findings import FAILURES, METHOD
+from vlaprobe.evaluate.report.confusions import matrices
+from vlaprobe.evaluate.report.palette import LOOKS
+from vlaprobe.evaluate.results import Run
+from vlaprobe.evaluate.tables import Row
+from vlaprobe.records import reading
+
+if TYPE_CHECKING:
+    from vlaprobe.evaluate.report.reporting import Report
+
+_MOST_TESTS = 300  # a few seconds of permutations; Holm's correction leaves more of them little power anyway
+
+_templates = Environment(
+    loader=FileSystemLoader(ASSETS / "report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+_templates.filters |= {"percent": tables.percent, "one_line": tables.one_line, "printable": tables.printable}
+_templates.globals |= {"looks": LOOKS, "failures": FAILURES, "method": METHOD, "interval": tables.interval}
+
+
+def notebook_view(rows: Sequence[Row], notes: Sequence[str] = ()) -> str:
+    """Findings, bars and the main tables, with no script."""
+    return _templates.get_template("notebook.html").render(_top(rows, notes))
+
+
+def write_page(report: "Report", folder: Path, videos: int, paths: int) -> Path:
+    from vlaprobe.evaluate.report.browser import Browser
+
+    rows, browser, data, page = report.table(), Browser(report), folder / "data", folder / "index.html"
+    with reading(f"cannot write {folder}"):
+        data.mkdir(parents=True, exist_ok=True)
+        # The page first, so that an interrupted report leaves none that points at other episodes' files.
+        for earlier in [page, *data.glob("episodes-*.js"), *data.glob("video-*.jpg")]:
+            earlier.unlink(missing_ok=True)
+    with ThreadPoolExecutor() as pool:
+        browser.draw(data, videos, paths, pool)
+        content = _top(rows, report.notes) | {
+            "matrices": matrices(rows),
+            "worst": details.worst_tables(rows),
+            "breakdowns": details.detail_tables(rows),
+            "probes": list(_probes(report.runs)),
+            "comparisons": list(_comparisons(report.groups)),
+            "runs": [_provenance(run) for run in report.runs],
+            "version": version("vlaprobe"),
+        }
+    with reading(f"cannot write {folder}"):
+        text = _templates.get_template("page.html").render(content, index=browser.write(data))
+        page.write_text(text, encoding="utf-8", errors="replace")
+    return page
+
+
+def _top(rows: Sequence[Row], notes: Sequence[str]) -> Row:
+    policies: dict[str, list[Row]] = {}
+    for row in rows:
+        policies.setdefault(row["policy"], []).append(row)
+    return {"rows": rows, "policies": policies, "notes": notes, "tables": outcomes.outcome_tables(rows)}
+
+
+def _probes(runs: Sequence[Run]) -> Iterator[Row]:
+    from vlaprobe.evaluate.probes.results import SUBFOLDER, Probes
+
+    for run in runs:
+        if (run.path / SUBFOLDER / "baseline" / "run.json").exists():
+            *figures, findings = Probes(run.path).tables()
+            yield {"folder": run.path, "findings": findings, "figures": figures}
+
+
+def _comparisons(groups: Sequence[Sequence[Run]]) -> Iterator[Row]:
+    """What `compare` prints by default. It is worked out afresh, so it is never of older episodes."""
+    from vlaprobe.evaluate.comparing import compare
+    from vlaprobe.evaluate.comparison_tables import claims, comparison_tables
+
+    for runs in groups:
+        policies, splits = sum(len(run.policies) for run in runs), len(runs[0].plan)
+        tests = splits * math.comb(policies, 2) + policies * math.comb(splits, 2)
+        head = {"folders": [run.path for run in runs], "tests": tests}
+        if tests > _MOST_TESTS:
+            yield head | {"tables": []}
+        elif tests:
+            found = compare(*runs)
+            yield head | {
+                "claims": claims(found.table()),
+                "tables": comparison_tables(found.differences, found.gaps),
+            }
+
+
+def _provenance(run: Run) -> Row:
+    settings = run.settings.model_dump(mode="json") | {"suite": run.settings.suite.name}
+    settings["max_steps"] = settings["max_steps"] or "the default time limit"
+    outcome = run.results["outcome"].to_pylist()
+    settings |= {
+        "episodes": ", ".join(f"{split} {count}" for split, count in run.plan.items()),
+        "verdicts": f"revision {run.revision}" if run.revision else "as run",
+        "errors": outcome.count("error"),
+        "missing": len(run.policies) * sum(run.plan.values()) - len(outcome),
+    }
+    return {
+        "path": run.path,
+        "suite": run.settings.suite.name,
+        "settings": dict(_flattened(settings)),
+        "policies": {
+            label: dict(_flattened({"privileged": one.privileged, "vlaprobe": one.vlaprobe} | one.identity))
+            for label, one in run.policies.items()
+        },
+    }
+
+
+def _flattened(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value != []:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
