@@ -15,7 +15,7 @@ _FRAMES_AT_ONCE = 32
 @lru_cache(maxsize=32)
 def cameras_for(run: Run, split: str) -> Cameras:
     """The cameras, and with them the model, of the scene in which a split was played."""
-    return Cameras(run.settings.suite.scene)
+    return Cameras(run.settings.suite.scene_of(split))
 
 
 def fits(cameras: Cameras, trace: Trace) -> bool:
