@@ -36,7 +36,7 @@ def worst_tables(rows: Sequence[Row]) -> list[Table]:
 
 
 def _worst(rows: Sequence[Row], title: str, key: str, names: Mapping[str, str]) -> Table:
-    failing = defaultdict(list)
+    failing: dict[str, list[tuple[Row, Row]]] = defaultdict(list)
     for row in rows:
         failing[row["policy"]] += [(row, one) for one in row[key] if any(one[kind] for kind in FAILURES)]
     return Table(

@@ -92,7 +92,9 @@ class Run:
     def find(self, episode: str, policy: str | None = None) -> Row:
         """One episode's verdict, with where its trace is stored."""
         if policy is None and len(self.policies) > 1:
-            raise InputError(f"{self.path} holds several policies; name one of: {', '.join(self.policies)}")
+            raise InputError(
+                f"{self.path} holds several policies; choose with --policy: {', '.join(self.policies)}"
+            )
         if policy is None and len(self.policies) == 1:
             (policy,) = self.policies
         if policy not in self.policies:

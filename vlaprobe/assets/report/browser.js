@@ -27,9 +27,9 @@ function findMatches() {
 function entry(number) {
   const { policy, split, index: position, outcome, cause, text } = episodeAt(number);
   const notes = [policy, `${split}/${position}`, outcome === "error" ? outcome : cause ?? outcome];
-  if (index.media[number] === VIDEO) notes.push("video");
+  const video = index.media[number] === VIDEO ? html("span", { class: "tag" }, "video") : "";
   const button = html("button", { class: "entry" },
-    html("i", { class: `swatch ${outcome}` }), html("span", {}, text), html("small", {}, notes.join(" · ")));
+    html("i", { class: `swatch ${outcome}` }), html("span", {}, text, video), html("small", {}, notes.join(" · ")));
   button.onclick = () => {
     byId("list").querySelector("[aria-current]")?.removeAttribute("aria-current");
     button.setAttribute("aria-current", "true");

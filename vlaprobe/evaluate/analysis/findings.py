@@ -15,11 +15,11 @@ METHOD = (
 )
 _GOOD_HANDS = 0.8
 _CAUSES = {
-    "wrong_object": "get the object wrong, and nothing else",
-    "wrong_destination": "get the destination wrong, and nothing else",
+    "wrong_object": "get only the object wrong",
+    "wrong_destination": "get only the destination wrong",
     "wrong_both": "get both the object and the destination wrong",
     "no_parse": "are instructions in which it found no goal",
-    "missed_grasp": "are missed grasps of the right object",
+    "missed_grasp": "are missed grasps, not wrong choices",
     "dropped": "drop the right object on the way",
     "misplaced": "put the right object down badly",
     "not_released": "never let go of the right object",
@@ -70,8 +70,8 @@ def _why(row: Row) -> Row:
     if not failures:
         if not row["success"]:
             return _finding("no_result", f"{place}, no episode has a result.")
-        count = f"{row['success']} of {row['n']}"
-        return _finding("no_failure", f"{place}, no episode failed: {count} succeeded.", outcome="success")
+        text = f"{place}, no episode failed: {row['success']} of {row['n']} succeeded."
+        return _finding("no_failure", text, outcome="success")
     for kind, count, phrase, where in _explanations(row):
         if wilson(count, failures)[0] > 0.5:
             share = f"all {count}" if count == failures else f"{count} of {failures}"

@@ -34,10 +34,18 @@ _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "vlaprobe",
 }
+_CHANCE: Row = {
+    "marker": "^",
+    "markersize": 4.5,
+    "color": "0.55",
+    "mec": "white",
+    "mew": 0.4,
+    "linestyle": "",
+}
 _MARKS = [
     Line2D([], [], color=_INK, linewidth=2.2, label="95%, these instructions"),
     Line2D([], [], color=_INK, linewidth=0.7, label="95%, new templates"),
-    Line2D([], [], color=_INK, marker="|", markersize=9, linestyle="", label="chance"),
+    Line2D([], [], label="chance", **_CHANCE),
 ]
 
 
@@ -82,7 +90,7 @@ def _intervals(panel: Axes, row: Row, measure: str, place: float) -> None:
         ends = [100 * row[f"{measure}{kind}_{end}"] for end in ("low", "high")]
         panel.hlines(place, *ends, color=_INK, linewidth=mark.get_linewidth())
     if chance := row.get(f"{measure}_chance"):
-        panel.plot(100 * chance, place, color=_INK, marker="|", markersize=5)
+        panel.plot(100 * chance, place, **_CHANCE)
 
 
 def _outcomes(rows: Sequence[Row]) -> Figure:

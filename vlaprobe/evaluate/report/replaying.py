@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+import warnings
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -113,7 +114,9 @@ def _view(cameras: Cameras, trace: Trace, camera: str) -> None:
     import mujoco.viewer
 
     # Without a screen, MuJoCo's viewer would end the process.
-    if not glfw.init():
+    with warnings.catch_warnings(action="ignore"):
+        has_screen = glfw.init()
+    if not has_screen:
         raise InputError("MuJoCo's viewer needs a screen with OpenGL; without one, write a file with --out")
     model, data = cameras.model, mujoco.MjData(cameras.model)
     try:

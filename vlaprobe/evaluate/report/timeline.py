@@ -13,8 +13,13 @@ from vlaprobe.evaluate.attribution.objects import object_commitments
 from vlaprobe.evaluate.attribution.purpose import Purpose
 from vlaprobe.evaluate.trace import Trace
 
-_GESTURES = {"grasped": "grasps", "closed": "closes", "stayed": "stays low", "dipped": "comes down"}
-_GESTURES["released"] = "opens"
+_GESTURES = {
+    "grasped": "grasps",
+    "closed": "closes",
+    "stayed": "stays low",
+    "dipped": "comes down",
+    "released": "opens",
+}
 _ENDINGS = {
     "success": "the goal is met",
     "done": "the policy stops",
@@ -71,7 +76,9 @@ def _events(motion: Motion) -> Iterator[Event]:
     for verb, alike in groupby(distinct, key=lambda gesture: gesture.verb):
         found = list(alike)
         for gesture in found[:1] if verb == "stayed" else found:
-            yield Event(gesture.frame, "gesture", _GESTURES[verb])
+            yield Event(
+                gesture.frame if verb == "released" else gesture.frames[0], "gesture", _GESTURES[verb]
+            )
     named = {name for goal in motion.trace.goal for name in goal}
     for commitment in [*objects, *([destination] if destination else [])]:
         verb = "goes on to" if commitment in objects[1:] else "commits to"
