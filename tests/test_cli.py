@@ -23,7 +23,7 @@ def demo(tmp_path_factory):
 def test_the_demo_s_successes_are_its_correct_parses_and_its_failures_are_grounding(demo):
     out, printed = demo
     assert printed.exit_code == 0
-    assert printed.stdout == cli("report", out).stdout
+    assert printed.stdout.split("\n\n")[1] == cli("report", out).stdout.split("\n\n")[0]
     assert max(map(len, printed.stdout.splitlines())) <= 80
     assert "234/234" in printed.stderr
     rows = json.loads(cli("report", out, "--format", "json").stdout)

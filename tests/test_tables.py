@@ -3,7 +3,6 @@ import io
 import itertools
 import json
 import re
-import shutil
 import subprocess
 import sys
 
@@ -48,9 +47,14 @@ def titles(text):
 
 def test_the_short_report_has_the_main_tables_and_details_adds_the_rest(plain):
     main = ["Outcomes", "Object grounding", "Destination grounding", "Control", "Causes"]
-    assert titles(cli("report", plain.path).stdout) == [*main, "Held-out pairs"]
+    assert titles(cli("report", plain.path).stdout) == [*main, "Held-out pairs", "Findings"]
     long = ["Objects named and chosen", "Destinations named and chosen", "By pair", "By word", "By template"]
-    assert titles(cli("report", plain.path, "--details").stdout) == [*main, *long, "Bias toward places"]
+    assert titles(cli("report", plain.path, "--details").stdout) == [
+        *main,
+        *long,
+        "Bias toward places",
+        "Findings",
+    ]
 
 
 def test_figures_stand_in_their_columns(plain):
@@ -92,9 +96,7 @@ def test_markdown_renders_labels_as_text(awkward):
     assert {"".join(part.content for part in cell.children) for cell in cells} >= set(AWKWARD)
 
 
-@pytest.mark.skipif(
-    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs TeX and Poppler"
-)
+@pytest.mark.peers
 def test_latex_compiles_fits_its_pages_and_keeps_labels_as_text(awkward, tmp_path):
     body = awkward.report("latex", details=True) + "\n\n" + vp.compare(awkward).report("latex")
     (tmp_path / "t.tex").write_text(
@@ -125,6 +127,9 @@ def test_rounding_never_claims_all_or_none():
 
 
 def test_a_report_imports_nothing_slow(plain):
-    script = "import sys, vlaprobe as vp; vp.open(sys.argv[1]).report(details=True); print(*sys.modules)"
+    script = (
+        "import sys, vlaprobe.cli as c; c.main(['report', sys.argv[1], '--details'], standalone_mode=False)"
+    )
+    script += "; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, plain.path], text=True).split()
-    assert not {"scipy", "mujoco", "numba", "torch"} & set(modules)
+    assert not {"scipy", "mujoco", "numba", "torch", "matplotlib", "jinja2"} & set(modules)

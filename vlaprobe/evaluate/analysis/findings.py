@@ -14,6 +14,7 @@ METHOD = (
     "Both speak of these instructions; `compare` tests new templates."
 )
 _GOOD_HANDS = 0.8
+_FEWEST_CHOICES = 6  # below this, Wilson's bound would too often call a good chooser blind
 _CAUSES = {
     "wrong_object": "get only the object wrong",
     "wrong_destination": "get only the destination wrong",
@@ -78,7 +79,7 @@ def _why(row: Row) -> Row:
             return _finding(kind, f"{place}, {share} failures {phrase}.", **where)
     counts = ", ".join(f"{row[outcome]} {outcome}" for outcome in FAILURES if row[outcome])
     text = f"{place}, no cause is shown to lead among {failures} failure{'s' * (failures > 1)}: {counts}."
-    return _finding("no_leading_cause", text, outcome=FAILURES)
+    return _finding("no_leading_cause", text, outcome=list(FAILURES))
 
 
 def _explanations(row: Row) -> Iterator[tuple[str, int, str, Row]]:
@@ -103,7 +104,7 @@ def _blind_choices(row: Row) -> Iterator[Row]:
     """Halfway from chance to always right divides choices that follow the words from those that do not."""
     for role in ROLES:
         chance = row[f"{role}_chance"]
-        if chance == 1 or row[f"{role}_high"] >= (1 + chance) / 2:
+        if chance == 1 or row[f"{role}_shown"] < _FEWEST_CHOICES or row[f"{role}_high"] >= (1 + chance) / 2:
             continue
         text = f"It chose the named {role} in only {row[f'{role}_right']} of {row[f'{role}_shown']}"
         text += f", where chance is {percent(chance)}%"
