@@ -14,7 +14,6 @@ from reported import MARKUP, awkward_run
 from support import cli
 
 import vlaprobe as vp
-from vlaprobe.evaluate.report.filming import cameras_for
 from vlaprobe.evaluate.report.palette import LOOKS
 from vlaprobe.evaluate.report.stories import tell
 from vlaprobe.evaluate.report.timeline import finite_part, read_timeline
@@ -177,9 +176,7 @@ def test_a_gif_shows_the_stored_frames_at_their_own_speed(run, tmp_path, monkeyp
             durations.append(gif.info["duration"])
         last = np.asarray(gif.convert("RGB"), float)
     assert sum(durations) == 200 * (len(trace.hand) - 1) + 1000
-    ends = cameras_for(run, "train").draw(
-        "main", (120, 160), positions(trace.joints, trace.object_poses)[[0, -1]]
-    )
+    ends = run.cameras("train").draw("main", (120, 160), positions(trace.joints, trace.object_poses)[[0, -1]])
     assert np.abs(last - ends[1]).mean() < 2 < np.abs(last - ends[0]).mean()
 
 

@@ -1,7 +1,6 @@
 """Refusals: input that cannot be used, reported before any result is written."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 
 class InputError(ValueError):
@@ -13,13 +12,3 @@ class UnknownNameError(InputError):
 
     def __init__(self, kind: str, name: object, valid: Iterable[str]) -> None:
         super().__init__(f"unknown {kind} {name!r}; valid: {', '.join(valid) or 'none'}")
-
-
-@contextmanager
-def needing_extra(extra: str, user: str) -> Iterator[None]:
-    """Turn a missing package into a refusal that says how to install it."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        message = f'{user} needs {error.name}: in the vlaprobe folder, run pip install ".[{extra}]"'
-        raise InputError(message) from error

@@ -49,6 +49,9 @@ def report(
 )
 @click.option("--camera", default="main", metavar="NAME", show_default=True, help="main or wrist.")
 @click.option("--width", default=640, show_default=True, help="Pixels across one frame of a file.")
+@click.option(
+    "--plain", is_flag=True, help="Use the built-in camera and arm, not the run's OpenGL or meshes."
+)
 @click.option("--viewer", is_flag=True, help="Loop it in MuJoCo's viewer, and write no file.")
 def replay(folder: str, episode: str, **options: Any) -> None:
     """Draw an EPISODE, such as train/0, again."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
-from vlaprobe.errors import InputError, UnknownNameError, needing_extra
+from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.evaluate import outcomes, parts
 from vlaprobe.evaluate.analysis.cells import Cell, make_cells
 from vlaprobe.evaluate.analysis.figures import summarise
@@ -64,10 +64,12 @@ class Run:
 
     def to_pandas(self, what: Literal["episodes", "table"] = "episodes") -> "pd.DataFrame":
         """`episodes()` or `table()` as a data frame."""
+        from vlaprobe.adapters.loading import needing
+
         sources = {"episodes": self.episodes, "table": self.table}
         if what not in sources:
             raise UnknownNameError("data frame", what, sources)
-        with needing_extra("pandas", "to_pandas"):
+        with needing("pandas", "to_pandas"):
             import pandas as pd
         return pd.DataFrame(sources[what]())
 
@@ -116,11 +118,15 @@ class Run:
             traces = parts.to_traces(part.take(pa.array([episode["row"] for episode in episodes])))
             yield from zip(map(dict, episodes), traces, strict=True)
 
-    def cameras(self, split: str) -> "Cameras":
-        """Draws a split's traces as the run did: its scene, robot and looks. Slow to make, so keep it."""
+    def cameras(self, split: str, plain: bool = False) -> "Cameras":
+        """Draws a split's traces as the run did: its scene, robot and looks. Slow to make, so keep it.
+
+        `plain` takes the built-in camera and arm instead, which every machine can draw.
+        """
         from vlaprobe.scenes.cameras import Cameras
 
-        return Cameras(self.settings.suite.scene_of(split))
+        looks = {"renderer": "builtin", "meshes": False} if plain else {}
+        return Cameras(self.settings.suite.scene_of(split).model_copy(update=looks))
 
     def __str__(self) -> str:
         return self.summary()

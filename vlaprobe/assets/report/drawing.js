@@ -16,6 +16,8 @@ const svg = (tag, attributes = {}, ...children) =>
 const onScreen = ([x, y]) => [-y, -x];
 const points = (path) => path.map(onScreen).join(" ");
 
+const MOST_LABELS = 5; // among more objects, only the named and the chosen one have theirs
+
 function frameTable(story) {
   const corners = story.destinations.flatMap(({ box: [x, y, dx, dy] }) => [[x - dx, y - dy], [x + dx, y + dy]]);
   const all = [...corners, ...story.hand, ...story.objects.map((thing) => thing.path[0])].map(onScreen);
@@ -34,7 +36,8 @@ function drawTop(story, episode) {
     const named = name === episode[role], chosen = name === episode[`chosen_${role}`];
     const kind = chosen ? (named ? "chosen" : "wrong") : named ? "named" : "";
     const [dx, dy] = [halfWidth + 3 * unit, halfHeight + 3 * unit];
-    labels.push(svg("text", { x, y: y + dy + 12 * unit, class: kind }, name));
+    if (kind || role === "destination" || story.objects.length <= MOST_LABELS)
+      labels.push(svg("text", { x, y: y + dy + 12 * unit, class: kind }, name));
     if (!kind) return;
     shapes.push(svg("rect", { x: x - dx, y: y - dy, width: 2 * dx, height: 2 * dy, rx: round ? dx : 6 * unit, class: `mark ${kind}` }));
     const words = [named && "named", chosen && "chosen"].filter(Boolean).join(", ");
@@ -47,8 +50,8 @@ function drawTop(story, episode) {
     mark(name, "destination", [x, y], [dx, dy], false);
   }
   const pose = (at) => `translate(${onScreen(at)}) rotate(${-at[2]})`;
-  const movers = story.objects.map(({ name, colour, size: [height, width], path }) => {
-    const look = { x: -width / 2, y: -height / 2, width, height, rx: 2 * unit, fill: colour ?? "#888" };
+  const movers = story.objects.map(({ name, colour, round, size: [height, width], path }) => {
+    const look = { x: -width / 2, y: -height / 2, width, height, rx: round ? width : 2 * unit, fill: colour ?? "#888" };
     const radius = Math.hypot(width, height) / 2;
     shapes.push(svg("rect", { ...look, transform: pose(path[0]), class: "ghost" }));
     mark(name, "object", onScreen(path[0]), [radius, radius], true);

@@ -27,13 +27,14 @@ DETAILS = (
 def summarise(cell: Cell, suite: Suite, split: str) -> Row:
     scene = suite.scene_of(split)
     options = {"object": list(scene.things), "destination": list(scene.destinations)}
+    targets = len(suite.splits[split].targets or scene.objects)
     return {
         **_outcomes(cell),
         "held_out_pairs": suite.splits[split].pairs == "held_out",
-        **_grounding(cell, "object", "destination", len(suite.splits[split].targets or scene.objects)),
+        **_grounding(cell, "object", "destination", targets),
         **_grounding(cell, "destination", "object", len(options["destination"])),
         **_control(cell),
-        "success_chance": 1 / (len(options["object"]) * len(options["destination"])),
+        "success_chance": 1 / (targets * len(options["destination"])),
         "causes": _causes(cell),
         **{f"{role}_confusion": _confusion(cell, role, options[role]) for role in ROLES},
         "mix_ups": _mix_ups(cell),

@@ -7,6 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from vlaprobe.evaluate.report.timeline import finite_part
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.things import Thing
 
 if TYPE_CHECKING:
     from vlaprobe.evaluate.report.reporting import Report
@@ -27,6 +29,7 @@ _FROM_CELLS = (
     *("text", "template", "outcome", "cause", "carried_out"),
     *(name.format(role) for role in ROLES for name in ("{}", "{}_words", "chosen_{}")),
 )
+_KIND = ("policy", "split", "outcome", "cause")
 _PATH, _VIDEO = 1, 2  # in the column `media`
 
 
@@ -64,17 +67,14 @@ class Browser:
         """Read the sampled traces. Their videos are under way in `pool` when this returns."""
         ranks = self._ranks()
         filmed = {number for number, rank in ranks.items() if rank < videos}
-        for run, number, trace in self._traces(filmed):
-            cameras = filming.cameras_for(run, self._columns["split"][number])
-            if filming.fits(cameras, trace):
-                file = folder / f"video-{number}.jpg"
-                self._videos[number] = pool.submit(stories.write_video, cameras, trace, file)
-        colours = {}
-        for run, number, trace in self._traces(filmed.union(sorted(ranks, key=ranks.__getitem__)[:paths])):
-            if (scene := (run, self._columns["split"][number])) not in colours:
-                colours[scene] = filming.colours(filming.cameras_for(*scene))
-            self._details[number]["story"] = stories.tell(trace, colours[scene])
-            self._media[number] = _VIDEO if number in self._videos else _PATH
+        cameras, things = cache(Run.cameras), cache(_things)
+        for run, row, trace in self._traces(filmed):
+            if filming.fits(camera := cameras(run, row["split"], plain=True), trace):
+                file = folder / f"video-{row['number']}.jpg"
+                self._videos[row["number"]] = pool.submit(stories.write_video, camera, trace, file)
+        for run, row, trace in self._traces(filmed.union(sorted(ranks, key=ranks.__getitem__)[:paths])):
+            self._details[row["number"]]["story"] = stories.tell(trace, things(run, row["split"]))
+            self._media[row["number"]] = _VIDEO if row["number"] in self._videos else _PATH
 
     def write(self, folder: Path) -> Row:
         """Write the files, and return the index."""
@@ -94,29 +94,25 @@ class Browser:
 
     def _ranks(self) -> dict[int, int]:
         """Each played episode's turn within its policy, split and cause, so that a sample has every cause."""
-        policy, split, outcome, cause = (
-            self._columns.get(key, []) for key in ("policy", "split", "outcome", "cause")
-        )
         seen: Counter[tuple[str | None, ...]] = Counter()
         ranks = {}
         for number in sorted(self._stored):
-            # Every error may have a message of its own.
-            kind = (
-                policy[number],
-                split[number],
-                outcome[number],
-                None if outcome[number] == "error" else cause[number],
-            )
+            policy, split, outcome, cause = (self._columns[key][number] for key in _KIND)
+            kind = policy, split, outcome, None if outcome == "error" else cause  # messages may all differ
             ranks[number] = seen[kind]
             seen[kind] += 1
         return ranks
 
-    def _traces(self, numbers: set[int]) -> Iterator[tuple[Run, int, Trace]]:
+    def _traces(self, numbers: set[int]) -> Iterator[tuple[Run, Row, Trace]]:
         by_run: dict[Run, list[Row]] = {}
         for run, row in map(self._stored.__getitem__, sorted(numbers)):
             by_run.setdefault(run, []).append(row)
         for run, rows in by_run.items():
-            yield from ((run, row["number"], finite_part(trace)) for row, trace in run.traces(rows))
+            yield from ((run, row, finite_part(trace)) for row, trace in run.traces(rows))
+
+
+def _things(run: Run, split: str) -> dict[str, Thing]:
+    return run.settings.suite.scene_of(split).things
 
 
 def _columns(cell: Cell, policy: str, split: str) -> Iterator[tuple[str, list[Any]]]:

@@ -1,21 +1,13 @@
-"""Stored episodes drawn again by the built-in camera."""
+"""Stored episodes drawn again from their positions."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from PIL import Image
 
-from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.trace import Trace, positions
 from vlaprobe.scenes.cameras import Cameras
 
 _FRAMES_AT_ONCE = 32
-
-
-@lru_cache(maxsize=32)
-def cameras_for(run: Run, split: str) -> Cameras:
-    """The cameras, and with them the model, of the scene in which a split was played."""
-    return Cameras(run.settings.suite.scene_of(split))
 
 
 def fits(cameras: Cameras, trace: Trace) -> bool:
@@ -39,12 +31,3 @@ def contact_sheet(pictures: list[Image.Image], columns: int) -> Image.Image:
     for number, picture in enumerate(pictures):
         sheet.paste(picture, (number % columns * width, number // columns * height))
     return sheet
-
-
-def colours(cameras: Cameras) -> dict[str, str]:
-    """Each body's colour, for CSS."""
-    model, found = cameras.model, {}
-    for geom in reversed(range(model.ngeom)):
-        rgb = (255 * model.geom_rgba[geom, :3]).round().astype("uint8")
-        found[model.body(model.geom_bodyid[geom]).name] = f"#{rgb.tobytes().hex()}"
-    return found

@@ -103,7 +103,9 @@ def _comparisons(groups: Sequence[Sequence[Run]]) -> Iterator[Row]:
 
 
 def _provenance(run: Run) -> Row:
-    settings = run.settings.model_dump(mode="json") | {"suite": run.settings.suite.name}
+    suite = run.settings.suite
+    settings = run.settings.model_dump(mode="json") | {"suite": suite.name}
+    settings |= suite.scene.model_dump(include={"robot", "renderer", "meshes"})
     settings["max_steps"] = settings["max_steps"] or "the default time limit"
     outcome = run.results["outcome"].to_pylist()
     settings |= {
@@ -114,7 +116,7 @@ def _provenance(run: Run) -> Row:
     }
     return {
         "path": run.path,
-        "suite": run.settings.suite.name,
+        "suite": suite.name,
         "settings": dict(_flattened(settings)),
         "policies": {
             label: dict(_flattened({"privileged": one.privileged, "vlaprobe": one.vlaprobe} | one.identity))
@@ -127,5 +129,5 @@ def _flattened(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{key}.")
-        elif value != []:
+        elif value not in ([], None):
             yield prefix + key, value if isinstance(value, str) else json.dumps(value)

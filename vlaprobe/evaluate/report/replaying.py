@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from vlaprobe.errors import InputError, UnknownNameError, needing_extra
-from vlaprobe.evaluate.report.filming import cameras_for, contact_sheet, film, fits
+from vlaprobe.adapters.loading import needing
+from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.evaluate.report.filming import contact_sheet, film, fits
 from vlaprobe.evaluate.report.timeline import finite_part, read_timeline
 from vlaprobe.evaluate.results import Source, open_all
 from vlaprobe.evaluate.trace import Trace, positions
@@ -33,11 +34,13 @@ def replay(
     out: str | os.PathLike[str] | None = None,
     camera: str = "main",
     width: int = 640,
+    plain: bool = False,
     viewer: bool = False,
 ) -> Path | None:
     """Draw `split/index` into `out`, by default `split-index.gif`, and return that; or open the `viewer`.
 
     `.gif` and `.mp4` are videos at the episode's own speed. `.png` and `.jpg` are a strip of stills.
+    `plain` draws with the built-in camera and arm, whatever looks the run had.
     """
     if camera not in CAMERAS:
         raise UnknownNameError("camera", camera, CAMERAS)
@@ -53,7 +56,7 @@ def replay(
 
     (opened,) = open_all([run])
     ((row, stored),) = opened.traces([opened.find(episode, policy)])
-    trace, cameras = finite_part(stored), cameras_for(opened, row["split"])
+    trace, cameras = finite_part(stored), opened.cameras(row["split"], plain)
     if not fits(cameras, trace):
         raise InputError(f"{episode} was played with another robot or simulator, which vlaprobe cannot draw")
     if viewer:
@@ -79,7 +82,7 @@ def _save_gif(pictures: Iterator[Image.Image], trace: Trace, path: Path) -> None
 
 
 def _save_mp4(pictures: Iterator[Image.Image], trace: Trace, path: Path) -> None:
-    with needing_extra("video", "MP4"):
+    with needing("video", "MP4"):
         import av
 
     first = next(pictures)

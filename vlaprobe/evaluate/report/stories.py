@@ -5,26 +5,29 @@ from pathlib import Path
 
 import numpy as np
 
-from vlaprobe.arrays import Floats
+from vlaprobe.arrays import Floats, Ints
 from vlaprobe.evaluate.report.filming import contact_sheet, film
 from vlaprobe.evaluate.report.timeline import read_timeline
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.cameras import Cameras
+from vlaprobe.scenes.things import Thing
 
 _WIDTH, _COLUMNS = 480, 8
 _MOST_FRAMES = 160  # a sheet of more is too large for phones to decode
 
 
-def tell(trace: Trace, colours: Mapping[str, str]) -> Row:
+def tell(trace: Trace, things: Mapping[str, Thing]) -> Row:
+    """`things` give the objects their looks alone; any that they lack are grey boxes."""
     timeline = read_timeline(trace)
     objects = zip(trace.objects, trace.object_sizes, trace.object_poses.swapaxes(0, 1), strict=True)
     return {
         "step_seconds": trace.step_seconds,
         "hand": _millimetres(trace.hand[:, :3]).tolist(),
         "objects": [
-            {"name": name, "colour": colours.get(name), "size": _millimetres(size[:2]).tolist()}
+            {"name": name, "size": _millimetres(size[:2]).tolist()}
             | {"path": _object_path(poses)}
+            | (_look(things[name]) if name in things else {})
             for name, size, poses in objects
         ],
         "destinations": [
@@ -46,7 +49,12 @@ def write_video(cameras: Cameras, trace: Trace, file: Path) -> Row:
     return {"file": file.name, "frames": len(frames), "columns": _COLUMNS, "size": pictures[0].size}
 
 
-def _millimetres(metres: Floats) -> Floats:
+def _look(thing: Thing) -> Row:
+    colour = bytes(round(255 * part) for part in thing.colour).hex()
+    return {"colour": f"#{colour}", "round": thing.shape in ("ball", "cylinder")}
+
+
+def _millimetres(metres: Floats) -> Ints:
     return np.round(1000 * np.clip(metres, -1e3, 1e3)).astype(int)
 
 
