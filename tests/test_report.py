@@ -76,7 +76,7 @@ def test_the_page_has_every_episode_with_its_verdict_and_a_video_of_every_cause(
     assert len(shown) == 3 * 3 * 18
     for episode in run.episodes():
         found = shown.pop((episode["policy"], episode["split"], episode["index"]))
-        assert found["text"] == episode["instruction"]
+        assert found["instruction"] == episode["instruction"]
         assert all(found[key] == episode[key] for key in ("outcome", "cause", "evidence"))
         assert len(found["story"]["hand"]) > episode["steps"]
     assert {episode["outcome"] for episode in shown.values()} == {"missing"}
@@ -104,7 +104,27 @@ def test_the_page_shows_probes_and_comparisons(tmp_path):
     texts = Page(vp.report(tmp_path).html(videos=0).read_text("utf-8")).texts
     assert findings
     assert {finding.text for finding in findings} <= set(texts)
+    reworded = vp.open(tmp_path / "probes" / "object_word")
+    assert reworded.table()[0]["object_right"] == 18
+    assert (
+        episodes_of(vp.report(reworded).html(videos=0))[0]["instruction"]
+        == reworded.episodes()[0]["instruction"]
+    )
     assert any(text.startswith("On train, oracle (100%) does better than clumsy") for text in texts)
+
+
+def test_every_split_is_drawn_in_its_own_scene_and_missing_episodes_keep_their_words(tmp_path):
+    options = {"split": ["clutter", "relation", "embodiment"], "episodes": 2, "workers": 1, "progress": False}
+    whole, half = (
+        episodes_of(
+            vp.report(vp.run("oracle", "axes", out=tmp_path / str(n), shard=(0, n), **options)).html()
+        )
+        for n in (1, 2)
+    )
+    assert {episode["split"] for episode in whole if "video" in episode} == set(options["split"])
+    assert len({len(episode["story"]["objects"]) for episode in whole}) > 1
+    assert [episode["outcome"] for episode in half] == ["success", "missing"] * 3
+    assert [episode["instruction"] for episode in half] == [episode["instruction"] for episode in whole]
 
 
 def test_the_timeline_shows_the_commitments_that_the_verdict_rests_on(run):

@@ -11,7 +11,9 @@ function findMatches() {
   if (!index.count) return [];
   const splits = index.columns.split.values.filter((name) => name.toLowerCase() === split);
   if (splits.length) tests.push(["split", splits], ["index", Number(position)]);
-  else if (search) tests.push(["text", index.columns.text.values.filter((text) => text.toLowerCase().includes(search))]);
+  else if (search) {
+    tests.push(["instruction", index.columns.instruction.values.filter((text) => text.toLowerCase().includes(search))]);
+  }
 
   let found = [...Array(index.count).keys()];
   for (const [name, values] of tests) {
@@ -25,11 +27,11 @@ function findMatches() {
 }
 
 function entry(number) {
-  const { policy, split, index: position, outcome, cause, text } = episodeAt(number);
+  const { policy, split, index: position, outcome, cause, instruction } = episodeAt(number);
   const notes = [policy, `${split}/${position}`, outcome === "error" ? outcome : cause ?? outcome];
   const video = index.media[number] === VIDEO ? html("span", { class: "tag" }, "video") : "";
   const button = html("button", { class: "entry" },
-    html("i", { class: `swatch ${outcome}` }), html("span", {}, text, video), html("small", {}, notes.join(" · ")));
+    html("i", { class: `swatch ${outcome}` }), html("span", {}, instruction, video), html("small", {}, notes.join(" · ")));
   button.onclick = () => {
     byId("list").querySelector("[aria-current]")?.removeAttribute("aria-current");
     button.setAttribute("aria-current", "true");

@@ -16,11 +16,13 @@ const svg = (tag, attributes = {}, ...children) =>
 const onScreen = ([x, y]) => [-y, -x];
 const points = (path) => path.map(onScreen).join(" ");
 
+const OFF_THE_TABLE = 10000; // a probe puts the objects that it removes far away
 const MOST_LABELS = 5; // among more objects, only the named and the chosen one have theirs
 
 function frameTable(story) {
   const corners = story.destinations.flatMap(({ box: [x, y, dx, dy] }) => [[x - dx, y - dy], [x + dx, y + dy]]);
-  const all = [...corners, ...story.hand, ...story.objects.map((thing) => thing.path[0])].map(onScreen);
+  const starts = story.objects.map((thing) => thing.path[0]).filter(([x, y]) => Math.hypot(x, y) < OFF_THE_TABLE);
+  const all = [...corners, ...story.hand, ...starts].map(onScreen);
   const [[left, right], [top, bottom]] = [0, 1].map((axis) =>
     [Math.min, Math.max].map((extreme) => all.reduce((most, point) => extreme(most, point[axis]), all[0][axis])));
   const width = Math.max((right - left) * 1.12, (bottom - top) * 1.3 * 4 / 3, 100), height = width * 3 / 4;

@@ -68,7 +68,7 @@ function describe(episode, details) {
   const name = `${episode.split}/${episode.index}`;
   const played = episode.outcome !== "missing", judged = played && episode.outcome !== "error";
   byId("which").textContent = `${episode.policy} · ${name}`;
-  byId("instruction").textContent = `“${episode.text}”`;
+  byId("instruction").textContent = `“${episode.instruction}”`;
 
   const goal = (thing, place) => html("b", {}, `${thing ?? "no object"} → ${place ?? "no destination"}`);
   const chose = episode.chosen_object ?? episode.chosen_destination

@@ -17,7 +17,7 @@ from vlaprobe.scenes.suite import Instruction
 
 ROLES = ("object", "destination")
 MEASURES = ("success", *ROLES, "carried_out")
-_TASK = ("text", "template", *ROLES, "object_words", "destination_words")
+_TASK = ("instruction", "template", *ROLES, "object_words", "destination_words")
 _VERDICT = ("outcome", "cause", "chosen_object", "chosen_destination", "carried_out")
 
 
@@ -84,34 +84,34 @@ def make_cells(
     suite = settings.suite
     instructions = suite.instructions(settings.draw)
     templates = sorted({one.template for said in instructions.values() for one in said})
-    stored = {name: results[name].to_numpy() for name in ("policy", "split", "index", *_VERDICT)}
+    # A probe's folder holds texts that are no template of the suite's.
+    templates += sorted(set(results["template"].unique().to_pylist()) - set(templates))
+    numbers = {template: number for number, template in enumerate(templates)}
+    stored = {name: results[name].to_numpy() for name in ("policy", "split", "index", *_TASK, *_VERDICT)}
     # Errors may hold the choices made before they struck; they count in no figure.
     for name in ("chosen_object", "chosen_destination", "carried_out"):
         stored[name] = np.where(stored["outcome"] == "error", np.array(None), stored[name].astype(object))
 
     in_split = {split: (stored["split"] == split) & (stored["index"] < n) for split, n in plan.items()}
-    for split, planned in plan.items():
-        if suite.splits[split].relations:  # worded for each layout
-            episodes = make_episodes(
-                suite, [(split, i) for i in range(planned)], settings.seed, settings.draw
-            )
-            instructions[split] = [episode.instruction for episode in episodes]
-    tasks = {split: _tasks(instructions[split], n, templates) for split, n in plan.items()}
     cells, unlisted = {}, np.ones(len(results), bool)
     for label in labels:
         of_policy = stored["policy"] == label
         for split, planned in plan.items():
             rows = np.flatnonzero(of_policy & in_split[split])
             unlisted[rows] = False
-            columns: dict[str, NDArray[Any]] = {name: np.full(planned, None) for name in _VERDICT}
+            columns: dict[str, NDArray[Any]] = {name: np.full(planned, None) for name in _TASK + _VERDICT}
             columns["outcome"][:] = "missing"
             for name, column in columns.items():
                 column[stored["index"][rows]] = stored[name][rows]
+            missing = np.flatnonzero(columns["outcome"] == "missing")
+            for name, values in _tasks(settings, split, instructions[split], missing.tolist()).items():
+                columns[name][missing] = values
+            columns["template_number"] = np.array([numbers[one] for one in columns["template"].tolist()], int)
             shape = (len(suite.scene_of(split).things), 3)
             layouts = results["layout"].take(rows).combine_chunks().flatten().to_numpy()
             columns["layout"] = np.full((planned, *shape), np.nan, np.float32)
             columns["layout"][stored["index"][rows]] = layouts.reshape(-1, *shape)
-            cells[label, split] = Cell(tasks[split] | columns)
+            cells[label, split] = Cell(columns)
     if unlisted.any():
         policy, split, index = (stored[name][unlisted.argmax()] for name in ("policy", "split", "index"))
         raise InputError(
@@ -121,10 +121,14 @@ def make_cells(
     return cells
 
 
-def _tasks(instructions: list[Instruction], planned: int, templates: list[str]) -> dict[str, NDArray[Any]]:
-    """From the suite rather than the results, since missing episodes have a template and a pair too."""
-    order = np.arange(planned) % len(instructions)
-    fields = [vars(one) | one.goal._asdict() for one in instructions]
-    numbers = np.array([templates.index(one.template) for one in instructions])
-    columns = {name: np.array([one[name] for one in fields], object)[order] for name in _TASK}
-    return columns | {"template_number": numbers[order]}
+def _tasks(
+    settings: Settings, split: str, listed: list[Instruction], indices: list[int]
+) -> dict[str, list[str]]:
+    """From the suite, for episodes that were not played: they have a template and a pair too."""
+    if settings.suite.splits[split].relations:  # worded for each layout
+        episodes = make_episodes(settings.suite, [(split, i) for i in indices], settings.seed, settings.draw)
+        said = [episode.instruction for episode in episodes]
+    else:
+        said = [listed[index % len(listed)] for index in indices]
+    fields = [vars(one) | one.goal._asdict() | {"instruction": one.text} for one in said]
+    return {name: [one[name] for one in fields] for name in _TASK}

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _EPISODES_IN_A_FILE = 500
 _FROM_CELLS = (
-    *("text", "template", "outcome", "cause", "carried_out"),
+    *("instruction", "template", "outcome", "cause", "carried_out"),
     *(name.format(role) for role in ROLES for name in ("{}", "{}_words", "chosen_{}")),
 )
 _KIND = ("policy", "split", "outcome", "cause")

@@ -123,7 +123,7 @@ def _view(cameras: Cameras, trace: Trace, camera: str) -> None:
         raise InputError("MuJoCo's viewer needs a screen with OpenGL; without one, write a file with --out")
     model, data = cameras.model, mujoco.MjData(cameras.model)
     try:
-        window = mujoco.viewer.launch_passive(model, data)
+        window = mujoco.viewer.launch_passive(model, data, show_left_ui=False, show_right_ui=False)
     except RuntimeError as error:
         raise InputError(f"{error}: run `mjpython -m vlaprobe replay ...`") from error
     with window:
