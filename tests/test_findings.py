@@ -91,8 +91,8 @@ def test_errors_and_missing_episodes_are_no_failures_and_no_fall(tmp_path):
 
     assert findings(tmp_path, judge, {"train": 108, "combination": 54}, "combination") == {
         "no_failure": "On combination, no episode failed: 18 of 54 succeeded.",
-        "missing": "18 of 54 are missing.",
-        "errors": "18 of 54 are errors, not failures. The commonest: RuntimeError: out of memory",
+        "missing": "18 of 54 episodes are missing.",
+        "errors": "18 of 54 episodes are errors, not failures. The commonest: RuntimeError: out of memory",
     }
 
 

@@ -74,7 +74,17 @@ class Cell:
             yield key, self.take(np.array(rows[key]))
 
     def take(self, rows: Ints | Bools) -> "Cell":
-        return Cell({name: column[rows] for name, column in self.columns.items()})
+        return Cell(_Taken(self, rows))
+
+
+class _Taken(dict[str, NDArray[Any]]):
+    """Some rows of a cell. A column is copied when it is first used, as a breakdown needs few."""
+
+    def __init__(self, cell: Cell, rows: Ints | Bools) -> None:
+        self._cell, self._rows = cell, rows
+
+    def __missing__(self, name: str) -> NDArray[Any]:
+        return self.setdefault(name, self._cell[name][self._rows])
 
 
 def make_cells(

@@ -11,7 +11,7 @@ from vlaprobe.scenes.suite import TRAINING_SPLIT
 FAILURES = ("grounding", "planning", "control", "undetermined")
 METHOD = (
     "A cause is named where its 95% interval holds most failures, and a fall where two intervals are apart. "
-    "Both speak of these instructions; `compare` tests new templates."
+    "Both speak of these instructions, not of new templates."
 )
 _GOOD_HANDS = 0.8
 _FEWEST_CHOICES = 6  # below this, Wilson's bound would too often call a good chooser blind
@@ -54,10 +54,10 @@ def _findings(row: Row, trained: Row) -> Iterator[Row]:
         count = f"{row['carried_out']} of {row['goals_chosen']}"
         yield _finding("good_hands", f"It carried out the goal it chose in {count}.", carried_out=True)
     if row["missing"]:
-        yield _finding("missing", f"{row['missing']} of {row['n']} are missing.", outcome="missing")
+        yield _finding("missing", f"{row['missing']} of {row['n']} episodes are missing.", outcome="missing")
     if row["error"]:
         message = shortened(next(iter(row["causes"]["error"])))
-        text = f"{row['error']} of {row['n']} are errors, not failures. The commonest: {message}"
+        text = f"{row['error']} of {row['n']} episodes are errors, not failures. The commonest: {message}"
         yield _finding("errors", text, outcome="error")
 
 

@@ -22,6 +22,7 @@ _WIDTH, _ROW_HEIGHT, _MATRICES_ACROSS = 6.5, 0.27, 3  # inches
 _INK = LOOKS["error"].fill
 _STYLE = {
     "font.size": 8,
+    "axes.facecolor": "none",  # a policy's name may run across panels
     "axes.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -68,7 +69,7 @@ def _rows_figure(rows: Sequence[Row], titles: Sequence[str]) -> tuple[Figure, li
     """Panels of 0 to 100%, and each row's place in them, under its policy's name."""
     places, names, bottom = [], [], 0.0
     for policy, group in groupby(rows, key=lambda row: row["policy"]):
-        lines = wrap(printable(policy), 30 if len(titles) > 1 else 80)
+        lines = wrap(printable(policy), 72)
         bottom += 0.55 * len(lines)
         names.append((bottom, "\n".join(lines)))
         for _ in group:
