@@ -1,0 +1,1 @@
+"""Policies behind other people's servers, and a server for ours."""

@@ -1,0 +1,205 @@
+"""Connections to one server. An episode has one to itself, and no failure is waited for without end."""
+
+import asyncio
+import time
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, TypedDict
+
+from pydantic import Field
+
+from vlaprobe.adapters.remote import background
+from vlaprobe.adapters.remote.address import Address
+from vlaprobe.errors import InputError
+
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+Request = dict[str, Any]
+
+_PAUSE_SECONDS = 1.0  # before connecting again after a refusal; it doubles
+_LONGEST_PAUSE_SECONDS = 30.0
+_TIMEOUTS_TO_GIVE_UP = 2.5  # an episode that hangs the server takes up to two: in its batch, then alone
+_MESSAGE_LENGTH = 4000
+
+
+class Patience(TypedDict, total=False):
+    timeout: Seconds  # without a reply on any connection
+    first_timeout: Seconds  # for the first action, which may need a compilation
+    retries: Annotated[int, Field(ge=0, le=10)]  # of a request whose connection was lost
+
+
+_DEFAULTS = Patience(timeout=60.0, first_timeout=900.0, retries=2)
+
+
+class ServerError(Exception):
+    """The server gave no usable answer, which makes an episode an error and never a failure."""
+
+
+class Connection(ABC):
+    """Raises OSError when the connection is lost, which may be retried; any other exception is final."""
+
+    stateful = False  # the server keeps an episode's state with the connection
+    greeting: Any = None  # what the server said of itself, which must not change during a run
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def ask(self, request: Request) -> Any: ...
+
+    async def end_episode(self) -> None:
+        """Called before another episode gets this connection."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """At once, whatever state it is in."""
+
+
+class _Lease:
+    """Lies in an episode's memory. When that is dropped, the episode is over and its connection is free."""
+
+    def __init__(self, release: Callable[[Connection], None]) -> None:
+        self.connection: Connection | None = None
+        self.begun = False
+        self._release = release
+
+    def __del__(self) -> None:
+        if self.connection is not None:
+            self._release(self.connection)
+
+
+class Pool:
+    """Connects once when made, and refuses a server that is not there. It closes when it is dropped."""
+
+    def __init__(self, address: Address, kind: type[Connection], patience: Patience) -> None:
+        self._address, self._kind = address, kind
+        self._patience = _DEFAULTS | patience
+        self._idle: list[Connection] = []
+        self._loop = background.loop()
+        weakref.finalize(self, self._loop.call_soon_threadsafe, _close_all, self._idle)
+        self.start_afresh()
+        try:
+            first = background.run(asyncio.wait_for(self._open(), self._patience["timeout"]))
+        except Exception as error:
+            raise InputError(self._describe("cannot connect to", error)) from None
+        self.greeting = first.greeting
+        self._idle.append(first)
+
+    def start_afresh(self) -> None:
+        """Forget earlier failures, as at the start of a run."""
+        self._wasted = 0.0  # seconds in calls that failed, since the last good reply
+        self._warm = False
+        self._last_failure = ""
+
+    def ask(
+        self, requests: Sequence[Request], memories: Sequence[dict[Any, Any]], read: Callable[[Any], Any]
+    ) -> list[Any]:
+        """Send all at once, and `read` each reply.
+
+        The runner repeats a failed call for each episode. So that waits don't multiply, a server that has
+        used up its time without one good reply is not asked again.
+        """
+        if self._wasted > _TIMEOUTS_TO_GIVE_UP * self._patience["timeout"]:
+            raise ServerError(self._last_failure)
+        for memory in memories:
+            if self not in memory:
+                memory[self] = _Lease(self._release)
+        started = time.monotonic()
+        replies = background.run(self._ask_all(requests, [memory[self] for memory in memories], read))
+        failures = [reply for reply in replies if isinstance(reply, ServerError)]
+        if len(failures) < len(replies):
+            self._wasted, self._warm = 0.0, True
+        else:
+            self._wasted += time.monotonic() - started
+        if failures:
+            self._last_failure = str(failures[0])
+            raise ServerError(self._last_failure)
+        return replies
+
+    async def _ask_all(
+        self, requests: Sequence[Request], leases: Sequence[_Lease], read: Callable[[Any], Any]
+    ) -> list[Any]:
+        timeout = self._patience["timeout"]
+        wait = timeout if self._warm else max(timeout, self._patience["first_timeout"] - self._wasted)
+        replies: dict[int, Any] = {}
+
+        async def ask(number: int) -> None:
+            try:
+                replies[number] = read(await self._ask(requests[number], leases[number]))
+            except Exception as error:
+                problem = "lost" if isinstance(error, OSError) else "no usable answer from"
+                replies[number] = ServerError(self._describe(problem, error))
+            else:
+                # A server that answers one at a time is busy, not hung, while the others wait.
+                if not silence.expired():
+                    silence.reschedule(self._loop.time() + timeout)
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait) as silence, asyncio.TaskGroup() as group:
+                for number in range(len(requests)):
+                    group.create_task(ask(number))
+        option = "timeout" if self._warm or replies else "first_timeout"
+        limit = timeout if option == "timeout" else self._patience["first_timeout"]
+        hung = ServerError(f"no answer from {self._address} in {limit:g} s; if it is slow, raise {option}=")
+        return [replies.get(number, hung) for number in range(len(requests))]
+
+    async def _ask(self, request: Request, lease: _Lease) -> Any:
+        connection, lease.connection = lease.connection or (self._idle.pop() if self._idle else None), None
+        # A connection that has lain idle may have been closed for that alone, which costs no retry.
+        failures = -1 if connection else 0
+        while True:
+            try:
+                connection = connection or await self._reopen()
+                reply = await connection.ask(request)
+            except BaseException as error:
+                if connection:
+                    connection.close()
+                state_lost = connection is not None and connection.stateful and lease.begun
+                if not isinstance(error, OSError) or state_lost or failures == self._patience["retries"]:
+                    raise
+                if connection is None and self._wasted < _PAUSE_SECONDS:  # pause once for each outage
+                    await asyncio.sleep(min(_PAUSE_SECONDS * 2**failures, _LONGEST_PAUSE_SECONDS))
+                connection, failures = None, failures + 1
+            else:
+                lease.connection, lease.begun = connection, True
+                return reply
+
+    async def _open(self) -> Connection:
+        connection = self._kind(self._address)
+        try:
+            await connection.open()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    async def _reopen(self) -> Connection:
+        connection = await self._open()
+        if connection.greeting != self.greeting:
+            connection.close()
+            raise ValueError("it now serves another policy than at the start")
+        return connection
+
+    def _release(self, connection: Connection) -> None:
+        asyncio.run_coroutine_threadsafe(self._take_back(connection), self._loop)
+
+    async def _take_back(self, connection: Connection) -> None:
+        try:
+            await connection.end_episode()
+        except OSError:
+            connection.close()
+        else:
+            self._idle.append(connection)
+
+    def _describe(self, problem: str, error: Exception) -> str:
+        cause = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else repr(error))
+        return f"{problem} {self._address}: {self._address.scrub(cause)[:_MESSAGE_LENGTH]}"
+
+
+def _close_all(connections: list[Connection]) -> None:
+    while connections:
+        connections.pop().close()

@@ -1,0 +1,184 @@
+"""What `vlaprobe serve` puts in openpi's free-form maps, written and read in one place."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vlaprobe.adapters.identity import digest, identify
+from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy, Window
+from vlaprobe.errors import InputError
+from vlaprobe.records import Record
+from vlaprobe.scenes.action_spaces import ActionSpaceName
+from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.robots import RobotName
+from vlaprobe.scenes.suite import Training
+
+METADATA_KEY = "vlaprobe"
+IMAGE_KEYS = {"main": "observation/image", "wrist": "observation/wrist_image"}
+_GOAL_KEYS = {"main": "goal/image", "wrist": "goal/wrist_image"}
+_SENSES: dict[str, tuple[int, ...]] = {"ee_pos": (3,), "ee_rpy": (3,), "gripper": (), "joints": (-1,)}
+_KEYS = {name: f"observation/{name}" for name in (*_SENSES, "real")} | {"step": "step", "memory": "step"}
+_MOST_IN_FLIGHT = 64
+
+
+class Description(Record):
+    """The server's metadata. It runs `prepare_frame`, `execute_steps` and ensembling itself."""
+
+    cameras: dict[str, tuple[int, int]]
+    goal_image: bool
+    frame_window: int
+    action_space: ActionSpaceName
+    robot: RobotName | None
+    control_hz: float
+    max_batch: int
+    one_at_a_time: bool
+    identity: str  # a hash, since a policy's arguments are not for its clients
+    training: str | None  # a hash of what it studied, if it studies
+
+    @classmethod
+    def of(cls, policy: Policy, training: Training) -> Self:
+        values = {name: getattr(policy, name) for name in DECLARATIONS}
+        values["max_batch"] = min(policy.max_batch or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT)
+        return cls(
+            **values,
+            identity=digest(json.dumps(identify(policy), sort_keys=True)),
+            training=None if type(policy).study is Policy.study else training_digest(training),
+        )
+
+
+DECLARATIONS = [name for name in Description.model_fields if name not in ("identity", "training")]
+
+
+def training_digest(training: Training) -> str:
+    return digest(repr(training))
+
+
+def write_request(obs: Observation, i: int) -> dict[str, Any]:
+    """With a `frame_window` above 1, every `observation/` value starts with that axis."""
+    window = obs.window
+    row = (i, 0) if window.real.shape[1] == 1 else (i,)
+    request = {"prompt": obs.instruction[i], "step": obs.step[i]}
+    request |= {IMAGE_KEYS[camera]: frames[row] for camera, frames in window.images.items()}
+    request |= {_GOAL_KEYS[camera]: frames[i] for camera, frames in obs.goal_images.items()}
+    request |= {_KEYS[name]: getattr(window, name)[row] for name in (*_SENSES, "real")}
+    if obs.step[i] == 0:
+        request["rng"] = json.dumps(obs.rng[i].bit_generator.state)  # msgpack has no 128-bit integers
+    return request
+
+
+@dataclass(frozen=True)
+class Query:
+    """A request that has been checked."""
+
+    prompt: str
+    step: int | None
+    rng: str | None
+    images: dict[str, NDArray[Any]]  # (window, height, width, 3)
+    goal_images: dict[str, NDArray[Any]]
+    senses: dict[str, NDArray[Any]]  # (window, ...), for those that were sent
+
+    @classmethod
+    def read(cls, request: Mapping[str, Any], policy: Policy) -> Self:
+        window = () if policy.frame_window == 1 else (policy.frame_window,)
+        prompt, step = request.get("prompt"), request.get("step")
+        if not isinstance(prompt := prompt.decode() if isinstance(prompt, bytes) else prompt, str):
+            raise InputError("the request needs the instruction as `prompt`")
+        if step is not None and not (isinstance(step, int) and step >= 0):
+            raise InputError(f"`step` counts an episode's control steps from 0, so it cannot be {step!r}")
+        images, goal_images = {}, {}
+        for camera, size in policy.cameras.items():
+            frames = _array(request, IMAGE_KEYS[camera], (*window, *size, 3), np.uint8)
+            images[camera] = frames if window else frames[None]
+            if policy.goal_image:
+                goal_images[camera] = _array(request, _GOAL_KEYS[camera], (*size, 3), np.uint8)
+        senses = {} if window else {"real": np.ones(1, bool)}
+        for name, shape in (_SENSES | {"real": ()}).items():
+            if _KEYS[name] in request:
+                values = _array(request, _KEYS[name], (*window, *shape), bool if name == "real" else float)
+                senses[name] = values if window else values[None]
+        return cls(prompt, step, request.get("rng"), images, goal_images, senses)
+
+    @property
+    def form(self) -> object:
+        """Equal for queries that can share a batch."""
+        return self.step is None, {name: values.shape for name, values in self.senses.items()}
+
+    def new_rng(self) -> np.random.Generator:
+        rng = np.random.default_rng()
+        if self.rng is not None:
+            rng.bit_generator.state = json.loads(self.rng)
+        return rng
+
+
+def _array(request: Mapping[str, Any], key: str, shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+    """-1 in `shape` is any length. Pictures are never converted, since their range would be a guess."""
+    if key not in request:
+        raise InputError(f"the request needs `{key}`, of shape {shape}")
+    values = np.asarray(request[key], None if dtype is np.uint8 else dtype)
+    fits = values.ndim == len(shape) and all(n in (-1, m) for n, m in zip(shape, values.shape, strict=True))
+    if not fits or values.dtype != dtype:
+        raise InputError(
+            f"`{key}` must be {np.dtype(dtype)} of shape {shape}, not {values.dtype} of shape {values.shape}"
+        )
+    return values
+
+
+class _Partial:
+    """Has only the fields that the client sent. Reading another is an error, never a made-up value."""
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _KEYS:
+            raise InputError(f"the policy reads obs.{name}, so each request needs `{_KEYS[name]}`")
+        return object.__getattribute__(self, name)
+
+
+class _PartialObservation(_Partial, Observation): ...
+
+
+class _PartialWindow(_Partial, Window): ...
+
+
+def observe(
+    queries: Sequence[Query],
+    memories: Sequence[dict[Any, Any]],
+    rngs: Sequence[np.random.Generator],
+    prepare: Callable[[str, Any], Any],
+) -> Observation:
+    """One batch from queries of the same form."""
+    first = queries[0]
+    images = {
+        camera: np.array([[prepare(camera, frame.copy()) for frame in one.images[camera]] for one in queries])
+        for camera in first.images
+    }
+    senses = {name: np.array([one.senses[name] for one in queries]) for name in first.senses}
+    # Without `step` there is no telling where one episode ends and the next begins.
+    episodic = {} if first.step is None else {"step": np.array([q.step for q in queries]), "memory": memories}
+    return _PartialObservation(
+        instruction=[one.prompt for one in queries],
+        images={camera: np.ascontiguousarray(frames[:, -1]) for camera, frames in images.items()},
+        goal_images={
+            camera: np.array([prepare(camera, one.goal_images[camera].copy()) for one in queries])
+            for camera in first.goal_images
+        },
+        window=_PartialWindow(images=images, **senses),
+        rng=rngs,
+        **{name: values[:, -1].copy() for name, values in senses.items() if name in _SENSES},
+        **episodic,
+    )
+
+
+def write_intent(intent: Intent) -> object:
+    return NO_PARSE.value if intent is NO_PARSE else intent
+
+
+def read_intent(written: Any) -> Intent:
+    if written is None:
+        return None
+    return NO_PARSE if written == NO_PARSE.value else Goal(*written)
