@@ -45,7 +45,7 @@ class Checkpoint:
             raise InputError(f"{source} is a file; name the checkpoint's folder")
         if not _HUB_ID.fullmatch(source):
             raise InputError(f"no checkpoint folder at {source!r}, and it is not a hub id (owner/name)")
-        with _refusing(f"{source} is not a folder here, and the Hugging Face hub did not supply it"):
+        with refusing(f"{source} is not a folder here, and the Hugging Face hub did not supply it"):
             snapshot = _find_snapshot(source, None if revision is None else str(revision))
         return cls(source, snapshot, _list_hub(source, snapshot), snapshot.name)
 
@@ -60,7 +60,7 @@ class Checkpoint:
         if absent := sorted(set(names) - self.files):
             raise InputError(f"the checkpoint {self.source} has no {_some(absent)}")
         if self.revision and (remote := [name for name in names if not (self.folder / name).exists()]):
-            with _refusing(f"could not download {_some(remote)} of {self.source}"):
+            with refusing(f"could not download {_some(remote)} of {self.source}"):
                 huggingface_hub.snapshot_download(self.source, revision=self.revision, allow_patterns=remote)
         paths = [self.folder / name for name in names]
         for path in paths:
@@ -91,7 +91,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def reading(path: Path) -> contextlib.AbstractContextManager[None]:
     """Wrap a parser's call, so that its failure becomes a refusal that names the file."""
-    return _refusing(f"{path} is cut off or damaged")
+    return refusing(f"{path} is cut off or damaged")
 
 
 def check_tensors(
@@ -114,7 +114,7 @@ def check_tensors(
 
 
 @contextlib.contextmanager
-def _refusing(problem: str) -> Iterator[None]:
+def refusing(problem: str) -> Iterator[None]:
     # Parsers and HTTP clients share no narrower base class, and tokenizers raises Exception itself.
     try:
         yield
@@ -154,7 +154,7 @@ def _list_hub(source: str, snapshot: Path) -> frozenset[str]:
 
 
 def _check_content(path: Path) -> None:
-    with _refusing(f"cannot read {path}"), path.open("rb") as file:
+    with refusing(f"cannot read {path}"), path.open("rb") as file:
         start = file.read(len(_LFS_POINTER))
     if start == _LFS_POINTER:
         raise InputError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull` there")

@@ -23,6 +23,14 @@ POLICIES = {
     ),
     "octo": Entry("octo:OctoPolicy", "an Octo checkpoint", "FOLDER_OR_HUB_ID", "vla"),
     "openvla": Entry("openvla:OpenVLAPolicy", "an OpenVLA checkpoint", "FOLDER_OR_HUB_ID", "vla"),
+    "lerobot": Entry("lerobot:LeRobotPolicy", "a LeRobot checkpoint", "FOLDER_OR_HUB_ID", "lerobot"),
+    "openpi": Entry(
+        "remote.openpi:OpenPiPolicy", "an openpi server, or vlaprobe serve", "ws://HOST:PORT", "remote"
+    ),
+    "vla-eval": Entry("remote.vla_eval:VlaEvalPolicy", "a vla-eval model server", "ws://HOST:PORT", "remote"),
+    "openvla-rest": Entry(
+        "remote.openvla_rest:OpenVLARestPolicy", "OpenVLA's deploy.py", "http://HOST:PORT", "remote"
+    ),
 }
 
 
