@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from vlaprobe.adapters.policy import Policy as Policy
     from vlaprobe.adapters.policy import Reply as Reply
     from vlaprobe.adapters.registry import available as available
+    from vlaprobe.adapters.scaffold import new as new
+    from vlaprobe.adapters.serving import serve as serve
     from vlaprobe.errors import InputError as InputError
     from vlaprobe.evaluate.audit import suite as suite
     from vlaprobe.evaluate.calibration import calibrate as calibrate
@@ -47,6 +49,7 @@ _HOMES = {
     "compare": "evaluate.comparing",
     "load": "adapters.loading",
     "load_suite": "scenes.suite",
+    "new": "adapters.scaffold",
     "open": "evaluate.results",
     "open_probes": "evaluate.probes",
     "parse": "evaluate.language",
@@ -56,6 +59,7 @@ _HOMES = {
     "report": "evaluate.report.reporting",
     "run": "evaluate.running",
     "scene": "evaluate.export",
+    "serve": "adapters.serving",
     "suite": "evaluate.audit",
 }
 

@@ -2,7 +2,7 @@
 
 import click
 
-from vlaprobe.cli import browse, evaluate
+from vlaprobe.cli import adapters, browse, evaluate
 from vlaprobe.cli.calibrate import calibrate
 from vlaprobe.cli.common import Commands
 from vlaprobe.cli.compare import compare
@@ -36,5 +36,7 @@ for command in (
     suite,
     browse.scene,
     browse.list_names,
+    adapters.new,
+    adapters.serve,
 ):
     main.add_command(command)

@@ -53,7 +53,7 @@ def list_names() -> None:
     names = vp.available()
     click.echo("Policies")
     for name, summary in names["policies"].items():
-        click.echo(f"  {name:<26}{summary}")
+        click.echo(f"  {name:<31}{summary}")
     click.echo("\nSuites")
     for name, splits in names["suites"].items():
-        click.echo(f"  {name:<26}" + ", ".join(f"{split} ({count})" for split, count in splits.items()))
+        click.echo(f"  {name:<31}" + ", ".join(f"{split} ({count})" for split, count in splits.items()))

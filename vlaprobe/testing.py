@@ -1,0 +1,103 @@
+"""The conformance test for adapters, to call from any test runner."""
+
+import json
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from vlaprobe.adapters.execution import read_reply
+from vlaprobe.adapters.identity import identify
+from vlaprobe.adapters.loading import Named, load_all
+from vlaprobe.adapters.policy import Observation, Policy
+from vlaprobe.evaluate.episodes import Episode, make_episodes
+from vlaprobe.evaluate.runner import play
+from vlaprobe.evaluate.staging import stage
+from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.action_spaces import ACTION_SPACES
+from vlaprobe.scenes.scene import Scene
+from vlaprobe.scenes.suite import Suite, load_suite
+
+_EPISODES = 3
+
+
+def assert_conforms(
+    policy: Named,
+    suite: str | os.PathLike[str] | Suite = "cubes",
+    *,
+    steps: int = 12,
+    tolerance: float | None = 1e-4,
+) -> None:
+    """Raises AssertionError unless the policy's results can be trusted, however a run is batched or resumed.
+
+    It plays `steps` steps of a few episodes in several ways. `tolerance` is how far an action may differ
+    between them; None skips that comparison, for a server that draws its own noise.
+    """
+    by_label = load_all(policy)
+    (loaded,) = by_label.values()
+    suite, splits = stage(load_suite(suite), by_label)
+    scene, identity = suite.scene_of(splits[0]), _identity(loaded)
+    episodes = list(make_episodes(suite, [(splits[0], index) for index in range(_EPISODES)], seed=0, draw=0))
+
+    together = _play(loaded, scene, episodes, steps, batch=min(_EPISODES, loaded.max_batch or _EPISODES))
+    trials = {
+        "when it is played again": _play(loaded, scene, episodes, steps, batch=loaded.max_batch or _EPISODES),
+        "when it is played alone, in another order": _play(loaded, scene, episodes[::-1], steps, batch=1),
+    }
+    for when, traces in trials.items():
+        for index, trace in traces.items():
+            if tolerance is not None and (change := _change(together[index], trace, tolerance)):
+                raise AssertionError(
+                    f"episode {index} differs {when}: {change}. Keep state in obs.memory, draw noise from "
+                    "obs.rng, and compute nothing across a batch."
+                )
+    if _identity(loaded) != identity:
+        raise AssertionError("its arguments or provenance() change as it acts, so a run could not resume")
+
+
+def _identity(policy: Policy) -> str:
+    return json.dumps(identify(policy), sort_keys=True)
+
+
+def _play(
+    policy: Policy, scene: Scene, episodes: Sequence[Episode], steps: int, batch: int
+) -> dict[int, Trace]:
+    traces: dict[int, Trace] = {}
+    failures: list[Exception] = []
+
+    def act(obs: Observation) -> object:
+        try:
+            returned = policy.act(obs)
+            read_reply(returned, len(obs), ACTION_SPACES[policy.action_space].size)
+        except Exception as error:
+            failures.append(error)  # the runner would hide one that happens only in a batch
+            raise
+        return returned
+
+    def collect(ended: list[tuple[Episode, Trace]], _under_way: float) -> None:
+        traces.update((episode.index, trace) for episode, trace in ended)
+
+    play(
+        policy,
+        scene,
+        iter(episodes),
+        len(episodes),
+        collect,
+        max_steps=steps,
+        batch=batch,
+        workers=1,
+        act=act,
+    )
+    if failures:
+        raise AssertionError(f"act failed: {type(failures[0]).__name__}: {failures[0]}") from failures[0]
+    for index, trace in traces.items():
+        if trace.error is not None:
+            raise AssertionError(f"episode {index} was an error: {trace.error}")
+    return traces
+
+
+def _change(one: Trace, other: Trace, tolerance: float) -> str | None:
+    if (one.steps, one.intent) != (other.steps, other.intent):
+        return f"{one.steps} steps with intent {one.intent}, then {other.steps} with {other.intent}"
+    largest = np.abs(one.actions[: one.steps] - other.actions[: one.steps]).max()
+    return f"an action changes by {largest:.2g}" if largest > tolerance else None
