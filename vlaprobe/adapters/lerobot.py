@@ -52,6 +52,9 @@ class LeRobotPolicy(PresetPolicy):
         self._pre, self._post = checkpoint.preprocessor, checkpoint.postprocessor
         preset, sizes = require_preset(options, source), checkpoint.image_sizes()
         self._image_keys = _match_cameras(list(sizes), image_key, wrist_key, preset)
+        # The flow models mask a camera that is absent.
+        if config.type not in _FLOW and (absent := sizes.keys() - set(self._image_keys.values())):
+            raise InputError(f"the checkpoint also needs {min(absent)}; see image_key= and wrist_key=")
         if "cameras" in options:
             raise InputError(
                 "the checkpoint names its cameras; choose among them with image_key= and wrist_key="

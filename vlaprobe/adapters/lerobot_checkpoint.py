@@ -55,6 +55,8 @@ class LeRobotCheckpoint:
 
     def load_model(self, *, strict: bool) -> Any:
         self._files.paths(self._weights)
+        if strict and self.config.type in ("act", "diffusion"):
+            self.config.pretrained_backbone_weights = None  # a download that the checkpoint would overwrite
         problems: list[str] = []
         loaded = False
 
