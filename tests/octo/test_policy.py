@@ -14,6 +14,7 @@ from vlaprobe.adapters import images
 from vlaprobe.adapters.octo import Octo, OctoPolicy
 from vlaprobe.cli import main
 from vlaprobe.errors import InputError
+from vlaprobe.testing import assert_conforms
 
 from . import files
 from .files import FIXTURES, editing
@@ -173,3 +174,7 @@ def test_provenance_tells_weights_and_settings_apart(make, tmp_path):
         weights[name] = weights[name] + 1
     records.append(make(folder).provenance())
     assert len(set(map(json.dumps, records))) == len(records)
+
+
+def test_it_conforms(make):
+    assert_conforms(make(LEGACY), steps=3)

@@ -13,6 +13,7 @@ from support import cli
 
 from vlaprobe.adapters.openvla import OpenVLAPolicy
 from vlaprobe.errors import InputError
+from vlaprobe.testing import assert_conforms
 
 
 @pytest.fixture(scope="module")
@@ -85,3 +86,7 @@ def test_every_split_runs_from_the_command_line(policy, tiny, tmp_path):
     steps = {episode["split"]: episode["steps"] for episode in map(json.loads, lines)}
     assert steps == {"train": 2, "paraphrase": 2, "combination": 2}
     assert policy.provenance()["checkpoint"] in next(tmp_path.glob("policies/*.json")).read_text()
+
+
+def test_it_conforms(policy):
+    assert_conforms(policy, steps=2)

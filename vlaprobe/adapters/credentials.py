@@ -6,7 +6,7 @@ from urllib.parse import unquote, unquote_plus
 
 HIDDEN = "***"
 _SECRET_NAME = re.compile(
-    r"(?:^|[_-])(?:(?:api|access|secret)?(?:key|token)|secret|password|passwd|auth|authorization|credentials?)$",
+    r"(?:^|[_-]|api|access)(?:key|token)$|(?:^|[_-])auth(?:$|[_-])|authorization|secret|passw|credential",
     re.IGNORECASE,
 )
 _FIELD_NAME = re.compile(r"(?:image|wrist|camera|state|prompt|obs|action|unnorm)_key$")  # keys of a map

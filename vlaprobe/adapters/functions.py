@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vlaprobe.adapters.identity import source_digest
+from vlaprobe.adapters.identity import digest, source_digest
 from vlaprobe.adapters.policy import Observation, Policy, Reply, Window
 from vlaprobe.errors import InputError, UnknownNameError
 
@@ -69,10 +69,11 @@ class FunctionPolicy(Policy):
         """The source, and the settings that a `partial` or a closure holds."""
         bare, function = self._bare(), self.function
         closure = inspect.getclosurevars(bare).nonlocals if inspect.isfunction(bare) else {}
+        settings = {name: value for name, value in closure.items() if np.isscalar(value)}
         return {
             "source": source_digest(bare if inspect.isroutine(bare) else type(bare)),
             "partial": [function.args, function.keywords] if isinstance(function, partial) else None,
-            "closure": {name: value for name, value in closure.items() if np.isscalar(value)},
+            "closure": digest(repr(settings)),  # any of them may be a key
         }
 
     def _bare(self) -> Function:

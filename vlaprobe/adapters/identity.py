@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ from vlaprobe.adapters.policy import Configured, Policy
 from vlaprobe.plugins import plugins
 
 USER_MODULE_PREFIX = "vlaprobe_user_"
+_MAYBE_SECRET = re.compile("key|token|auth", re.IGNORECASE)  # a needless hash costs nothing here
 _DECLARATIONS = (
     "cameras",
     "goal_image",
@@ -58,7 +60,9 @@ def source_digest(definition: Callable[..., object]) -> str | None:
 def _plain(value: object, name: str = "") -> object:
     """`value` as JSON, with secrets hashed and other objects reduced to their type."""
     match value:
-        case str() | int() if is_secret(name):
+        case str() if _MAYBE_SECRET.search(name) or is_secret(name):
+            return f"sha256:{digest(value)}"
+        case int() if is_secret(name):
             return f"sha256:{digest(str(value))}"
         case str() if redact(value) != value:
             return f"{redact(value)} sha256:{digest(value)}"

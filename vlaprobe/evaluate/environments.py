@@ -1,6 +1,7 @@
 """Gymnasium environments over the runner's own lane. Importing this registers `vlaprobe/Suite-v0`."""
 
 import os
+import string
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,6 +30,7 @@ Info = dict[str, Any]
 Seen = dict[str, Any]
 
 _SENSES = ("ee_pos", "ee_rpy", "gripper", "joints")
+_RELATION_LENGTH = 200
 _TURN = 2 * np.pi
 # Sensible ranges to sample from. An action outside them runs as it would in `run`.
 _ACTION_RANGES = {
@@ -168,9 +170,11 @@ class SuiteVectorEnv(VectorEnv[Seen, Floats, NDArray[Any]]):
         return merged
 
     def _observation_space(self, cameras: Mapping[str, tuple[int, int]], joints: int) -> spaces.Dict:
+        # Relations are worded for each layout, so the texts cannot all be listed beforehand.
         texts = [one.text for one in self._suite.instructions(self._draw)[self._split]]
+        letters = "".join(sorted(set(string.printable + "".join(texts))))
         fields: dict[str, spaces.Space[Any]] = {
-            "instruction": spaces.Text(max(map(len, texts)), charset="".join(sorted(set("".join(texts))))),
+            "instruction": spaces.Text(max(map(len, texts)) + _RELATION_LENGTH, charset=letters),
             "ee_pos": spaces.Box(-2, 2, (3,), np.float64),
             "ee_rpy": spaces.Box(-_TURN, _TURN, (3,), np.float64),
             "gripper": spaces.Box(0, 1, (), np.float64),
