@@ -13,8 +13,10 @@ test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --maxprocesses 4
 
 # Needs software OpenGL (Debian's libosmesa6), Chromium, pdflatex with booktabs, pdftotext and the Hugging Face hub.
-test-peers: $(VENV)/.has-test $(VENV)/.has-vla
-	MUJOCO_GL=osmesa $(BIN)/pytest -m peers
+# micromamba supplies LeRobot's Python 3.12, with a torch that is not several GB of CUDA.
+test-peers: $(VENV)/.has-test $(VENV)/.has-vla $(VENV)/.has-peers .venv-openpi/.ready .venv-lerobot/.ready
+	MUJOCO_GL=osmesa OPENPI_PYTHON=$(CURDIR)/.venv-openpi/bin/python $(BIN)/pytest -m peers
+	.venv-lerobot/bin/pytest -m peers tests/test_lerobot.py
 
 lint: $(VENV)/.has-lint $(VENV)/.has-vla
 	$(BIN)/ruff check .
@@ -25,6 +27,7 @@ bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/episodes.py
 	MUJOCO_GL=osmesa $(BIN)/python benchmarks/frames.py
 	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/remote.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -35,4 +38,18 @@ $(VENV)/.has-core: pyproject.toml | $(BIN)/python
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+# openpi-client needs NumPy below 2, and imports typing-extensions without requiring it.
+.venv-openpi/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet openpi-client==0.1.2 typing-extensions
+	@touch $@
+
+.venv-lerobot/bin/python:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-lerobot --channel conda-forge \
+		python=3.12 pip pytorch-cpu=2.13 "torchvision=*=cpu*"
+
+.venv-lerobot/.ready: pyproject.toml | .venv-lerobot/bin/python
+	$(@D)/bin/python -m pip install --quiet --editable ".[lerobot]" pytest
 	@touch $@

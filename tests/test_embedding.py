@@ -6,6 +6,7 @@ from support import CUBES, cli
 import vlaprobe as vp
 from vlaprobe.adapters.identity import identify
 from vlaprobe.adapters.parsers import words_of
+from vlaprobe.testing import assert_conforms
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 
@@ -26,6 +27,7 @@ def test_it_answers_with_a_training_goal_and_records_its_weights(tmp_path):
     rows = vp.parse(policy, split=["train", "combination"]).table()
     assert [(row["correct"], row["no_parse"]) for row in rows] == [(108, 0), (0, 0)]
     assert policy.parser.parse("") and policy.parser.parse("red " * 100)
+    assert_conforms(policy, steps=2)
     before = identify(policy)
     assert identify(vp.load(save_encoder(tmp_path / "a", seed=1))) != before
 
