@@ -46,7 +46,10 @@ class Everything(vp.Policy):
             total = sum(float(array[i].sum()) for array in pictures + senses) + memory["calls"]
             chunks.append(0.01 * np.sin(total + rng.normal(size=(4, 7))))
         intents = [self.goals[text] if len(text) % 2 else vp.NO_PARSE for text in obs.instruction]
-        return vp.Reply(np.array(chunks), done=[rng.random() < 0.1 for rng in obs.rng], intent=intents)
+        done = [
+            m["calls"] == 2 and "red" in text for m, text in zip(obs.memory, obs.instruction, strict=True)
+        ]
+        return vp.Reply(np.array(chunks), done=done, intent=intents)
 
 
 def ask(link, **request):
@@ -86,7 +89,7 @@ def test_memory_noise_history_chunks_done_and_intent_all_carry_over(declarations
 
 
 def test_waiting_requests_share_a_call(monkeypatch):
-    monkeypatch.setattr("vlaprobe.adapters.remote.server._LINGER_SECONDS", 5)
+    monkeypatch.setattr("vlaprobe.adapters.remote.server._LINGER_SECONDS", 0.5)
     sizes = []
     with serving(Acts(lambda obs: sizes.append(len(obs)) or stay(obs)), batch=4) as address:
         traces_of(f"openpi:{address}", 4, max_steps=3)
