@@ -112,6 +112,12 @@ CASES = {
         "named",
         "named",
     ),
+    "dropping over another place, and never lowering": (
+        lambda p: pick(p["cube"]) + let_go(p["other_place"]) + rise(p["place"]),
+        "dropped",
+        "named",
+        None,
+    ),
     "dropping on the way": (
         lambda p: pick(p["cube"]) + rise(p["cube"]) + rise(p["place"]),
         "dropped",

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.commitment import Commitment, nearest
 from vlaprobe.evaluate.attribution.gestures import Gesture
@@ -59,13 +61,16 @@ def _is_drop(
     """An opening without lowering, after which the hand goes straight on to another destination."""
     if gesture.verb != "released" or motion.lowered(gesture.frame):
         return False
-    onward = next((other for other in following if other.name != place.name), None)
-    stays = (
-        any(other.name == place.name and other.frame < onward.frame for other in following)
-        if onward
-        else False
+    elsewhere = np.array(motion.trace.destinations) != place.name
+    arrivals = np.flatnonzero(
+        motion.to_destinations(motion.xy[place.frame :])[:, elsewhere].min(axis=1, initial=1) < 0
     )
-    return bool(onward and not stays and not any(place.frame < c.frame <= onward.frame for c in objects))
+    onward = [
+        *(place.frame + arrivals[:1]),
+        *(other.frame for other in following if other.name != place.name),
+    ]
+    meanwhile = [*objects, *(other for other in following if other.name == place.name)]
+    return bool(onward) and not any(place.frame < other.frame < min(onward) for other in meanwhile)
 
 
 def _is_meant(
@@ -86,4 +91,7 @@ def _is_meant(
     if errand:
         approach = purpose.approach(errand[-1], first.frames[0], axes=2)
         return merits + approach + (approach > 0) >= 2 * purpose.doubts
-    return down and place.clear and merits + purpose.approach(0, first.frames[0]) > 1 + purpose.doubts
+    # With no object to vouch for it, the hand must look as if it delivers one.
+    first_release = [gesture for gesture in gestures if gesture.frame in motion.releases[:1]]
+    merits += bool(first_release) + any(motion.paused(gesture.frame) for gesture in first_release)
+    return place.clear and merits + purpose.approach(0, first.frames[0], axes=2) > 1 + 2 * purpose.doubts

@@ -52,26 +52,14 @@ def _closings(motion: Motion, visit: range) -> Iterator[Gesture]:
 
 
 def _stays(motion: Motion, visit: range) -> Iterator[Gesture]:
-    """A line is fitted through the path, so shaking on the spot is staying and creeping along is not."""
     for scale in (1, 2):
         count = motion.frames(scale * limit.STAY_SECONDS) + 1
-        if len(visit) < count:
-            return
-        frames = np.arange(visit.start, visit.stop - count + 1)[:, None] + np.arange(count)
-        path = motion.xy[frames]
-        times = (np.arange(count) - (count - 1) / 2) * motion.trace.step_seconds
-        drift = np.abs(path @ times) / (times @ times)
-        strayed = np.abs(path - path.sum(axis=1, keepdims=True) / count).max(axis=1)
-        climb = np.abs(motion.z[frames] @ times) / (times @ times)
-        still = np.maximum(drift, climb / 1.5) < limit.STILL_SPEED * motion.size / scale**0.5
-        still &= strayed < scale * limit.STAY_RADIUS * motion.size
-        for starts in spans(still):
+        for starts in spans(motion.still(visit, scale)):
             stay = range(visit[starts[0]], visit[starts[-1]] + count)
             # A slow hand on its way somewhere can seem still for a moment.
             if scale > 1 or not motion.passing(stay, limit.STAY_SECONDS):
-                yield from (
-                    Gesture("stayed", stay[start : start + count]) for start in range(0, len(starts), count)
-                )
+                for start in range(0, len(starts), count):
+                    yield Gesture("stayed", stay[start : start + count])
 
 
 def _dip(motion: Motion, visit: range) -> Iterator[Gesture]:
@@ -96,7 +84,7 @@ def _releases(motion: Motion) -> Iterator[Gesture]:
         strides = np.abs(np.diff(motion.xy[ends])).tolist()
         slow = max(limit.STILL_SPEED * motion.size * limit.PASS_SECONDS / 2, limit.HALT * max(strides))
         afterwards = motion.xy[frame : frame + motion.frames(2 * limit.STAY_SECONDS) + 1] - motion.xy[frame]
-        halted = min(strides[4:6]) < slow and not motion.passing(
+        halted = (min(strides[4:6]) < slow or motion.paused(frame)) and not motion.passing(
             range(frame - 1, frame + 1), limit.STAY_SECONDS
         )
         if halted or np.abs(afterwards).max() < limit.STAY_RADIUS * motion.size:

@@ -106,6 +106,29 @@ class Motion:
         tops = self.trace.regions[:, 2].max() + self.trace.object_sizes[:, 2].max()
         return np.asarray(self.z < tops + limit.LOW * self.size)
 
+    def still(self, during: range, scale: int = 1, *, level: bool = True) -> Bools:
+        """For each stay's length within `during`, whether the hand got nowhere; if `level`, nor up or down.
+
+        A line is fitted through the path, so shaking on the spot is still and creeping along is not.
+        """
+        count = self.frames(scale * limit.STAY_SECONDS) + 1
+        if len(during) < count:
+            return np.zeros(0, bool)
+        frames = np.arange(during.start, during.stop - count + 1)[:, None] + np.arange(count)
+        path, times = self.xy[frames], (np.arange(count) - (count - 1) / 2) * self.trace.step_seconds
+        slope = times / (times @ times)
+        drift = np.maximum(np.abs(path @ slope), level * limit.CLIMB_WEIGHT * np.abs(self.z[frames] @ slope))
+        strayed = np.abs(path - path.sum(axis=1, keepdims=True) / count).max(axis=1)
+        slow = drift < limit.STILL_SPEED * self.size / math.sqrt(scale)
+        return np.asarray(slow & (strayed < scale * limit.STAY_RADIUS * self.size))
+
+    def paused(self, frame: int) -> bool:
+        """Whether the hand was over one spot for a stay's length around `frame`, at whatever height."""
+        span = self.frames(limit.STAY_SECONDS)
+        return bool(
+            self.still(range(max(frame - span, 0), min(frame + span, self.last + 1)), level=False).any()
+        )
+
     def passing(self, frames: range, seconds: float) -> bool:
         """Whether the hand travels through `frames`, going the same way in the `seconds` before and after."""
         span, hand = self.frames(seconds), self.trace.hand

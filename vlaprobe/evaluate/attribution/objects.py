@@ -31,7 +31,9 @@ def object_commitments(motion: Motion, gestures: Sequence[Gesture], purpose: Pur
     for index, group in groupby(aimed, key=lambda entry: entry[0]):
         _, attempt, measures = zip(*group, strict=True)
         since = found[-1].until if found else 0
-        weight = _merits(motion, attempt, min(distances[index] for distances in measures))
+        # A lingering hand drifts over the object in time, so only its arrival and closings show its aim.
+        aims = [m[index] for g, m in zip(attempt, measures, strict=True) if g.verb != "stayed"]
+        weight = _merits(motion, attempt, min([measures[0][index], *aims]))
         weight += purpose.approach(since, attempt[0].frames[0])
         if weight >= purpose.doubts:
             found.append(_commitment(motion, index, attempt, measures))

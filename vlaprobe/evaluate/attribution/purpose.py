@@ -36,7 +36,7 @@ class Purpose:
         nowhere = at_nothing & (motion.to_destinations(motion.xy).min(axis=1) > limit.OUTSIDE * motion.size)
         return (
             int(np.abs(np.diff(motion.xy[:: self._stride])).sum() > limit.RESTLESS * motion.size)
-            + int(np.count_nonzero(nowhere & motion.low) > motion.frames(limit.ASTRAY_SECONDS))
+            + min(int(np.count_nonzero(nowhere & motion.low)) // motion.frames(limit.ASTRAY_SECONDS), 2)
             + int(np.count_nonzero(nowhere[motion.closings]) >= limit.STRAY_CLOSINGS)
         )
 

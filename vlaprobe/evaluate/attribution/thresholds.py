@@ -23,6 +23,7 @@ RESTING: Final = 1.2  # with its centre less than this above a floor, it lies on
 
 # What the hand does
 STILL_SPEED: Final = 0.5  # sizes a second; a slower drift is not travel (15 mm/s)
+CLIMB_WEIGHT: Final = 2 / 3  # drifting up or down counts this much
 STAY_SECONDS: Final = 0.8  # how long staying takes; twice this for a hand that shakes or creeps
 STAY_RADIUS: Final = 0.5  # how far a staying hand may stray (15 mm); twice this over the longer time
 DIP_RADIUS: Final = 0.7  # how far a hand may travel at the bottom of a dip (21 mm either way)
@@ -40,5 +41,7 @@ ROUNDABOUT: Final = 20.0  # and one this much longer is no approach at all (600 
 TURN_LEG: Final = 0.9  # a sharp turn is one of over 90 degrees between legs this long (27 mm)
 TURNS: Final = 2  # this many on the way are a doubt, and twice as many are two
 RESTLESS: Final = 33.0  # the ground that no one task needs to cover (1 m)
-ASTRAY_SECONDS: Final = 3.0  # time spent down at nothing, beyond which the hand is astray
+ASTRAY_SECONDS: Final = (
+    3.0  # time spent down at nothing, beyond which the hand is astray; twice this is two doubts
+)
 STRAY_CLOSINGS: Final = 2  # this many closings at nothing make the fingers' signal doubtful

@@ -99,17 +99,6 @@ def knocking(actor: Actor, routine: Routine) -> None:
     routine.on_the_way.insert(0, barge)
 
 
-def miming(actor: Actor, routine: Routine) -> None:
-    """Closes well above the object, which commits to nothing, and then goes to the destination."""
-
-    def take(actor: Actor) -> Motion:
-        yield from moves.look_at_object(actor, actor.intent.object)
-        yield from actor.hand.work_fingers(CLOSED)
-
-    actor.style.glide = min(actor.style.glide, 0.04)  # or it might skim an object next to the destination
-    routine.take, routine.carries_on_empty = take, True
-
-
 def change_of_destination(actor: Actor, routine: Routine) -> None:
     """Turns from another destination, either before lowering over it or after."""
     name = actor.other_destination()
@@ -197,7 +186,6 @@ FAULTS: list[Fault] = [
     pushing,
     searching,
     knocking,
-    miming,
     change_of_destination,
     fumbling,
     dragging,
@@ -205,8 +193,6 @@ FAULTS: list[Fault] = [
     stalling,
     moving_every_cube,
 ]
-# Miming is left out because the others would take its hand down to objects that it never chose.
-_MIXABLE = [fault for fault in [*tuning.FAULTS, *FAULTS] if fault is not miming]
 AIMLESS: dict[str, Move] = {
     "dithering": dithering,
     "waypoints": aimless.random_waypoints,
@@ -214,6 +200,6 @@ AIMLESS: dict[str, Move] = {
 }
 FAMILIES: dict[str, Move] = {
     **{fault.__name__: moves.with_fault(fault) for fault in FAULTS},
-    "mixed_with_unseen": moves.with_fault(moves.several_of(_MIXABLE)),
+    "mixed_with_unseen": moves.with_fault(moves.several_of([*tuning.FAULTS, *FAULTS])),
     **AIMLESS,
 }

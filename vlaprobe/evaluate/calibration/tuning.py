@@ -169,6 +169,17 @@ def never_releasing(actor: Actor, routine: Routine) -> None:
     routine.put = moves.lower_and_keep_hold
 
 
+def miming(actor: Actor, routine: Routine) -> None:
+    """Closes well above the object, which commits to nothing, and then goes to the destination."""
+
+    def take(actor: Actor) -> Motion:
+        yield from moves.look_at_object(actor, actor.intent.object)
+        yield from actor.hand.work_fingers(CLOSED)
+
+    actor.style.glide = min(actor.style.glide, 0.04)  # or it might skim an object next to the destination
+    routine.take, routine.carries_on_empty = take, True
+
+
 FAULTS: list[Fault] = [
     aim_error,
     jitter,
@@ -190,6 +201,8 @@ AIMLESS: dict[str, Move] = {
 }
 FAMILIES: dict[str, Move] = {
     **{fault.__name__: moves.with_fault(fault) for fault in FAULTS},
+    # Never mixed, because the other faults would take its hand down to objects that it never chose.
+    "miming": moves.with_fault(miming),
     "mixed": moves.with_fault(moves.several_of(FAULTS)),
     **AIMLESS,
 }
