@@ -60,7 +60,7 @@ def fit_batch(device: torch.device, bytes_per_query: int, most: int) -> int:
 @contextlib.contextmanager
 def exact_float32() -> Iterator[None]:
     """Turn off TF32, which CUDA's convolutions use by default and which keeps only 10 bits."""
-    matmul, convolution = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    matmul, convolution = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before = matmul.fp32_precision, convolution.fp32_precision
     matmul.fp32_precision = convolution.fp32_precision = "ieee"
     try:
