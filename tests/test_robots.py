@@ -2,7 +2,7 @@ import mujoco
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from support import CUBES, OPEN, Acts, cli, stay
+from support import CUBES, OPEN, SHUT, Acts, cli, pick, put, stay
 
 import vlaprobe as vp
 from vlaprobe.scenes import panda
@@ -162,6 +162,38 @@ def test_traces_hold_bridge_actions_whatever_the_space(tmp_path, space, action, 
     assert (trace.actions[:, -1] == 0).all()
     assert np.abs(trace.hand[-1] - START_POSE).max() > 0.05
     np.testing.assert_allclose(trace.hand[-1], START_POSE + trace.actions[:, :6].sum(axis=0), atol=0.015)
+
+
+@pytest.mark.parametrize("space", ["libero", "droid", "absolute"])
+def test_a_cube_can_be_placed_through_each_space_and_the_judge_reads_the_motion(tmp_path, space):
+    def steer(obs, i, pose, grip):
+        if space == "absolute":
+            return [*pose, grip]
+        if space == "libero":
+            return [*(pose - np.append(obs.ee_pos[i], obs.ee_rpy[i])) * ([30] * 3 + [3] * 3), 1 - 2 * grip]
+        return [
+            *(panda.inverse_kinematics(pose[None], obs.joints[i, None])[1][0] - obs.joints[i]) * 5,
+            1 - grip,
+        ]
+
+    def act(obs):
+        rows = []
+        for i, memory in enumerate(obs.memory):
+            cube, place = obs.poses[i]["blue_cube"], obs.poses[i]["tray"]
+            route = memory.setdefault(
+                "route", [*pick(cube[:2].copy()), (*place[:2], 0.1, SHUT), *put(place[:2])]
+            )
+            *point, grip = route[min(int(obs.step[i] / policy.control_hz / 1.2), len(route) - 1)]
+            rows.append(steer(obs, i, np.array([*point, 0, 0, memory.setdefault("yaw", cube[3])]), grip))
+        return rows
+
+    policy = Acts(act, action_space=space, robot="panda", privileged=True)
+    steps = round(12 * policy.control_hz)
+    run = vp.run(policy, out=tmp_path, split="combination", episodes=2, max_steps=steps, progress=False)
+    assert [(one["cause"], one["chosen_object"], one["carried_out"]) for one in run.episodes()] == [
+        (None, "blue_cube", True),
+        ("wrong_both", "blue_cube", True),
+    ]
 
 
 def test_a_declared_rate_beats_the_spaces():

@@ -31,7 +31,7 @@ class Area(Record):
 
 
 class LayoutRule(Area):
-    more_areas: tuple[Area, ...] = ()  # each object falls in any area with equal chance
+    more_areas: tuple[Area, ...] = ()  # an object falls in any area with equal chance
     spacing: PositiveFloat  # least distance between centres
     yaw_degrees: NonNegativeFloat
 
@@ -51,10 +51,12 @@ class LayoutRule(Area):
         raise self._no_room(count, "layout")
 
     def sample_around(self, placed: Floats, count: int, rng: np.random.Generator) -> Floats:
-        """`placed`, followed by `count` more rows that keep their distance from all."""
+        """`placed`, followed by `count` more rows that keep their distance, in the first area if they fit."""
+        preferred = self.model_copy(update={"more_areas": ()})
         for _ in range(_ROUNDS):
             layout = placed
-            for candidates in self._candidates(count, rng).transpose(1, 0, 2):
+            options = np.vstack([preferred._candidates(count, rng), self._candidates(count, rng)])
+            for candidates in options.transpose(1, 0, 2):
                 gaps = np.linalg.norm(candidates[:, None, :2] - layout[:, :2], axis=2).min(axis=1)
                 layout = np.vstack([layout, candidates[gaps >= self.spacing][:1]])
             if len(layout) == len(placed) + count:
