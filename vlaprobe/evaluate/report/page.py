@@ -22,6 +22,7 @@ from vlaprobe.records import reading
 if TYPE_CHECKING:
     from vlaprobe.evaluate.report.reporting import Report
 
+_VIDEOS_AT_ONCE = 4  # each holds all its frames in memory
 _MOST_TESTS = 300  # a few seconds of permutations; Holm's correction leaves more of them little power anyway
 
 _templates = Environment(
@@ -50,7 +51,7 @@ def write_page(report: "Report", folder: Path, videos: int, paths: int) -> Path:
         # The page first, so that an interrupted report leaves none that points at other episodes' files.
         for earlier in [page, *data.glob("episodes-*.js"), *data.glob("video-*.jpg")]:
             earlier.unlink(missing_ok=True)
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(_VIDEOS_AT_ONCE) as pool:
         browser.draw(data, videos, paths, pool)
         content = _top(rows, report.notes) | {
             "matrices": matrices(rows),

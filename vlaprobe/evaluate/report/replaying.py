@@ -56,7 +56,10 @@ def replay(
 
     (opened,) = open_all([run])
     ((row, stored),) = opened.traces([opened.find(episode, policy)])
-    trace, cameras = finite_part(stored), opened.cameras(row["split"], plain)
+    try:
+        trace, cameras = finite_part(stored), opened.cameras(row["split"], plain)
+    except InputError as error:
+        raise InputError(f"{error}\n--plain draws it without the run's OpenGL or meshes.") from error
     if not fits(cameras, trace):
         raise InputError(f"{episode} was played with another robot or simulator, which vlaprobe cannot draw")
     if viewer:
