@@ -184,7 +184,9 @@ def test_the_embodiment_split_takes_the_other_robot_and_is_left_out_where_it_can
 def test_the_judge_reads_noisy_motion_on_new_shapes_and_among_clutter(tmp_path, robot):
     policy = "oracle,state_intent=false,noise_mm=15"
     run = vp.run(policy, "axes", out=tmp_path, split=["shape", "clutter"], robot=robot, episodes=24, **QUIET)
-    assert {one["outcome"] for one in run.episodes()} == {"success", "control"}
+    outcomes = Counter(one["outcome"] for one in run.episodes())
+    assert outcomes.pop("undetermined", 0) <= 1  # a miss can land midway between two objects
+    assert outcomes.keys() == {"success", "control"}
 
 
 @pytest.mark.parametrize("split", ["shape", "relation", "clutter", "embodiment"])
