@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypedDict
 from pydantic import Field
 
 from vlaprobe.adapters.remote import background
-from vlaprobe.adapters.remote.address import Address
+from vlaprobe.adapters.remote.address import CONNECT_SECONDS, Address
 from vlaprobe.errors import InputError
 
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -82,8 +82,9 @@ class Pool:
         self._loop = background.loop()
         weakref.finalize(self, self._loop.call_soon_threadsafe, _close_all, self._idle)
         self.start_afresh()
+        limit = max(self._patience["timeout"], CONNECT_SECONDS)
         try:
-            first = background.run(asyncio.wait_for(self._open(), self._patience["timeout"]))
+            first = background.run(asyncio.wait_for(self._open(), limit))
         except Exception as error:
             raise InputError(self._describe("cannot connect to", error)) from None
         self.greeting = first.greeting
