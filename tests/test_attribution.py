@@ -227,3 +227,14 @@ def test_the_baselines_get_the_same_verdicts_with_their_intents_hidden(tmp_path)
         else:
             assert [hidden[field] for field in fields] == [stated[field] for field in fields]
             assert (hidden["basis"], stated["basis"]) == ("motion", "stated")
+
+
+def test_a_miss_at_an_object_beside_a_destination_does_not_choose_that_destination():
+    (trace,) = traces_of(Follows(lambda p: miss(p["cube"] + [0, 0.02]) + rise(p["cube"] + [0, 0.02])), 1)
+    regions = trace.regions.copy()
+    regions[1, :2] = trace.object_poses[0, 0, :2] + [
+        0,
+        0.06,
+    ]  # the left zone's edge is now 15 mm from the cube
+    verdict = judge(dataclasses.replace(trace, regions=regions))
+    assert (verdict.cause, verdict.chosen_destination) == ("missed_grasp", None)

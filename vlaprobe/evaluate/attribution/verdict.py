@@ -5,12 +5,9 @@ from typing import Literal, get_args
 
 from vlaprobe.adapters.policy import NO_PARSE, Intent
 from vlaprobe.evaluate.attribution.commitment import Commitment
-from vlaprobe.evaluate.attribution.destinations import destination_commitment
-from vlaprobe.evaluate.attribution.gestures import find_gestures
 from vlaprobe.evaluate.attribution.handling import control_cause, delivered
 from vlaprobe.evaluate.attribution.motion import Motion
-from vlaprobe.evaluate.attribution.objects import object_commitments
-from vlaprobe.evaluate.attribution.purpose import Purpose
+from vlaprobe.evaluate.attribution.reading import read_motion
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.goal import Goal
 
@@ -38,10 +35,8 @@ def judge(trace: Trace) -> Verdict:
 
     (goal,) = trace.goal
     motion = Motion(trace)
-    gestures, purpose = find_gestures(motion), Purpose(motion)
-    objects = object_commitments(motion, gestures, purpose)
+    _, objects, to_destination = read_motion(motion)
     to_object = next(iter(objects), None)
-    to_destination = destination_commitment(motion, gestures, purpose, objects)
     thing, place, basis = _choices(trace.intent, to_object, to_destination)
     evidence = [
         *_statement(trace.intent),

@@ -6,11 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from vlaprobe.evaluate.attribution.destinations import destination_commitment
-from vlaprobe.evaluate.attribution.gestures import find_gestures
 from vlaprobe.evaluate.attribution.motion import Motion, spans
-from vlaprobe.evaluate.attribution.objects import object_commitments
-from vlaprobe.evaluate.attribution.purpose import Purpose
+from vlaprobe.evaluate.attribution.reading import read_motion
 from vlaprobe.evaluate.trace import Trace
 
 _GESTURES = {
@@ -67,9 +64,7 @@ def read_timeline(trace: Trace) -> Timeline:
 
 
 def _events(motion: Motion) -> Iterator[Event]:
-    gestures, purpose = find_gestures(motion), Purpose(motion)
-    objects = object_commitments(motion, gestures, purpose)
-    destination = destination_commitment(motion, gestures, purpose, objects)
+    gestures, objects, destination = read_motion(motion)
     verbs = {(gesture.frame, gesture.verb) for gesture in gestures}
     # A grasp is a closing too, and a long stay is many short ones.
     distinct = (g for g in gestures if g.verb != "closed" or (g.frame, "grasped") not in verbs)
