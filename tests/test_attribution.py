@@ -235,6 +235,6 @@ def test_a_miss_at_an_object_beside_a_destination_does_not_choose_that_destinati
     regions[1, :2] = trace.object_poses[0, 0, :2] + [
         0,
         0.06,
-    ]  # the left zone's edge is now 15 mm from the cube
+    ]  # its edge is 15 mm from the cube
     verdict = judge(dataclasses.replace(trace, regions=regions))
     assert (verdict.cause, verdict.chosen_destination) == ("missed_grasp", None)
