@@ -214,6 +214,11 @@ def test_the_noisy_oracle_s_failures_are_all_control():
     assert {judge(trace).outcome for trace in traces_of("oracle,noise_mm=20", 300)} == {"success", "control"}
 
 
+def test_the_noisy_oracle_is_not_blamed_for_grounding_when_it_hides_its_intent():
+    verdicts = map(judge, traces_of("oracle,noise_mm=20,state_intent=false", 100))
+    assert "grounding" not in {verdict.outcome for verdict in verdicts}
+
+
 def test_the_baselines_get_the_same_verdicts_with_their_intents_hidden(tmp_path):
     names = ["keyword", "nb-joint", "nb-factored"]
     run = vp.run([f"{name},state_intent=false" for name in names] + names, out=tmp_path, progress=False)

@@ -44,9 +44,10 @@ def _place_of(motion: Motion, gesture: Gesture) -> Commitment | None:
     closes = gesture.verb != "released" and motion.closes_within(gesture.frames, limit.LATE_SECONDS)
     if at_object and (not inside or (closes and not motion.releases_within(gesture.frames))):
         return None
-    # Nor does opening again where the fingers closed.
+    # Nor does opening again where the fingers closed, even if the miss knocked the object away.
     closed_at = [motion.xy[frame] for frame in motion.closings if frame < gesture.frame][-1:]
-    if at_object and any(abs(place - motion.place(gesture.frames)) < motion.reach for place in closed_at):
+    reopens = any(abs(place - motion.place(gesture.frames)) < motion.reach for place in closed_at)
+    if reopens and (at_object or not inside):
         return None
     name, verb = motion.trace.destinations[index], "released" if gesture.verb == "released" else "lowered"
     where = "over" if inside else f"{1000 * distances[index]:.0f} mm outside"
