@@ -1,6 +1,8 @@
 """The fused decoder against transformers' Llama. Without a GPU: `TRITON_INTERPRET=1 pytest -m peers`."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -55,3 +57,10 @@ def test_it_is_the_default_on_cuda_and_ignores_tf32_settings(vla, golden, querie
     finally:
         torch.set_float32_matmul_precision("highest")
     assert abs(logits[..., golden["logit_ids"]] - golden["logits"]).max() < 1e-4
+
+
+@pytest.mark.peers
+def test_a_run_survives_software_opengl_beside_triton(folder, tmp_path):
+    command = [sys.executable, "-m", "vlaprobe", "run", f"openvla:{folder.path}", "--out", tmp_path / "run"]
+    options = ["--episodes", "1", "--max-steps", "1"]
+    assert subprocess.run([*command, *options], env=os.environ | {"MUJOCO_GL": "osmesa"}).returncode == 0
