@@ -95,6 +95,26 @@ def test_a_mesh_is_scaled_grasped_and_kept_with_the_run(tmp_path, name, points, 
     assert (geoms[0] == cameras.model.geom("can").id).any()
 
 
+@pytest.mark.parametrize("heading", ["o roof", "g roof", "g", "usemtl tiles"])
+def test_every_part_of_an_obj_file_is_read(tmp_path, heading):
+    save_mesh(tmp_path / "house.obj", HOUSE)
+    file = kitchen(tmp_path, CAN, 'mesh = "house.obj", size = 0.05')
+    whole = vp.load_suite(file).scene.objects["can"].triangles()
+    lines = (tmp_path / "house.obj").read_text().splitlines()
+    (tmp_path / "house.obj").write_text("\n".join(["o walls", *lines[:-5], heading, *lines[-5:]]))
+    np.testing.assert_equal(vp.load_suite(file).scene.objects["can"].triangles(), whole)
+
+
+def test_vowel_signs_and_emoji_tell_instructions_apart_and_punctuation_does_not(tmp_path):
+    rows = ["किला,red_cube", "केला,blue_cube", "🟥,red_cube", "🟦,blue_cube", "«Ça»,red_cube", "ça!,blue_cube"]
+    (file := tmp_path / "a.csv").write_text(
+        "instruction,object,destination\n" + "".join(f"{row},tray\n" for row in rows), encoding="utf-8"
+    )
+    assert [one["text"] for one in vp.suite(file, episodes=1).problems] == [
+        "'ça!' means both red_cube to tray and blue_cube to tray"
+    ]
+
+
 def test_a_changed_mesh_does_not_resume_a_run(tmp_path):
     file = kitchen(tmp_path, CAN, 'mesh = "house.obj", size = 0.05')
     save_mesh(tmp_path / "house.obj", HOUSE)
@@ -148,6 +168,19 @@ def test_an_object_that_is_wide_along_y_starts_in_the_hand_by_its_narrow_side(tm
             "ambiguous",
             "look the same",
         ),
+        (
+            '[splits]\ntrain = { templates = "plain" }',
+            '[study]\ntemplates = "plain"\npairs = "all"\n[splits]',
+            "leak",
+            "pair can to mat",
+        ),
+        (
+            "x = [0.2, 0.31]\ny = [-0.09, 0.09]\nspacing = 0.09",
+            "x = [0.24, 0.26]\ny = [-0.01, 0.01]\nspacing = 0.01",
+            "collision",
+            "4 of 4 episodes, first in 0: can and sponge",
+        ),
+        ("[0.42, 0.0]", "[0.35, 0.0]", "collision", "box and "),
         ("[0.3, 0.19]", "[0.4, 0.1]", "ambiguous", "box and mat overlap"),
         ("[0.3, 0.19]", "[0.25, 0.05]", "ambiguous", "an object starts in mat"),
         ("[0.3, 0.19]", "[0.2, -0.22]", "hidden", "mat is not wholly in the main camera's view"),
@@ -216,6 +249,12 @@ def test_a_problem_is_printed_and_exits_with_1(tmp_path):
             'train = { scene.robot = "panda", templates = "plain"',
             "other splits may change",
         ),
+        ("size = 0.04", "size = 0.0001", "each side from 0.001"),
+        ("move the {object}", "move the {object:d}", "write the slot as {object}"),
+        ("move the {object}", "move the {object!r}", "write the slot as {object}"),
+        ("move the {object}", "move { the {object}", "template 'move { the"),
+        ('["sponge"]', '[" "]', "words.sponge.names.0: it is blank"),
+        ('synonym = "tin"', 'synonym = "tin", keywords = [""]', "keywords.0: it is blank"),
         ("x = [0.2, 0.31]", "x = [0.31, 0.2]", r"\[least, greatest\]"),
         ("spacing = 0.09", "spacing = 0.9", "cannot place 2 objects"),
         ("sponge", "hand", "'hand' is the name of a part"),

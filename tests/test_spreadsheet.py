@@ -83,6 +83,10 @@ def test_a_file_as_spreadsheets_save_it_is_the_clean_suite(tmp_path, content):
         (CLEAN.splitlines()[0], "no instructions below the header"),
         ("", "there is no header"),
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
+        (
+            "instruction,object,destination\r\na,red_cube,tray\r\nÉ,red_cube,tray".encode("cp1252"),
+            "line 3 is",
+        ),
     ],
 )
 def test_an_unclear_file_is_refused_with_the_line_and_the_cause(tmp_path, content, message):

@@ -37,7 +37,8 @@ def read_splits(file: Path, scene: Scene, known_splits: Collection[str]) -> dict
     try:
         lines = io.StringIO(file.read_text(encoding="utf-8-sig")).readlines()
     except UnicodeDecodeError as error:
-        raise InputError('this is not UTF-8 text: save it as "CSV UTF-8"') from error
+        line = len(error.object[: error.end].splitlines())
+        raise InputError(f'line {line} is not UTF-8 text: save the file as "CSV UTF-8"') from error
     header = _find_header(lines)
     spellings = {name_key(name): name for name in known_splits}
     splits: dict[str, list[Listed]] = {}

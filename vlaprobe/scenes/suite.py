@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from vlaprobe.arrays import Floats
 from vlaprobe.assets import ASSETS
@@ -26,13 +26,22 @@ from vlaprobe.scenes.splits import SceneChange, SplitRule
 
 TRAINING_SPLIT = "train"
 _SLOTS = ("object", "destination", "object_synonym", "destination_synonym")
-_Texts = Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is blank")
+    return text
+
+
+_Text = Annotated[str, AfterValidator(_not_blank)]
+_Texts = Annotated[tuple[_Text, ...], Field(min_length=1)]
 
 
 class Words(Record):
     names: _Texts  # one is drawn for each instruction
-    synonym: str | None = None  # held out of training
-    keywords: tuple[str, ...] = ()  # the keyword parser needs all of them; by default, the first name
+    synonym: _Text | None = None  # held out of training
+    keywords: tuple[_Text, ...] = ()  # the keyword parser needs all of them; by default, the first name
 
     @property
     def marks(self) -> tuple[str, ...]:
@@ -189,9 +198,8 @@ class Suite(Record):
         for goal in self.held_out_pairs:
             goal.check(self.scene.objects, self.scene.destinations)
         for template in itertools.chain(*self.templates.values()):
-            for _, slot, _, _ in string.Formatter().parse(template):
-                if slot is not None and slot not in _SLOTS:
-                    raise UnknownNameError("template slot", slot, _SLOTS)
+            with reading(f"template {template!r}"):
+                _check_slots(template)
         if TRAINING_SPLIT in self.splits and self.study:
             raise InputError(f"`study` is for a suite with no split named {TRAINING_SPLIT!r}")
         if self.training_rule and self.training_rule.scene != SceneChange():
@@ -232,6 +240,14 @@ class Suite(Record):
             for role, identity in goal._asdict().items():
                 if f"{{{role}_synonym}}" in template and not self.words[identity].synonym:
                     raise InputError(f"{template!r} needs a synonym for {identity!r} in [words]")
+
+
+def _check_slots(template: str) -> None:
+    for _, slot, style, conversion in string.Formatter().parse(template):
+        if slot is not None and slot not in _SLOTS:
+            raise UnknownNameError("template slot", slot, _SLOTS)
+        if style or conversion:
+            raise InputError(f"write the slot as {{{slot}}}, with nothing after its name")
 
 
 def _balanced_order(templates: int, pairs: int) -> list[tuple[int, int]]:

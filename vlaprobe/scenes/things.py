@@ -1,6 +1,7 @@
 """What lies on the table: objects, as primitives or meshes, and destinations."""
 
 import base64
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -12,7 +13,8 @@ from vlaprobe.records import Record
 
 _Unit = Annotated[float, Field(ge=0, le=1)]
 Colour = tuple[_Unit, _Unit, _Unit]
-_LARGEST = 0.5
+_SMALLEST, _LARGEST = 0.001, 0.5
+_OBJ_PART = re.compile(rb"^[ \t]*[og]\s", re.MULTILINE)
 
 
 class Mesh(Record):
@@ -27,10 +29,12 @@ class Mesh(Record):
 
         if file.suffix.lower() not in (".obj", ".stl") or not file.is_file():
             raise ValueError(f"{file} is not an OBJ or STL file")
-        spec = mujoco.MjSpec()
-        spec.add_mesh(
-            name="mesh", file=str(file.resolve()), inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
-        )
+        spec, content = mujoco.MjSpec(), file.read_bytes()
+        if file.suffix.lower() == ".obj":
+            # MuJoCo keeps the faces of the first object or group alone, so make them all one.
+            content = _OBJ_PART.sub(rb"#\g<0>", content)
+        spec.assets = {file.name: content}
+        spec.add_mesh(name="mesh", file=file.name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX)
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname="mesh")
         model, turn = spec.compile(), np.empty(9)
         mujoco.mju_quat2Mat(turn, model.mesh_quat[0])  # MuJoCo turns a mesh to its principal axes
@@ -83,8 +87,8 @@ class Thing(Record):
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
         x, y, z = self.extents
-        if max(x, y, z) > _LARGEST:
-            raise ValueError(f"sizes are in metres, and at most {_LARGEST}")
+        if min(x, y, z) < _SMALLEST or max(x, y, z) > _LARGEST:
+            raise ValueError(f"sizes are in metres, with each side from {_SMALLEST} to {_LARGEST}")
         if self.mesh is not None and self.shape != "box":
             raise ValueError("give a shape or a mesh, not both")
         if self.mesh is None and self.up != "z":

@@ -41,7 +41,7 @@ class Audit:
 
     def _splits(self) -> Table:
         counts = ("instructions", "templates", "pairs")
-        clean = "No leak, ambiguity, hidden target or unreachable goal was found."
+        clean = "No leak, ambiguity, collision, hidden target or unreachable goal was found."
         return Table(
             f"Suite {self.name}",
             ["split", "differs from training in", "instruc-\ntions", "templates", "pairs", "oracle"],
@@ -116,6 +116,7 @@ def _audit(
         *wording.leaks(suite, split, said, taught),
         *wording.ambiguities(suite, split, said),
         *goals.overlaps(scene, episodes),
+        *goals.collisions(scene, episodes),
         *views.hidden(scene, np.array([episode.layout for episode in episodes])),
         *goals.obstacles(scene),
     ]

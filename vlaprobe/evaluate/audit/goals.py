@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+import mujoco
 import numpy as np
 
 from vlaprobe.adapters.scripted import ScriptedPolicy
@@ -11,11 +12,13 @@ from vlaprobe.evaluate.audit.problems import Problem
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.runner import play
 from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.model import build_model, start_positions
 from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.scene import Scene
 
 _SHORTFALL = 0.005  # the most by which the hand may fall short of a place
 _TEST_HEIGHT = 0.02
+_DEEPEST_TOUCH = 0.0005
 
 
 def obstacles(scene: Scene) -> Iterator[Problem]:
@@ -43,6 +46,24 @@ def overlaps(scene: Scene, episodes: Sequence[Episode]) -> Iterator[Problem]:
         inside = np.all(np.abs(starts - place.centre) <= place.extents[:2] / 2, axis=2)
         if count := np.count_nonzero(np.any(inside, axis=1)):
             yield Problem("ambiguous", f"an object starts in {name} in {count} of {len(starts)} episodes")
+
+
+def collisions(scene: Scene, episodes: Sequence[Episode]) -> Iterator[Problem]:
+    """An object that starts inside something is thrown out of it, whatever the policy does."""
+    model = build_model(scene, visuals=False)
+    data, found = mujoco.MjData(model), []
+    starts = start_positions(scene, np.array([episode.layout for episode in episodes]))
+    for episode, start in zip(episodes, starts, strict=True):
+        data.qpos[:] = start
+        mujoco.mj_forward(model, data)
+        for geoms in data.contact.geom[data.contact.dist < -_DEEPEST_TOUCH]:
+            names = sorted(model.body(body).name for body in model.geom_bodyid[geoms])
+            if scene.things.keys() & names:
+                found.append(f"first in {episode.index}: {' and '.join(names)}")
+                break
+    if found:
+        count = f"{len(found)} of {len(episodes)} episodes"
+        yield Problem("collision", f"an object starts inside something in {count}, {found[0]}")
 
 
 def oracle_failures(scene: Scene, episodes: Sequence[Episode]) -> list[tuple[Episode, str]]:

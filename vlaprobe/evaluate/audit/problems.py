@@ -4,5 +4,5 @@ from typing import Literal, NamedTuple
 
 
 class Problem(NamedTuple):
-    kind: Literal["leak", "ambiguous", "hidden", "unreachable"]
+    kind: Literal["leak", "ambiguous", "collision", "hidden", "unreachable"]
     text: str

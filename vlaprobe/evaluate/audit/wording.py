@@ -1,9 +1,9 @@
 """Leaks from a held-out split into training, and words that could mean two things."""
 
 import itertools
+import unicodedata
 from collections.abc import Iterator, Sequence
 
-from vlaprobe.adapters.parsers import words_of
 from vlaprobe.evaluate.audit.problems import Problem
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.suite import TRAINING_SPLIT, Instruction, Suite
@@ -28,9 +28,11 @@ def leaks(
     suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
 ) -> Iterator[Problem]:
     if split == TRAINING_SPLIT:
-        texts: Iterator[str] = _leaked_pairs(suite, taught)
+        texts = _leaked_pairs(suite.held_out_pairs, taught)
     else:
+        rule = suite.splits[split]
         texts = itertools.chain(
+            _leaked_pairs(suite.pairs(rule) if rule.pairs == "held_out" else (), taught),
             _leaked_sentences(suite, split, said, taught),
             _leaked_words(suite, split, said, taught),
             _leaked_scene(suite, split),
@@ -38,8 +40,8 @@ def leaks(
     return (Problem("leak", text) for text in texts)
 
 
-def _leaked_pairs(suite: Suite, taught: Sequence[Instruction]) -> Iterator[str]:
-    for goal in suite.held_out_pairs:
+def _leaked_pairs(held_out: Sequence[Goal], taught: Sequence[Instruction]) -> Iterator[str]:
+    for goal in held_out:
         if example := next((one for one in taught if one.goal == goal), None):
             yield f"the held-out pair {_pair(goal)} is taught, in {example.text!r}"
 
@@ -63,7 +65,7 @@ def _leaked_sentences(
 def _leaked_words(
     suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
 ) -> Iterator[str]:
-    vocabulary = {word for one in taught for word in words_of(one.text)}
+    vocabulary = {word for one in taught for word in _words(one.text)}
     familiar = suite.scene.objects | suite.scene.destinations
     held_out: dict[str, str] = {}
     for one in said:
@@ -74,7 +76,7 @@ def _leaked_words(
             elif words.synonym and f"{{{role}_synonym}}" in one.template:
                 held_out[words.synonym] = identity
     for phrase, identity in held_out.items():
-        if vocabulary.issuperset(words_of(phrase)):
+        if vocabulary.issuperset(_words(phrase)):
             yield f"{phrase!r} is held out for {identity}, but training has every word of it"
 
 
@@ -127,17 +129,25 @@ def _mislabelled(suite: Suite, split: str) -> Iterator[str]:
     """A written-out instruction that has the keywords of one thing alone, and is labelled with another."""
     scene = suite.scene_of(split)
     for one in suite.splits[split].instructions:
-        words = set(words_of(one.text))
+        words = set(_words(one.text))
         for label, options in zip(one.goal, ([*scene.objects], [*scene.destinations]), strict=True):
-            named = [
-                name for name in options if words.issuperset(words_of(" ".join(suite.words[name].marks)))
-            ]
+            named = [name for name in options if words.issuperset(_words(" ".join(suite.words[name].marks)))]
             if len(named) == 1 and label not in named and not words & _RELATING:
                 yield f"{one.text!r} names {named[0]}, and is labelled {label}"
 
 
+def _words(text: str) -> list[str]:
+    """Without case or punctuation. Vowel signs and emoji are not letters, but they tell texts apart."""
+
+    def is_punctuation(char: str) -> bool:
+        return not char.isalnum() if char.isascii() else unicodedata.category(char).startswith("P")
+
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(" " if is_punctuation(char) else char for char in folded).split()
+
+
 def _plain(text: str) -> str:
-    return " ".join(words_of(text))
+    return " ".join(_words(text))
 
 
 def _pair(goal: Goal) -> str:
