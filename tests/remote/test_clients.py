@@ -179,3 +179,21 @@ def test_any_array_survives_both_codecs(array):
     for codec in (codecs.OPENPI, codecs.VLA_EVAL):
         back = codec.unpack(codec.pack({"a": array.T}))["a"]
         np.testing.assert_array_equal(back, array.T, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("action_spec", "message"),
+    [
+        ({"gripper": "open"}, "invalid hello: action_spec.gripper"),
+        ({"gripper": {"format": [1]}}, "invalid hello: action_spec.gripper.format"),
+        ({"position": {"format": "absolute_xyz"}, "rotation": {"format": "axis_angle"}}, "axis_angle rot"),
+    ],
+)
+def test_vla_eval_refuses_actions_that_it_would_misread(action_spec, message):
+    with VlaEval(action_spec=action_spec) as stub, pytest.raises(vp.InputError, match=message):
+        vp.load(f"{stub.name},preset=bridge,action_space=absolute")
+
+
+def test_vla_eval_takes_nil_for_nothing_declared():
+    with VlaEval(action_spec=None, observation_params=None) as stub:
+        assert list(vp.load(f"{stub.name},preset=libero").cameras) == ["main"]

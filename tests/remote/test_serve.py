@@ -184,3 +184,20 @@ def test_only_clients_with_the_key_and_no_web_page_get_in(monkeypatch):
         health = http.client.HTTPConnection(address.removeprefix("ws://"))
         health.request("GET", "/healthz")
         assert health.getresponse().status == 200
+
+
+@pytest.mark.parametrize("name", ["Hosted", "hosted"])
+def test_a_served_policy_s_keys_do_not_reach_its_clients(name, tmp_path):
+    (file := tmp_path / "hosted.py").write_text(
+        "import vlaprobe as vp\n"
+        "def hosted(obs, api_key, url):\n"
+        "    raise RuntimeError(f'401 for {api_key} at {url}')\n"
+        "class Hosted(vp.Policy):\n"
+        "    def __init__(self, api_key, url): self.given = api_key, url\n"
+        "    def act(self, obs): hosted(obs, *self.given)\n"
+    )
+    with serving(f"{file}:{name},api_key=hunter2,url=http://me:sesame@models") as address:
+        run = vp.run(f"openpi:{address}", out=tmp_path / "run", split="train", episodes=1, progress=False)
+    (episode,) = run.episodes()
+    assert "401 for *** at http://***@models" in episode["cause"]
+    assert not re.search("hunter2|sesame", str(episode))

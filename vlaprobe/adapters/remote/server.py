@@ -21,6 +21,7 @@ from vlaprobe.adapters.execution import Schedule, check_declarations, read_reply
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.remote import background, served
 from vlaprobe.adapters.remote.codecs import OPENPI
+from vlaprobe.adapters.remote.scrubbing import without_keys
 from vlaprobe.errors import InputError
 from vlaprobe.records import reading
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
@@ -187,7 +188,7 @@ class Server:
             details = (
                 str(error) if isinstance(error, InputError) else "".join(traceback.format_exception(error))
             )
-            await connection.send(details)
+            await connection.send(without_keys(details, self._policy))
             await connection.close(CloseCode.INTERNAL_ERROR, "The previous frame has the error.")
         finally:
             self._clients -= 1

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any, Unpack
 
 import numpy as np
+from pydantic import BaseModel
 
 from vlaprobe.adapters.policy import Observation
 from vlaprobe.adapters.presets import GRIPS, Conventions, PresetName, require_preset
@@ -15,6 +16,7 @@ from vlaprobe.adapters.remote.pool import Request
 from vlaprobe.adapters.remote.websocket import WebSocket
 from vlaprobe.arrays import Floats
 from vlaprobe.errors import InputError
+from vlaprobe.records import reading
 
 PROTOCOL_VERSION = 1
 _HELLO = {"harness_version": f"vlaprobe {version('vlaprobe')}", "protocol_version": PROTOCOL_VERSION}
@@ -33,6 +35,17 @@ _GRIPS = {
 }
 _POSITIONS = {"bridge": "delta_xyz", "libero": "delta_xyz", "absolute": "absolute_xyz"}
 _SHARES_HISTORY = ("LeRobotModelServer",)  # with use_select_action, one queue serves all its connections
+
+
+class _Part(BaseModel):
+    format: str = ""
+
+
+class _Hello(BaseModel):
+    """The parts of a server's greeting that are acted on."""
+
+    observation_params: dict[str, object] | None = None
+    action_spec: dict[str, _Part] | None = None
 
 
 class _Connection(WebSocket):
@@ -95,25 +108,33 @@ class VlaEvalPolicy(Client):
     ) -> None:
         conventions = self.connect(url, options)
         self._hello = hello = self.pool.greeting
+        with reading(f"{self.address} sent an invalid hello"):
+            declared = _Hello.model_validate(hello)
         preset = require_preset(conventions, f"the server at {self.address}")
         # Servers use whatever cameras arrive, so a wrist view goes only to those that ask for one.
-        wants_wrist = hello.get("observation_params", {}).get("send_wrist_image")
+        wants_wrist = (declared.observation_params or {}).get("send_wrist_image")
         cameras = Conventions(cameras="main+wrist" if wants_wrist else "main")
         self.adopt(preset, _AS_THE_HARNESS[preset], cameras, conventions)
-        self._check_action_spec(grip_given="grip" in conventions)
+        formats = {name: part.format for name, part in (declared.action_spec or {}).items()}
+        self._check_action_spec(formats, grip_given="grip" in conventions)
         main_key = image_key or ("agentview" if preset == "libero" else "primary")
         self._image_keys = {"main": main_key, "wrist": wrist_key}
         self._task = {} if task_suite is None else {"suite": task_suite}
         shares_history = hello.get("model_server") in _SHARES_HISTORY
         self.one_at_a_time = shares_history if one_at_a_time is None else one_at_a_time
 
-    def _check_action_spec(self, *, grip_given: bool) -> None:
-        formats = {part: spec.get("format") for part, spec in self._hello.get("action_spec", {}).items()}
+    def _check_action_spec(self, formats: Mapping[str, str], *, grip_given: bool) -> None:
         position = formats.get("position")
         if position in _POSITIONS.values() and position != _POSITIONS.get(self.action_space):
             raise InputError(
                 f"{self.address} answers with {position} positions, which {self.action_space} actions "
                 "are not; choose another preset= or action_space="
+            )
+        # A small turn reads the same as a rotation vector or as Euler angles. A whole orientation does not.
+        if self.action_space == "absolute" and formats.get("rotation", "euler_xyz") != "euler_xyz":
+            raise InputError(
+                f"{self.address} answers with {formats['rotation']} rotations, and absolute actions "
+                "have roll, pitch and yaw"
             )
         # Some servers declare LIBERO's grip whatever they send, so a mismatch is for the user to settle.
         declared, usual = _GRIPS.get(formats.get("gripper", "")), GRIPS[self.action_space]
