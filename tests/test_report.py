@@ -233,3 +233,12 @@ def test_refusals_name_their_cause(run, tmp_path, monkeypatch, command, message)
     assert result.exit_code == 2
     assert message in result.output
     assert not list(tmp_path.iterdir())
+
+
+def test_a_page_replaces_an_earlier_report_and_no_other_page(run, tmp_path):
+    for _ in range(2):
+        page = vp.report(run).html(tmp_path, videos=0, paths=0)
+    page.write_text("my home page")
+    with pytest.raises(vp.InputError, match="not a report of vlaprobe's"):
+        vp.report(run).html(tmp_path)
+    assert page.read_text() == "my home page"

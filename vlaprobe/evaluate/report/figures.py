@@ -130,7 +130,7 @@ def _grounding(rows: Sequence[Row]) -> Figure:
     titles["carried_out"] = "carried out its choice, %"
     figure, panels, places = _rows_figure(rows, list(titles.values()))
     for panel, measure in zip(panels, titles, strict=True):
-        panel.set_xlim(0, 104)
+        panel.set_xlim(-4, 104)
         for row, place in zip(rows, places, strict=True):
             panel.axhline(place, color="0.92", linewidth=0.5, zorder=0)
             if (rate := row[f"{measure}_rate"]) is not None:

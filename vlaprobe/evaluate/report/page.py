@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from vlaprobe.assets import ASSETS
+from vlaprobe.errors import InputError
 from vlaprobe.evaluate import details, outcomes, tables
 from vlaprobe.evaluate.analysis.findings import FAILURES, METHOD
 from vlaprobe.evaluate.report.confusions import matrices
@@ -22,6 +23,7 @@ from vlaprobe.records import reading
 if TYPE_CHECKING:
     from vlaprobe.evaluate.report.reporting import Report
 
+_SIGNATURE = b"Reported by vlaprobe"  # in page.html
 _VIDEOS_AT_ONCE = 4  # each holds all its frames in memory
 _MOST_TESTS = 300  # a few seconds of permutations; Holm's correction leaves more of them little power anyway
 
@@ -47,6 +49,8 @@ def write_page(report: "Report", folder: Path, videos: int, paths: int) -> Path:
 
     rows, browser, data, page = report.table(), Browser(report), folder / "data", folder / "index.html"
     with reading(f"cannot write {folder}"):
+        if page.exists() and _SIGNATURE not in page.read_bytes():
+            raise InputError("its index.html is not a report of vlaprobe's; move it, or give another --out")
         data.mkdir(parents=True, exist_ok=True)
         # The page first, so that an interrupted report leaves none that points at other episodes' files.
         for earlier in [page, *data.glob("episodes-*.js"), *data.glob("video-*.jpg")]:
