@@ -90,3 +90,11 @@ def test_a_non_finite_action_is_an_error_and_misuse_is_refused():
     ):
         with pytest.raises(vp.InputError):
             gymnasium.make(ID, **options)
+
+
+@pytest.mark.parametrize("action", [[0] * 6, [[0] * 7], ["open"] * 7, {"grip": 1}])
+def test_a_bad_action_is_refused_with_the_single_environment_s_shape(action):
+    env = gymnasium.make("vlaprobe.evaluate.environments:vlaprobe/Suite-v0", cameras={})
+    env.reset()
+    with pytest.raises(vp.InputError, match=r"of shape \(7,\)"):
+        env.step(action)

@@ -126,10 +126,9 @@ class SuiteVectorEnv(VectorEnv[Seen, Floats, NDArray[Any]]):
         """`step`, with what each episode that ended has to tell as a list."""
         if not self._views:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        if np.shape(actions) != self.action_space.shape:
-            raise InputError(f"expected actions of shape {self.action_space.shape}, not {np.shape(actions)}")
+        actions = _checked(actions, self.action_space)
         live, replaced = np.flatnonzero(~self._ended).tolist(), np.flatnonzero(self._ended).tolist()
-        ended = self._lane.drive(live, np.asarray(actions)[live]) if live else []
+        ended = self._lane.drive(live, actions[live]) if live else []
         self._begin(replaced)
         slots = {view.episode.index: slot for slot, view in self._views.items()}
         infos: list[Info] = [{} for _ in self._views]
@@ -210,7 +209,8 @@ class SuiteEnv(gymnasium.Env[Seen, Floats]):
     def step(self, action: Floats) -> tuple[Seen, float, bool, bool, Info]:
         if self._over:
             raise gymnasium.error.ResetNeeded("no episode is under way: call reset")
-        seen, rewards, terminated, truncated, (info,) = self._vector.advance(np.asarray(action)[None])
+        action = _checked(action, self.action_space)
+        seen, rewards, terminated, truncated, (info,) = self._vector.advance(action[None])
         self._over = bool(terminated[0] or truncated[0])
         info = {"episode_name": self._vector.names()[0]} | info
         return self._only(seen), float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
@@ -222,6 +222,16 @@ class SuiteEnv(gymnasium.Env[Seen, Floats]):
     def _only(self, seen: Seen) -> Seen:
         (one,) = iterate(self._vector.observation_space, seen)
         return {**one, "gripper": np.asarray(one["gripper"])}
+
+
+def _checked(actions: ArrayLike, space: spaces.Space[Any]) -> Floats:
+    try:
+        numbers = np.asarray(actions, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"expected actions as numbers of shape {space.shape}: {error}") from error
+    if numbers.shape != space.shape:
+        raise InputError(f"expected actions of shape {space.shape}, not {numbers.shape}")
+    return numbers
 
 
 gymnasium.register(
