@@ -266,3 +266,12 @@ def test_a_bad_suite_is_refused_before_anything_is_written(tmp_path, old, new, m
     with pytest.raises(vp.InputError, match=message):
         vp.run("oracle", kitchen(tmp_path, old, new), out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_name_that_only_starts_with_a_tilde_is_a_file_here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_mesh(tmp_path / "~$house.obj", HOUSE)
+    kitchen(tmp_path, CAN, 'mesh = "~$house.obj", size = 0.05').rename("~$kitchen.toml")
+    run = vp.run("oracle", "~$kitchen.toml", out="run", split="train", episodes=1, progress=False)
+    assert vp.replay(run, "train/0", out="~$draft.png", width=64).is_file()
+    assert vp.report(run).html("~$draft", videos=0).is_file()

@@ -2,11 +2,11 @@
 
 import itertools
 import math
+import os
 import string
 import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -264,7 +264,7 @@ def built_in_suites() -> dict[str, Path]:
     return {path.stem: path for path in paths}
 
 
-def load_suite(source: str | PathLike[str] | Suite) -> Suite:
+def load_suite(source: str | os.PathLike[str] | Suite) -> Suite:
     """A built-in suite by name, a TOML file, or a CSV file of instructions on the `cubes` scene."""
     if isinstance(source, Suite):
         return source
@@ -273,7 +273,7 @@ def load_suite(source: str | PathLike[str] | Suite) -> Suite:
             raise InputError(f"the plugin {source} is neither a pathlib.Path nor a Suite")
         return load_suite(offered)
     built_in = built_in_suites()
-    path = built_in.get(str(source), Path(source).expanduser())
+    path = built_in.get(str(source), Path(os.path.expanduser(source)))
     if not path.suffix and not path.is_file():
         raise UnknownNameError("suite", str(source), [*built_in, "or a .toml or .csv file"])
     with reading(source):

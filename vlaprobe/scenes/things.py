@@ -1,6 +1,7 @@
 """What lies on the table: objects, as primitives or meshes, and destinations."""
 
 import base64
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -81,7 +82,7 @@ class Thing(Record):
     @classmethod
     def _read_mesh(cls, value: object, info: ValidationInfo) -> object:
         if isinstance(value, str | Path):
-            return Mesh.read(Path((info.context or {}).get("folder", ""), Path(value).expanduser()))
+            return Mesh.read(Path((info.context or {}).get("folder", ""), os.path.expanduser(value)))
         return value
 
     @model_validator(mode="after")

@@ -50,7 +50,7 @@ def replay(
         )
     if viewer and out is not None:
         raise InputError("the viewer writes no file: give --out or --viewer, not both")
-    path = Path(f"{episode.replace('/', '-')}.gif" if out is None else out).expanduser()
+    path = Path(os.path.expanduser(f"{episode.replace('/', '-')}.gif" if out is None else out))
     if (suffix := path.suffix.lower()) not in _SUFFIXES:
         raise UnknownNameError("kind of file", suffix, _SUFFIXES)
 

@@ -78,7 +78,7 @@ class Report:
         ]
 
     def _folder(self, out: Place) -> Path:
-        return self.runs[0].path / "report" if out is None else Path(out).expanduser()
+        return self.runs[0].path / "report" if out is None else Path(os.path.expanduser(out))
 
 
 def report(*runs: Source, revision: int | None = None) -> Report:
