@@ -175,3 +175,59 @@ def test_a_prismatic_run_is_pointed_to_the_converter(tmp_path):
     (tmp_path / "config.json").write_text('{"vla": {}}')
     with pytest.raises(InputError, match="convert"):
         OpenVLA.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"attn_implementation": "flash_attention_2"},
+        {"is_causal": False},
+        {"sliding_window": 8},
+        {"return_dict": False},
+    ],
+)
+def test_a_checkpoint_cannot_choose_how_transformers_runs(folder, vla, queries, setting):
+    folder.update("config.json", text_config=folder.read("config.json")["text_config"] | setting)
+    one = [part[:1] for part in queries]
+    assert_allclose(OpenVLA.load(folder.path, "float32").logits(*one), vla.logits(*one), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("config.json", {"n_action_bins": 1}, "1 action bins"),
+        ("config.json", {"pad_to_multiple_of": 32000}, "do not fit a vocabulary"),
+        (
+            "config.json",
+            {"text_config": {"vocab_size": 32064, "intermediate_size": -1}},
+            "describes no Llama",
+        ),
+        ("config.json", {"text_config": {"vocab_size": 1024}}, "the model knows 1024"),
+        ("tokenizer.json", {"post_processor": None}, "start a text with <s>"),
+        ("preprocessor_config.json", {"tvf_normalize_params": [{}, {}]}, "found no 'mean'"),
+        (
+            "preprocessor_config.json",
+            {"tvf_normalize_params": [{"mean": [0] * 3, "std": [0] * 3}] * 2},
+            "positive deviations",
+        ),
+    ],
+)
+def test_settings_that_cannot_be_right_are_refused(folder, name, settings, message):
+    folder.update(name, **settings)
+    with pytest.raises(InputError, match=message):
+        OpenVLA.load(folder.path)
+
+
+def test_a_statistics_file_that_is_not_there_is_not_called_damaged(tiny, tmp_path):
+    with pytest.raises(InputError, match=r"cannot read .*No such file"):
+        ModelFiles.open(tiny, statistics=tmp_path / "absent.json")
+
+
+def test_offline_a_fine_tune_without_cached_statistics_is_warned_of(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    commit, snapshots = "0" * 40, tmp_path / "models--lab--tuned" / "snapshots"
+    snapshots.mkdir(parents=True)
+    folder.path.rename(snapshots / commit)
+    with pytest.warns(UserWarning, match="dataset_statistics.json, and none is cached"):
+        ModelFiles.open("lab/tuned", revision=commit)

@@ -30,6 +30,7 @@ class Checkpoint:
     folder: Path
     files: frozenset[str]  # relative POSIX paths, downloaded or not
     revision: str | None  # the hub's commit; None for a local folder
+    cached_only: bool = False  # the hub gave no listing, so `files` may lack some that it holds
     _used: set[str] = field(default_factory=set)
 
     @classmethod
@@ -47,7 +48,11 @@ class Checkpoint:
             raise InputError(f"no checkpoint folder at {source!r}, and it is not a hub id (owner/name)")
         with refusing(f"{source} is not a folder here, and the Hugging Face hub did not supply it"):
             snapshot = _find_snapshot(source, None if revision is None else str(revision))
-        return cls(source, snapshot, _list_hub(source, snapshot), snapshot.name)
+        try:
+            listed = frozenset(huggingface_hub.list_repo_files(source, revision=snapshot.name))
+        except Exception:  # offline, as on many clusters: the cache is all there is
+            return cls(source, snapshot, _list_folder(snapshot), snapshot.name, cached_only=True)
+        return cls(source, snapshot, listed, snapshot.name)
 
     @property
     def name(self) -> str:
@@ -82,6 +87,7 @@ class Checkpoint:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    _check_content(path)
     with reading(path):
         content = json.loads(path.read_bytes())
     if not isinstance(content, dict):
@@ -121,7 +127,8 @@ def refusing(problem: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"{problem}: {error}") from error
+        cause = f"found no {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{problem}: {cause}") from error
 
 
 def _some(names: Sequence[str]) -> str:
@@ -144,13 +151,6 @@ def _find_snapshot(source: str, revision: str | None) -> Path:
     except EntryNotFoundError:
         config = huggingface_hub.hf_hub_download(source, "adapter_config.json", revision=revision)
     return Path(config).parent
-
-
-def _list_hub(source: str, snapshot: Path) -> frozenset[str]:
-    try:
-        return frozenset(huggingface_hub.list_repo_files(source, revision=snapshot.name))
-    except Exception:  # offline, as on many clusters: the cache is all there is
-        return _list_folder(snapshot)
 
 
 def _check_content(path: Path) -> None:

@@ -37,6 +37,12 @@ _PREPROCESSOR = {
     "input_sizes": [[3, IMAGE_SIZE, IMAGE_SIZE]] * 2,
 }
 _LLAMA = {"model_type": "llama", "hidden_act": "silu", "attention_bias": False, "mlp_bias": False}
+# Only these reach transformers. Its other keys change the attention, or name code for it to fetch and run.
+_LLAMA_SIZES = (
+    "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads",
+    "num_key_value_heads", "head_dim", "max_position_embeddings", "rms_norm_eps", "rope_theta",
+    "rope_scaling", "rope_parameters", "pad_token_id",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -62,13 +68,19 @@ class Config:
         with reading(path):
             text = config.get("text_config") or {}
             _require(path, text, _LLAMA)
-            llama = LlamaConfig(**text)
+            llama = LlamaConfig(**{key: text[key] for key in _LLAMA_SIZES if key in text})
+            bins = int(config.get("n_action_bins", 256))
+            end = llama.vocab_size - int(config.get("pad_to_multiple_of", 64))
+            if not 2 <= bins <= end <= llama.vocab_size:
+                raise ValueError(
+                    f"{bins} action bins up to token {end} do not fit a vocabulary of {llama.vocab_size}"
+                )
             return cls(
                 llama=llama,
                 pixel_mean=mean,
                 pixel_std=std,
-                action_bins=int(config.get("n_action_bins", 256)),
-                action_tokens_end=llama.vocab_size - int(config.get("pad_to_multiple_of", 64)),
+                action_bins=bins,
+                action_tokens_end=end,
                 statistics=dict(config.get("norm_stats") or {}),
             )
 
@@ -96,6 +108,8 @@ def _read_normalisation(checkpoint: Checkpoint) -> tuple[Floats, Floats]:
         towers = settings["tvf_normalize_params"]
         mean = np.array([tower["mean"] for tower in towers], np.float32).reshape(6)
         std = np.array([tower["std"] for tower in towers], np.float32).reshape(6)
+        if not (np.isfinite([mean, std]).all() and (std > 0).all()):
+            raise ValueError("tvf_normalize_params needs finite means and positive deviations")
     return mean, std
 
 

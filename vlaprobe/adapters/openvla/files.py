@@ -1,6 +1,7 @@
 """Gather and check everything that a source names, short of allocating the weights."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from vlaprobe.errors import InputError
 Source = str | os.PathLike[str]
 
 STATISTICS_FILE = "dataset_statistics.json"
+_RELEASED = "openvla/openvla-7b"  # no fine-tune: its statistics are those in config.json
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,13 @@ class ModelFiles:
             datasets = read_json(Path(statistics).expanduser())
         elif STATISTICS_FILE in checkpoint.files:
             datasets = checkpoint.json(STATISTICS_FILE)
+        elif checkpoint.cached_only and checkpoint.source != _RELEASED:
+            # transformers caches only the files that it reads, and this is not one of them.
+            warnings.warn(
+                f"the hub cannot be asked whether {source} has a {STATISTICS_FILE}, and none is cached. "
+                "If it has one, the actions will be wrong: download it, or pass statistics=FILE",
+                stacklevel=2,
+            )
 
         lora, full = None, checkpoint
         if ADAPTER_CONFIG in checkpoint.files:

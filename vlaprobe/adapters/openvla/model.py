@@ -37,7 +37,7 @@ class OpenVLA:
             raise InputError(f"fused must be true or false, not {fused!r}")
         self.files = files
         self.device = devices.choose_device(device)
-        self.tokenizer = tokens.read_tokenizer(files.base)
+        self.tokenizer = tokens.read_tokenizer(files.base, files.config.llama.vocab_size)
         self.network = files.load_network(self.device, None if dtype is None else devices.choose_dtype(dtype))
         self.dtype: torch.dtype = self.network.language_model.dtype
         self.fused = fused and _can_fuse(self.device)

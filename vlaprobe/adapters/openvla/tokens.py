@@ -7,16 +7,24 @@ from vlaprobe.adapters.action_statistics import Statistics
 from vlaprobe.adapters.checkpoints import Checkpoint, reading
 from vlaprobe.adapters.openvla.config import Config
 from vlaprobe.arrays import Floats, Ints
+from vlaprobe.errors import InputError
 
 _WORD_START = 29871  # in training, this piece always came before the action
 
 
-def read_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+def read_tokenizer(checkpoint: Checkpoint, vocabulary: int) -> Tokenizer:
     with reading(path := checkpoint.path("tokenizer.json")):
         tokenizer: Tokenizer = Tokenizer.from_file(str(path))
     # A fine-tune's file keeps whatever its last training call had set.
     tokenizer.no_padding()
     tokenizer.no_truncation()
+    # The picture goes in after the first token, whatever that is.
+    if len(tokenizer.encode("").ids) != 1:
+        raise InputError(
+            f"{path} is not Llama's tokenizer: it should start a text with <s>, and add no other"
+        )
+    if (needed := max(tokenizer.get_vocab_size(), _WORD_START + 1)) > vocabulary:
+        raise InputError(f"prompts from {path} need {needed} tokens, but the model knows {vocabulary}")
     return tokenizer
 
 

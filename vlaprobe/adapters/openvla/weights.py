@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, reading
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, reading, refusing
 from vlaprobe.adapters.openvla.config import Config
 from vlaprobe.adapters.openvla.network import Network
 from vlaprobe.adapters.openvla.vision import HEADS, TowerSize
@@ -53,7 +53,8 @@ def empty_network(config: Config, shapes: Shapes, source: str) -> Network:
     """The network that these tensors fill exactly, with no storage yet."""
     dino = _tower_size(shapes, "vision_backbone.featurizer", source)
     siglip = _tower_size(shapes, "vision_backbone.fused_featurizer", source)
-    network = Network(config, dino, siglip)
+    with refusing(f"the text_config in {source}'s config.json describes no Llama"):
+        network = Network(config, dino, siglip)
     check_tensors({name: tensor.shape for name, tensor in network.state_dict().items()}, shapes, source)
     return network
 
