@@ -21,7 +21,7 @@ _HEADROOM = 0.015  # between a carried object and the tallest thing on the table
 _DEEPEST_GRASP = 0.03  # below an object's top, so that the palm stays clear of it
 _SQUARE = 0.002  # sides that differ by less are alike
 _RELEASE_GAP = 0.004
-_OPEN_ABOVE = 0.98  # and nor does one this wide
+_OPEN_ABOVE = 0.98  # a hand this wide holds nothing
 _NOISE_LIMIT = 2.0  # standard deviations; a longer tail would make one cube look like its neighbour
 
 

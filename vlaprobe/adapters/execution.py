@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Policy, Reply
 from vlaprobe.arrays import Bools, Floats
@@ -29,6 +29,12 @@ class _Declarations(Record):
     execute_steps: PositiveInt | None
     ensemble_decay: float | None
     max_batch: PositiveInt | None
+
+    @model_validator(mode="after")
+    def _check_schedule(self) -> Self:
+        if self.ensemble_decay is not None and self.execute_steps is not None:
+            raise ValueError("give execute_steps or ensemble_decay, not both: an ensemble asks at every step")
+        return self
 
 
 def check_declarations(policy: Policy) -> None:
@@ -58,11 +64,16 @@ def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> Answer:
         raise ValueError(f"Reply.done needs one entry for each of {n} episodes")
     if isinstance(intents, Goal) or intents is NO_PARSE or len(intents) != n:  # type: ignore[comparison-overlap]
         raise ValueError(f"Reply.intent needs one entry for each of {n} episodes")
-    return Answer(
-        chunks.reshape(n, -1, size),
-        done,
-        [intent if intent is None or intent is NO_PARSE else Goal(*intent) for intent in intents],
-    )
+    return Answer(chunks.reshape(n, -1, size), done, [read_intent(intent) for intent in intents])
+
+
+def read_intent(stated: object) -> Intent:
+    """A pair of names will do for a goal. A text or a dict would unpack too, into nonsense."""
+    if stated is None or stated is NO_PARSE:
+        return stated
+    if not isinstance(stated, tuple | list | np.ndarray) or len(stated) != len(Goal._fields):
+        raise ValueError(f"expected vp.Goal(object, destination), vp.NO_PARSE or None, not {stated!r}")
+    return Goal(*stated)
 
 
 class Schedule:
@@ -77,7 +88,8 @@ class Schedule:
         if self._decay is None:
             return chunk[: self._steps]
         self._unspent.append(chunk)
-        weights = np.exp(-self._decay * np.arange(len(self._unspent)))
+        exponents = -self._decay * np.arange(len(self._unspent))
+        weights = np.exp(exponents - exponents.max())  # so that a negative decay cannot overflow
         action: Floats = np.average([rows[:1] for rows in self._unspent], axis=0, weights=weights)
         self._unspent = deque(rows[1:] for rows in self._unspent if len(rows) > 1)
         return action

@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from vlaprobe.adapters.controller import HOLD_STILL, Action, PickAndPlace, Senses
+from vlaprobe.adapters.execution import read_intent
 from vlaprobe.adapters.identity import identify
 from vlaprobe.adapters.parsers import Parser
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy, Reply
@@ -53,8 +54,8 @@ class ScriptedPolicy(Policy):
         """The language stage's answer."""
         if self.parser is None:
             return truth
-        parsed = self.parser.parse(text)
-        return None if parsed is None or parsed is NO_PARSE else Goal(*parsed)  # type: ignore[comparison-overlap]
+        parsed = read_intent(self.parser.parse(text))
+        return parsed if isinstance(parsed, Goal) else None
 
     def read(self, text: str, truth: Goal, present: Collection[str]) -> Goal | None:
         """That answer, checked: it may name things of training, and those `present` on the table."""

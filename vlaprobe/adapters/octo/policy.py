@@ -1,6 +1,5 @@
 """Octo on the simulated WidowX, by default as in upstream's Bridge evaluation."""
 
-import math
 import os
 from collections.abc import Callable, Mapping
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from vlaprobe.adapters import images
 from vlaprobe.adapters.action_statistics import check_bridge_actions
+from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.octo.model import Octo
 from vlaprobe.adapters.octo.normalization import FINE_TUNE
 from vlaprobe.adapters.octo.query import Episodes, check_cameras
@@ -69,7 +69,7 @@ class OctoPolicy(Policy):
         self.max_batch = self.model.backend.max_batch
         self.frame_window = _count("window", window, architecture.config.max_horizon) or architecture.window
         self.execute_steps = _count("execute_steps", execute_steps, architecture.head.action_horizon)
-        self.ensemble_decay = _decay(ensemble_decay, execute_steps)
+        self.ensemble_decay = 0.0 if ensemble_decay is None and execute_steps is None else ensemble_decay
         self.cameras = dict.fromkeys(self._choose_cameras(wrist), _DRAWN_SIZE)
         self.proprio = self._choose_proprio(proprio)
         self._goal_cameras = [name for name in self.cameras if _OCTO_NAMES[name] in architecture.goal_cameras]
@@ -77,6 +77,7 @@ class OctoPolicy(Policy):
             raise InputError("this checkpoint takes no goal image")
         if not goal_image and architecture.text is None:
             raise InputError("this checkpoint reads no text; pass goal_image=true")
+        check_declarations(self)
 
     def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
         size = self.model.architecture.cameras[_OCTO_NAMES[camera]]
@@ -149,13 +150,3 @@ def _count(name: str, value: int | None, most: int) -> int | None:
     if value is not None and (type(value) is not int or not 1 <= value <= most):
         raise InputError(f"{name} should be a whole number from 1 to {most}, not {value!r}")
     return value
-
-
-def _decay(decay: float | None, execute_steps: int | None) -> float | None:
-    if decay is None:
-        return 0.0 if execute_steps is None else None
-    if execute_steps is not None:
-        raise InputError("give execute_steps or ensemble_decay, not both: an ensemble asks at every step")
-    if type(decay) not in (int, float) or not math.isfinite(decay):
-        raise InputError(f"ensemble_decay should be a number, not {decay!r}")
-    return float(decay)
