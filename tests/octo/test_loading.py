@@ -217,3 +217,16 @@ def test_without_upstream_the_jax_backend_says_what_to_install(load, monkeypatch
     monkeypatch.setitem(sys.modules, "jax", None)
     with pytest.raises(InputError, match=r"github\.com/octo-models/octo"):
         load(FIXTURES / "legacy", backend="jax")
+
+
+def test_a_steps_own_folder_is_pointed_to_the_one_above(load, folder):
+    with pytest.raises(InputError, match="folder above it, with step=4999"):
+        load(folder / "4999")
+
+
+@pytest.mark.parametrize(("content", "cause"), [("{", "cut off"), ('{"vla": 1}', "not an Octo checkpoint")])
+def test_a_bad_configuration_is_named_once(load, folder, content, cause):
+    (folder / "config.json").write_text(content)
+    with pytest.raises(InputError, match=cause) as refusal:
+        load(folder)
+    assert str(refusal.value).count("config.json") == 1

@@ -61,11 +61,13 @@ def load_all(policies: Named | Sequence[Named]) -> dict[str, Policy]:
 
 def _load_named(text: str) -> Policy:
     head, options = _split(text)
+    if not head:
+        raise UnknownNameError("policy", head, usage())
     label = options.pop("label", redact(text))
     if not label:
         raise InputError(f"{text}: the label is empty")
     name, _, source = head.partition(":")
-    if user_file := _USER_FILE.fullmatch(head):
+    if name not in POLICIES and (user_file := _USER_FILE.fullmatch(head)):
         with _blaming(head):
             loaded = _build(_import_from(Path(user_file["path"]), user_file["name"]), [], options)
     elif name in POLICIES:
@@ -123,6 +125,8 @@ def _import_from(path: Path, name: str | None) -> Any:
             for key, value in found.items()
             if not inspect.isfunction(value) or value.__module__ == spec.name
         ]
+        if not name and own:
+            raise InputError(f"write {path.name}:NAME, where NAME is one of: {', '.join(own)}")
         raise UnknownNameError(f"Policy class, Parser class or function in {path.name}:", name or "", own)
     return found[name]
 

@@ -55,8 +55,7 @@ class Octo:
             from vlaprobe.adapters.octo.jax_backend import JaxBackend as Runner  # type: ignore[assignment]
 
         checkpoint = checkpoints.Checkpoint.open(str(source).removeprefix("hf://"), revision)
-        with records.reading(checkpoint.path("config.json")):
-            config = Config.model_validate(checkpoint.json("config.json"))
+        config = _read_config(checkpoint)
         scaling = Normalization.read(checkpoint, normalization)
         example_file = checkpoint.path("example_batch.msgpack")
         example = storage.read_msgpack(example_file)
@@ -204,3 +203,15 @@ class Octo:
         if not isinstance(head, DiffusionHead):
             raise InputError(f"this checkpoint's {head.name} takes no noise")
         return checked("noise", noise, (n, 1 + head.diffusion_steps, head.size), np.float32)
+
+
+def _read_config(checkpoint: checkpoints.Checkpoint) -> Config:
+    if "config.json" not in checkpoint.files and checkpoint.name.isdecimal():
+        raise InputError(
+            f"{checkpoint.source} is one training step: name the folder above it, with step={checkpoint.name}"
+        )
+    path, settings = checkpoint.path("config.json"), checkpoint.json("config.json")
+    if "model" not in settings:
+        raise InputError(f"{path} has no key 'model', so this is not an Octo checkpoint")
+    with records.reading(path):
+        return Config.model_validate(settings)
