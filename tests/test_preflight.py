@@ -19,10 +19,11 @@ def sound(obs):
     return actions
 
 
-def check(function):
-    return vp.check(
-        Acts(lambda obs: vp.Reply(function(obs), done=obs.step > 1), cameras={"main": (24, 32)}), batch=4
-    )
+def check(function, **declarations):
+    def act(obs):
+        return vp.Reply(function(obs), done=obs.step > 1)
+
+    return vp.check(Acts(act, cameras={"main": (24, 32)}, **declarations), batch=4)
 
 
 def test_a_sound_policy_gets_no_warning_and_its_view_is_saved(tmp_path):
@@ -59,3 +60,9 @@ def test_a_policy_that_breaks_is_reported_with_its_traceback():
 def test_an_unknown_camera_is_refused():
     with pytest.raises(vp.InputError, match="'main' or 'wrist'"):
         vp.check(Acts(stay, cameras={"front": (8, 8)}))
+
+
+@pytest.mark.parametrize(("scale", "too_large"), [(0.05, False), (10, True)])
+def test_the_size_of_actions_is_judged_by_the_second(scale, too_large):
+    result = check(lambda obs: sound(obs) * [scale, scale, 1, 1, 1, 1, 1], control_hz=100)
+    assert ["too large" in warning for warning in result.warnings] == [True] * too_large

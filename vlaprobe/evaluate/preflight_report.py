@@ -8,9 +8,9 @@ from datetime import timedelta
 
 from vlaprobe.evaluate.tables import Row, Table, percent, render
 
-# Bridge's hand moves some 10 mm a step and hardly ever 50; its rotations stay under 0.25 rad.
-_PLAUSIBLE_TRANSLATION = (0.0005, 0.1)
-_PLAUSIBLE_ROTATION = 0.6
+# Bridge's hand moves at some 0.05 m/s and hardly ever 0.25; it turns at under 1.25 rad/s.
+_PLAUSIBLE_SPEED = (0.0025, 0.5)
+_PLAUSIBLE_TURNING = 3.0
 _ROUNDING = {"translation": 1e-4, "rotation": 1e-3, "grip": 1e-2}
 _VARIANTS = {
     "other_layout": "change with another scene",
@@ -82,10 +82,11 @@ def _lines(found: Row) -> Iterator[tuple[str, str]]:
 
 
 def _warnings(found: Row) -> Iterator[str]:
-    least, most = _PLAUSIBLE_TRANSLATION
-    if found["translation_mean"] > most or found["rotation_mean"] > _PLAUSIBLE_ROTATION:
+    least, most = _PLAUSIBLE_SPEED
+    speed, turning = (found[f"{kind}_mean"] * found["control_hz"] for kind in ("translation", "rotation"))
+    if speed > most or turning > _PLAUSIBLE_TURNING:
         yield "actions are too large for metres and radians. Are they still normalised, or for another robot?"
-    elif found["translation_mean"] < least:
+    elif speed < least:
         yield "the hand hardly moves."
     if found["grip_range"][0] < -0.5:
         yield "the grip goes well below 0. Here 1 opens and 0 closes; in LIBERO, -1 opens."
