@@ -19,7 +19,7 @@ def read_tokenizer(checkpoint: Checkpoint, vocabulary: int) -> Tokenizer:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     # The picture goes in after the first token, whatever that is.
-    if len(tokenizer.encode("").ids) != 1:
+    if tokenizer.encode("In").ids[1:] != tokenizer.encode("In", add_special_tokens=False).ids:
         raise InputError(
             f"{path} is not Llama's tokenizer: it should start a text with <s>, and add no other"
         )
