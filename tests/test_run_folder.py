@@ -126,12 +126,16 @@ def test_a_part_copied_twice_counts_once(tmp_path):
     assert vp.open(tmp_path).table() == before
 
 
-def test_a_damaged_part_is_named(tmp_path):
-    run("oracle", tmp_path)
-    part = next(tmp_path.glob("episodes/*"))
-    part.write_bytes(part.read_bytes()[:-100])
-    with pytest.raises(vp.InputError, match=part.name):
-        vp.open(tmp_path)
+@pytest.mark.parametrize("damage", [lambda whole: whole[:-100], lambda whole: b"", lambda whole: whole[9:]])
+def test_a_damaged_part_is_named_counts_as_missing_and_is_played_again(tmp_path, caplog, damage):
+    whole = run(["oracle", "keyword"], tmp_path).episodes()
+    part = min(tmp_path.glob("episodes/*"))
+    part.write_bytes(damage(part.read_bytes()))
+    damaged = vp.open(tmp_path)
+    assert f"{part} is left out, as it is damaged" in caplog.text
+    assert [row["missing"] for row in damaged.table()] == [4, 4, 4, 0, 0, 0]
+    assert not damaged.complete
+    assert run(["oracle", "keyword"], tmp_path).episodes() == whole
 
 
 def test_a_later_format_is_refused(tmp_path):
@@ -145,7 +149,7 @@ def test_attribute_judges_again_without_simulating_and_keeps_the_earlier_verdict
     right = run(NOISY, tmp_path / "right").episodes()
     with monkeypatch.context() as older_rules:
         older_rules.setattr(
-            "vlaprobe.evaluate.running.judge",
+            "vlaprobe.evaluate.players.judge",
             lambda trace: judge(dataclasses.replace(trace, intent=vp.NO_PARSE)),
         )
         old = run(NOISY, tmp_path / "old").episodes()

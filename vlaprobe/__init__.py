@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from vlaprobe.adapters.scaffold import new as new
     from vlaprobe.adapters.serving import serve as serve
     from vlaprobe.errors import InputError as InputError
+    from vlaprobe.errors import RunStoppedError as RunStoppedError
     from vlaprobe.evaluate.audit import suite as suite
     from vlaprobe.evaluate.calibration import calibrate as calibrate
     from vlaprobe.evaluate.comparing import compare as compare
     from vlaprobe.evaluate.export import scene as scene
     from vlaprobe.evaluate.language import parse as parse
+    from vlaprobe.evaluate.merging import merge as merge
     from vlaprobe.evaluate.preflight import check as check
     from vlaprobe.evaluate.probes import open_probes as open_probes
     from vlaprobe.evaluate.probes import probe as probe
@@ -42,6 +44,7 @@ _HOMES = {
     "Policy": "adapters.policy",
     "Reply": "adapters.policy",
     "Run": "evaluate.results",
+    "RunStoppedError": "errors",
     "attribute": "evaluate.rejudging",
     "available": "adapters.registry",
     "calibrate": "evaluate.calibration",
@@ -49,6 +52,7 @@ _HOMES = {
     "compare": "evaluate.comparing",
     "load": "adapters.loading",
     "load_suite": "scenes.suite",
+    "merge": "evaluate.merging",
     "new": "adapters.scaffold",
     "open": "evaluate.results",
     "open_probes": "evaluate.probes",

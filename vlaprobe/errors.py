@@ -1,4 +1,4 @@
-"""Refusals: input that cannot be used, reported before any result is written."""
+"""Input that is refused before any result is written, and runs that had to stop."""
 
 from collections.abc import Iterable
 
@@ -12,3 +12,7 @@ class UnknownNameError(InputError):
 
     def __init__(self, kind: str, name: object, valid: Iterable[str]) -> None:
         super().__init__(f"unknown {kind} {name!r}; valid: {', '.join(valid) or 'none'}")
+
+
+class RunStoppedError(RuntimeError):
+    """A run could not go on, as on a full disk. What it saved is whole. The command line exits with 1."""

@@ -1,5 +1,8 @@
 """What a run folder records about a policy, so that two different ones never share a label."""
 
+import argparse
+import dataclasses
+import enum
 import hashlib
 import inspect
 import re
@@ -7,6 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from os import PathLike
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -80,5 +84,13 @@ def _plain(value: object, name: str = "") -> object:
             return {str(key): _plain(item, str(key)) for key, item in value.items()}
         case list() | tuple():
             return [_plain(item, name) for item in value]
+        case set() | frozenset():
+            return sorted((_plain(item, name) for item in value), key=repr)
+        case enum.Enum():
+            return value.name
+        case argparse.Namespace() | SimpleNamespace():
+            return _plain(vars(value))
+        case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return _plain({one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)})
         case _:
             return getattr(value, "__qualname__", type(value).__qualname__)

@@ -6,6 +6,7 @@ from vlaprobe.cli import adapters, browse, evaluate
 from vlaprobe.cli.calibrate import calibrate
 from vlaprobe.cli.common import Commands
 from vlaprobe.cli.compare import compare
+from vlaprobe.cli.merge import merge
 from vlaprobe.cli.probe import probe
 from vlaprobe.cli.report import replay, report
 from vlaprobe.cli.suite import suite
@@ -30,6 +31,7 @@ for command in (
     report,
     replay,
     compare,
+    merge,
     browse.episodes,
     browse.attribute,
     calibrate,

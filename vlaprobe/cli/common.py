@@ -1,12 +1,14 @@
 """What the commands share: options, and how a refusal is shown."""
 
+import signal
 import sys
-from contextlib import AbstractContextManager, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from typing import Any
 
 import click
 
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.errors import InputError, RunStoppedError, UnknownNameError
 from vlaprobe.evaluate.tables import FORMATS
 
 
@@ -29,6 +31,34 @@ class Commands(click.Group):
 def results_only() -> AbstractContextManager[Any]:
     """Sends what policies print to standard error, so that standard output can be piped."""
     return redirect_stdout(sys.stderr)
+
+
+@contextmanager
+def resumable(out: str | None) -> Iterator[None]:
+    """Around playing into `out`: a scheduler's SIGTERM acts like Ctrl-C, and a stop says how to go on."""
+    advice = f"Finished episodes are saved in {out}; the same command goes on from there."
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with results_only():
+            yield
+    except KeyboardInterrupt:
+        raise click.ClickException(
+            f"interrupted. {advice if out else 'Without --out, nothing is kept.'}"
+        ) from None
+    except RunStoppedError as error:
+        raise click.ClickException(
+            f"{error}\nWhat was saved is whole; once that is put right, the same command goes on from there."
+        ) from error
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tuple[int, int]:
+    try:
+        index, count = map(int, text.split("/"))
+    except ValueError:
+        raise click.BadParameter(f"write I/N, as in 0/4, not {text!r}") from None
+    return index, count
 
 
 policies = click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
@@ -55,3 +85,17 @@ revision = click.option(
     "--revision", type=int, help="Which verdicts: 0 as run, 1 after one `attribute`...  [default: the latest]"
 )
 output_format = click.option("--format", type=click.Choice(FORMATS), default="table", show_default=True)
+_shard_option = click.option(
+    "--shard", default="0/1", metavar="I/N", callback=_shard, help="Play the I-th of N shares, from 0."
+)
+_timeout = click.option(
+    "--timeout", type=float, metavar="SECONDS", help="For one call of a policy.  [default: an hour or more]"
+)
+
+
+def playing(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options that `run` and `probe` share."""
+    shared = [max_steps, seed, draw, robot, renderer, meshes, batch, workers, _shard_option, _timeout]
+    for option in reversed(shared):
+        command = option(command)
+    return command

@@ -8,43 +8,25 @@ import vlaprobe as vp
 from vlaprobe.cli import common
 
 
-def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tuple[int, int]:
-    try:
-        index, count = map(int, text.split("/"))
-    except ValueError:
-        raise click.BadParameter(f"write I/N, as in 0/4, not {text!r}") from None
-    return index, count
-
-
 @click.command()
 @common.policies
 @click.option("--out", required=True, metavar="DIR", help="The run folder; the same command resumes it.")
 @common.suite
 @common.split
 @click.option("--episodes", type=int, help="Episodes in each split.  [default: one for each instruction]")
-@common.max_steps
-@common.seed
-@common.draw
-@common.robot
-@common.renderer
-@common.meshes
-@common.batch
-@common.workers
-@click.option(
-    "--shard", default="0/1", metavar="I/N", callback=_shard, help="Every N-th episode from the I-th."
-)
+@common.playing
 @common.output_format
 @click.pass_context
 def run(context: click.Context, /, policies: tuple[str, ...], format: str, **options: Any) -> None:
     """Evaluate policies, and print why they failed."""
-    with common.results_only():
+    with common.resumable(options["out"]):
         result = vp.run(policies, **options)
     click.echo(result.summary() if format == "table" else result.report(format))
-    if result.new_errors:
-        first = next(episode for episode in result.episodes() if episode["outcome"] == "error")
+    if result.new_errors and (first := result.first_error()):
         click.echo(
-            f"{result.new_errors} episodes were errors; the same command tries them again. "
-            f"In {first['policy']}'s {first['episode']}: {first['cause']}",
+            f"{result.new_errors} episodes were errors; the same command tries them again, and `vlaprobe "
+            f"episodes` has their tracebacks. In {first['policy']}'s {first['split']}/{first['index']}: "
+            f"{first['cause']}",
             err=True,
         )
         context.exit(1)

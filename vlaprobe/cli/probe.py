@@ -6,7 +6,6 @@ import click
 
 import vlaprobe as vp
 from vlaprobe.cli import common
-from vlaprobe.cli.evaluate import _shard
 
 
 @click.command()
@@ -15,22 +14,12 @@ from vlaprobe.cli.evaluate import _shard
 @common.suite
 @common.split
 @click.option("--episodes", type=int, help="Episodes to vary in each split.  [default: 54]")
-@common.max_steps
-@common.seed
-@common.draw
-@common.robot
-@common.renderer
-@common.meshes
-@common.batch
-@common.workers
-@click.option(
-    "--shard", default="0/1", metavar="I/N", callback=_shard, help="Every N-th layout from the I-th."
-)
+@common.playing
 @common.output_format
 @click.pass_context
 def probe(context: click.Context, /, policies: tuple[str, ...], format: str, **options: Any) -> None:
     """Confirm why a policy fails, by changing one thing at a time."""
-    with common.results_only():
+    with common.resumable(options["out"]):
         result = vp.probe(policies, **options)
     click.echo(result.report(format))
     if result.new_errors:

@@ -31,49 +31,60 @@ def current_settings(suite: Suite, seed: int, draw: int, max_steps: int | None) 
     )
 
 
+def describe(label: str, policy: Policy) -> PolicyRecord:
+    return PolicyRecord(
+        label=label,
+        privileged=policy.privileged,
+        identity=identify(policy),
+        vlaprobe=version("vlaprobe"),
+        joined=time.time_ns(),
+    )
+
+
 def admit(
-    folder: RunFolder, settings: Settings, policies: Mapping[str, Policy], with_results: Collection[str]
+    folder: RunFolder, settings: Settings, policies: Mapping[str, PolicyRecord], with_results: Collection[str]
 ) -> None:
     """Record the settings and the policies, or refuse and change nothing.
 
     A label that has only errors so far may be taken over, so that a mended policy can run again.
     """
+    if folder.part_files() and not folder.exists():
+        raise InputError(f"{folder.path} holds episodes but no run.json; choose another --out")
+    refuse_conflicts(
+        folder, settings, {label: policies[label] for label in policies if label in with_results}
+    )
+    if not folder.exists():
+        folder.create(settings)
+    # From here on, read afresh: another process may be doing the same.
+    refuse_conflicts(RunFolder(folder.path), settings, {})
+    known = folder.policies()
+    for order, (label, record) in enumerate(policies.items()):
+        if label not in known or label not in with_results:
+            joined = known[label].joined if label in known else record.joined + order
+            folder.add_policy(record.model_copy(update={"joined": joined}))
+    folder.claims |= {label: stamp for label, stamp in folder.stamps().items() if label in policies}
+    refuse_conflicts(RunFolder(folder.path), settings, policies)
+
+
+def refuse_conflicts(
+    folder: RunFolder, settings: Settings, policies: Mapping[str, PolicyRecord], remedy: str | None = None
+) -> None:
+    """Unless the folder has these settings, and these policies under those of their labels that it knows."""
     if folder.exists():
         refuse_if_different(
             f"{folder.path} was run with other settings",
             folder.settings.model_dump(mode="json"),
             settings.model_dump(mode="json"),
-            remedy="Repeat its settings, or choose another --out.",
+            remedy or "Repeat its settings, or choose another --out.",
         )
-    elif folder.part_files():
-        raise InputError(f"{folder.path} holds episodes but no run.json; choose another --out")
-
-    known = folder.policies()
-    newcomers: list[PolicyRecord] = []
-    for label, policy in policies.items():
-        identity = identify(policy)
-        if label in known and label in with_results:
+    for label, known in folder.policies().items():
+        if label in policies:
             refuse_if_different(
                 f"{folder.path} holds results of another policy labelled {label!r}",
-                known[label].identity | {"privileged": known[label].privileged},
-                identity | {"privileged": bool(policy.privileged)},
-                remedy="Give this one its own label=, or choose another --out.",
+                known.what_counts(),
+                policies[label].what_counts(),
+                remedy or "Give this one its own label=, or choose another --out.",
             )
-            continue
-        joined = known[label].joined if label in known else time.time_ns() + len(newcomers)
-        newcomers.append(
-            PolicyRecord(
-                label=label,
-                privileged=policy.privileged,
-                identity=identity,
-                vlaprobe=version("vlaprobe"),
-                joined=joined,
-            )
-        )
-    if not folder.exists():
-        folder.create(settings)
-    for record in newcomers:
-        folder.add_policy(record)
 
 
 def refuse_if_different(problem: str, stored: object, now: object, remedy: str) -> None:

@@ -3,7 +3,6 @@
 import queue
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from functools import partial
 from typing import Any
 
 
@@ -18,12 +17,6 @@ class Dispatcher:
         self._jobs: queue.SimpleQueue[Callable[[], object] | Future[None]] = queue.SimpleQueue()
         self._left: Future[None] = Future()
 
-    def post(self, function: Callable[..., Any], *args: object) -> None:
-        """Queue a call and go on. What it raises ends `serve`."""
-        if self._left.done():
-            raise _Stopped
-        self._jobs.put(partial(function, *args))
-
     def call(self, function: Callable[..., Any], *args: object) -> Any:
         """Wait for a call's result, or its exception."""
         outcome: Future[Any] = Future()
@@ -34,7 +27,7 @@ class Dispatcher:
             except Exception as error:
                 outcome.set_exception(error)
 
-        self.post(job)
+        self._jobs.put(job)
         wait([outcome, self._left], return_when=FIRST_COMPLETED)
         if not outcome.done():
             raise _Stopped

@@ -19,6 +19,7 @@ class Episode:
     layout: Floats  # (things, 3): x, y, yaw
     seed: int
     held: bool = False  # the named object starts in the hand
+    experiment = ""  # a probe's episodes name theirs
 
     def policy_rng(self) -> np.random.Generator:
         """A stream of the episode's own, apart from the one that drew its layout."""

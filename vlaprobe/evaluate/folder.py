@@ -8,26 +8,31 @@ verdicts/    Parquet revisions: the verdicts that `attribute` changed
 """
 
 import json
+import logging
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import NonNegativeInt, TypeAdapter
 
 from vlaprobe.adapters.identity import digest
+from vlaprobe.arrays import Bools, Ints
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate import parts
 from vlaprobe.records import Record, reading
 from vlaprobe.scenes.suite import Suite
 
 FORMAT = 1
+_STAMP = b"vlaprobe.stamp"  # in a part's metadata
 _PLAN = TypeAdapter(dict[str, NonNegativeInt])
 
 
@@ -50,10 +55,32 @@ class PolicyRecord(Record):
     vlaprobe: str
     joined: int  # nanoseconds since 1970; orders the tables
 
+    def what_counts(self) -> dict[str, Any]:
+        """Two policies are the same if this is."""
+        return self.identity | {"privileged": self.privileged}
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Which episodes a folder holds."""
+
+    rows: pa.Table
+
+    def indices(self, label: str, split: str, *, errors: bool = False) -> Ints:
+        """Those with a result, or else those with only errors."""
+        wanted = (pc.field("policy") == label) & (pc.field("split") == split)
+        wanted &= (pc.field("outcome") == "error") == errors
+        return np.asarray(self.rows.filter(wanted)["index"].to_numpy())
+
+    def with_results(self) -> set[str]:
+        return set(self.rows.filter(pc.field("outcome") != "error")["policy"].unique().to_pylist())
+
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
+        self.set_aside: dict[Path, str] = {}  # the parts that reading has passed over, and why
+        self.claims: dict[str, str] = {}  # for each label that this process was admitted under, its stamp
 
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
@@ -89,7 +116,37 @@ class RunFolder:
 
     def read_part(self, file: Path, columns: list[str] | None = None) -> pa.Table:
         with reading(f"damaged part {file} (move it away to run its episodes again)"):
-            return pq.ParquetFile(file, page_checksum_verification=True).read(columns)
+            return _read(file, columns)
+
+    def usable_parts(
+        self, files: Iterable[Path], columns: list[str] | None = None
+    ) -> Iterator[tuple[Path, pa.Table]]:
+        """Those that are whole, and of this folder's settings and policies. The others are `set_aside`."""
+        stamps = self.stamps()
+        for file in files:
+            try:
+                with reading("it is damaged"):
+                    table = _read(file, columns)
+            except InputError as error:
+                self.set_aside[file] = str(error)
+                continue
+            stamp = (table.schema.metadata or {}).get(_STAMP, b"").decode()
+            if not stamp or stamp == stamps.get(table["policy"][0].as_py(), stamp):
+                yield file, table
+            elif not _errors(table).all():  # a mended policy has taken over from one that only broke
+                self.set_aside[file] = "it was played with other settings, or by another policy"
+
+    def warn_of_parts_set_aside(self) -> None:
+        for file, why in self.set_aside.items():
+            logging.getLogger("vlaprobe").warning("%s is left out, as %s", file, why)
+
+    def stamps(self) -> dict[str, str]:
+        """For each label, a hash of the settings and the policy as they are on disk now."""
+        if not (records := self.policies()):
+            return {}
+        with reading(file := self.path / "run.json"):
+            settings = json.loads(file.read_bytes())
+        return {label: digest(json.dumps([settings, one.identity])) for label, one in records.items()}
 
     def revision_files(self) -> list[Path]:
         """Oldest first."""
@@ -98,33 +155,17 @@ class RunFolder:
     def results(self, revision: int | None = None) -> pa.Table:
         """One summary row for each episode, with the `part` and `row` that hold its trace.
 
-        Where an episode was played twice, a result beats an error, and then the later one stands.
+        Where an episode was played twice, its first result stands, or else its last error.
         Verdicts are those of the first `revision` revisions, by default all.
         """
-        tables = [pa.unify_schemas([parts.SUMMARY, parts.LOCATION]).empty_table()]
-        for file in self.part_files():
-            table = self.read_part(file, parts.SUMMARY.names)
-            table = table.append_column("part", pa.repeat(file.name, len(table)))
-            tables.append(table.append_column("row", pa.array(np.arange(len(table)))))
-        found = pa.concat_tables(tables)
-        chosen: dict[tuple[object, ...], int] = {}
-        outcomes = found["outcome"].to_pylist()
-        for row, key in enumerate(_keys(found, parts.KEY)):
-            if key not in chosen or outcomes[row] != "error" or outcomes[chosen[key]] == "error":
-                chosen[key] = row
-        found = found.take(pa.array(chosen.values(), pa.int64()))
+        found = self._standing(parts.SUMMARY)
         for file in self.revision_files()[:revision]:
             with reading(f"damaged revision {file} (move it away, and run `attribute` again)"):
                 found = _revised(found, pq.read_table(file, page_checksum_verification=True))
         return found
 
-    def finished(self) -> set[tuple[Any, ...]]:
-        """The policy, split and index of each episode that has a result, not an error."""
-        found = self.results()
-        outcomes = found["outcome"].to_pylist()
-        return {
-            key for key, outcome in zip(_keys(found, parts.KEY), outcomes, strict=True) if outcome != "error"
-        }
+    def ledger(self) -> Ledger:
+        return Ledger(self._standing(pa.schema([*parts.KEY, parts.VERDICT.field("outcome")])))
 
     def create(self, settings: Settings) -> None:
         self._write_json("run.json", {"format": FORMAT} | settings.model_dump(mode="json"))
@@ -135,18 +176,42 @@ class RunFolder:
     def add_plan(self, counts: Mapping[str, int]) -> None:
         self._write_json(f"plans/{digest(json.dumps(counts))}.json", counts)
 
-    def add_part(self, table: pa.Table) -> None:
-        self._add_table("episodes", table)
+    def add_episodes(self, label: str, table: pa.Table, name: str | None = None) -> None:
+        """With the stamp that tells them apart from those of a rival that was admitted at the same moment."""
+        if self.stamps().get(label) != self.claims[label]:
+            raise InputError(
+                f"another process has given {self.path} other settings, or another policy labelled {label!r}"
+            )
+        self.add_part(table.replace_schema_metadata({_STAMP: self.claims[label]}), name)
+
+    def add_part(self, table: pa.Table, name: str | None = None) -> None:
+        self._add_table("episodes", table, name)
 
     def add_revision(self, table: pa.Table) -> None:
         self._add_table("verdicts", table)
 
-    def _add_table(self, subfolder: str, table: pa.Table) -> None:
+    def _standing(self, columns: pa.Schema) -> pa.Table:
+        tables = [pa.unify_schemas([columns, parts.LOCATION]).empty_table()]
+        for file, table in self.usable_parts(self.part_files(), columns.names):
+            table = table.append_column("part", pa.repeat(file.name, len(table)))
+            tables.append(table.append_column("row", pa.array(np.arange(len(table)))))
+        found = pa.concat_tables(tables)
+        count, rows = len(found), np.arange(len(found))
+        ranked = found.select(parts.KEY.names)
+        ranked = ranked.append_column("rank", pa.array(np.where(_errors(found), 2 * count - rows, rows)))
+        best = ranked.group_by(parts.KEY.names, use_threads=False).aggregate([("rank", "min")])
+        if len(best) == count:
+            return found
+        ranks = best["rank_min"].to_numpy()
+        return found.take(np.where(ranks < count, ranks, 2 * count - ranks))
+
+    def _add_table(self, subfolder: str, table: pa.Table, name: str | None = None) -> None:
         buffer = pa.BufferOutputStream()
         # Dictionaries suit the repeated text, and only slow down the trace's numbers.
         texts = [field.name for field in table.schema if field.type == pa.string()]
         pq.write_table(table, buffer, compression="zstd", use_dictionary=texts, write_page_checksum=True)
-        self.write(f"{subfolder}/{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet", buffer.getvalue())
+        name = name or f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
+        self.write(f"{subfolder}/{name}", buffer.getvalue())
 
     def write(self, name: str, content: bytes) -> None:
         target = self.path / name
@@ -169,6 +234,18 @@ class RunFolder:
         for file in sorted(self.path.glob(pattern)):
             with reading(file):
                 yield read(file)
+
+
+def _read(file: Path, columns: list[str] | None) -> pa.Table:
+    try:
+        table = pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
+        return table.select(columns or table.column_names)
+    except (KeyError, pa.ArrowException) as error:
+        raise ValueError(error) from error
+
+
+def _errors(table: pa.Table) -> Bools:
+    return np.asarray(pc.equal(table["outcome"], "error").to_numpy(), bool)
 
 
 def _keys(table: pa.Table, key: pa.Schema) -> Iterator[tuple[Any, ...]]:

@@ -1,6 +1,8 @@
 """One world and the episodes in its slots. A finished episode's slot is refilled at once."""
 
+import logging
 import math
+import re
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,7 +11,7 @@ import numpy as np
 
 from vlaprobe.adapters.execution import Answer, Schedule, read_reply
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy
-from vlaprobe.arrays import Floats, Ints
+from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.observer import Observer, Painter, ParallelMap, Viewpoint
 from vlaprobe.evaluate.recorder import Recorder
@@ -21,6 +23,10 @@ from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.world import World
 
 SETTLE_SECONDS = 1.0  # after the last action, how long a falling object may take to come to rest
+_LARGEST_ACTION = 1e30  # sums and averages of such numbers are still finite
+_OUT_OF_MEMORY = re.compile(
+    "out ?of ?memory|MemoryError|RESOURCE_EXHAUSTED|ALLOC_FAILED|t allocate memory", re.IGNORECASE
+)
 
 
 @dataclass
@@ -30,6 +36,7 @@ class _Occupant:
     alone: bool  # it was in a call that raised, and is now asked in calls of its own
     queued: list[Floats] = field(default_factory=list)  # last action first
     steps: int = 0
+    clipped: int = 0
     intent: Intent = None
     said_done: bool = False
     ending: Ending | None = None  # set while objects settle
@@ -61,6 +68,7 @@ class Lane:
             [[*place.centre, 0, *np.divide(place.size, 2)] for place in scene.destinations.values()],
             np.float32,
         )
+        self._largest_call = world.slots
         self._occupants: dict[int, _Occupant] = {}
         self._finished: list[tuple[Episode, Trace]] = []
 
@@ -73,9 +81,12 @@ class Lane:
         if not any(occupant.queued for occupant in self._occupants.values()):
             waiting = [slot for slot, occupant in sorted(self._occupants.items()) if not occupant.ending]
             together = [slot for slot in waiting if not self._occupants[slot].alone]
-            for slots in [together, *([slot] for slot in waiting if self._occupants[slot].alone)]:
-                if slots:
-                    self._ask(slots)
+            alone = [slot for slot in waiting if self._occupants[slot].alone]
+            while together:
+                slots, together = together[: self._largest_call], together[self._largest_call :]
+                self._ask(slots)
+            for slot in alone:
+                self._ask([slot])
         self._step()
         finished, self._finished = self._finished, []
         return finished
@@ -125,19 +136,30 @@ class Lane:
             answer = read_reply(returned, len(slots), self._space.size)
             answer = replace(answer, intents=[self._checked(intent) for intent in answer.intents])
         except Exception as error:
-            if len(slots) == 1:
-                details = "".join(traceback.format_exception(error))
-                self._finish(slots[0], "error", f"{type(error).__name__}: {error}\n{details}")
-            else:
-                # The call may have changed any episode's memory, so none of them can go on.
-                self._start({slot: view.episode for slot, view in zip(slots, views, strict=True)}, alone=True)
+            self._recover(slots, error)
+            # Its frames hold the episodes' memory, with their connections, and tensors on the device.
+            traceback.clear_frames(error.__traceback__)
             return
         self._accept(slots, answer)
 
+    def _recover(self, slots: list[int], error: Exception) -> None:
+        message = f"{type(error).__name__}: {error}"
+        if len(slots) == 1:
+            self._finish(slots[0], "error", f"{message}\n{''.join(traceback.format_exception(error))}")
+            return
+        if too_many := bool(_OUT_OF_MEMORY.search(message)):
+            self._largest_call = len(slots) // 2
+            logging.getLogger("vlaprobe").warning(
+                "Out of memory with a batch of %d; trying %d.", len(slots), self._largest_call
+            )
+        # The call may have changed any episode's memory, so none of them can go on.
+        self._start({slot: self._occupants[slot].view.episode for slot in slots}, alone=not too_many)
+
     def _accept(self, slots: list[int], answer: Answer) -> None:
         finite = np.all(np.isfinite(answer.chunks), axis=(1, 2)).tolist()
+        chunks = np.clip(answer.chunks, -_LARGEST_ACTION, _LARGEST_ACTION)
         for slot, chunk, done, intent, usable in zip(
-            slots, answer.chunks, answer.done, answer.intents, finite, strict=True
+            slots, chunks, answer.done, answer.intents, finite, strict=True
         ):
             occupant = self._occupants[slot]
             if not usable:
@@ -159,28 +181,37 @@ class Lane:
         if not moving:
             return
         slots = np.array([slot for slot, _ in moving])
-        actions, posture = self._command(slots, [one for _, one in moving])
+        (actions, posture), out_of_range = self._command(slots, [one for _, one in moving])
         state = self._world.step(slots, actions, posture)
         self._recorder.append(slots, actions, state)
         faults = self._world.faults(slots)
-        for (slot, occupant), success, still in zip(moving, state.success, state.still, strict=True):
+        clipped = (out_of_range | self._world.clipped[slots]).tolist()
+        for (slot, occupant), success, still, cut in zip(
+            moving, state.success, state.still, clipped, strict=True
+        ):
+            if slot in faults:
+                self._recorder.drop_last(slot)  # no camera or judge may see that state
+                self._finish(slot, "error", faults[slot])
+                continue
             if not occupant.ending:
                 occupant.steps += 1
+                occupant.clipped += cut
                 if occupant.said_done and not occupant.queued:
                     occupant.ending = "done"
                 elif occupant.steps == self._max_steps:
                     occupant.ending, occupant.queued = "limit", []
-            if slot in faults:
-                self._finish(slot, "error", faults[slot])
-            elif success:
+            if success:
                 self._finish(slot, "success")
             elif occupant.ending and (
                 still or self._recorder.last[slot] - occupant.steps == self._settle_steps
             ):
                 self._finish(slot, occupant.ending)
 
-    def _command(self, slots: Ints, occupants: list[_Occupant]) -> Command:
-        """Each one's next action. While objects settle: no motion, and the grip as it was last set."""
+    def _command(self, slots: Ints, occupants: list[_Occupant]) -> tuple[Command, Bools]:
+        """Each one's next action, and whether that was outside the action space's range.
+
+        While objects settle: no motion, and the grip as it was last set.
+        """
         arms, idle = self._world.arms(slots), np.zeros(self._space.size)
         own = np.array([idle if one.ending else one.queued.pop() for one in occupants])
         actions, posture = self._space.convert(own, arms)
@@ -188,7 +219,7 @@ class Lane:
             held = slots[settling]
             actions[settling], posture[settling] = np.zeros(ACTION_SIZE), arms.target_joints[settling]
             actions[settling, -1] = self._recorder.actions[held, self._recorder.last[held], -1]
-        return Command(actions, posture)
+        return Command(actions, posture), np.abs(own[:, :-1]).max(axis=1) > self._space.bound
 
     def _finish(self, slot: int, ending: Ending, error: str | None = None) -> None:
         occupant = self._occupants.pop(slot)
@@ -205,6 +236,7 @@ class Lane:
             ending=ending,
             intent=occupant.intent,
             error=error,
+            clipped=occupant.clipped,
             **self._recorder.frames(slot),
         )
         self._finished.append((episode, trace))

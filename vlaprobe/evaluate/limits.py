@@ -15,7 +15,8 @@ class Limits(Record):
     draws: Annotated[int, Field(ge=1, le=100_000)] = 1
     batch: Annotated[int, Field(ge=1, le=16_384)] | None = None
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
-    shard: tuple[int, int] = (0, 1)
+    timeout: Annotated[float, Field(gt=0, le=1_000_000)] | None = None
+    shard: tuple[int, Annotated[int, Field(le=10_000_000)]] = (0, 1)
 
     @model_validator(mode="after")
     def _check_shard(self) -> Self:

@@ -68,6 +68,7 @@ def _outcomes(rows: Sequence[Row]) -> Table:
         )
     else:
         notes.append("No episode is an error or missing.")
+    notes += _clipping(rows)
     if seeing := dict.fromkeys(row["policy"] for row in rows if row["privileged"]):
         notes.append(f"Privileged, with access to true poses and goals: {'; '.join(seeing)}.")
     return Table(
@@ -81,6 +82,15 @@ def _outcomes(rows: Sequence[Row]) -> Table:
         ],
         notes,
     )
+
+
+def _clipping(rows: Sequence[Row]) -> list[str]:
+    shares = []
+    for policy, group in groupby(rows, key=lambda row: row["policy"]):
+        clipped, steps = map(sum, zip(*((row["clipped_steps"], row["steps"]) for row in group), strict=True))
+        if clipped:
+            shares.append(f"{policy}, {clipped} of {steps} ({percent(clipped / steps)}%)")
+    return [f"Actions clipped to the arm's reach or range: {'; '.join(shares)}."] if shares else []
 
 
 def _grounding(rows: Sequence[Row], role: str, other: str) -> Table:

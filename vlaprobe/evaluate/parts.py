@@ -12,6 +12,7 @@ from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.goal import Goal
 
+Judged = tuple[Episode, Trace, Verdict]
 _TEXT, _FLOATS = pa.string(), pa.list_(pa.float32())
 
 KEY = pa.schema({"policy": _TEXT, "split": _TEXT, "index": pa.int64()})
@@ -19,7 +20,7 @@ TASK = pa.schema(
     dict.fromkeys(
         ("instruction", "template", "object_words", "destination_words", "object", "destination"), _TEXT
     )
-    | {"steps": pa.int64(), "layout": _FLOATS}
+    | {"steps": pa.int64(), "clipped": pa.int64(), "layout": _FLOATS}
 )
 VERDICT = pa.schema(
     dict.fromkeys(("outcome", "cause", "chosen_object", "chosen_destination", "basis", "evidence"), _TEXT)
@@ -52,7 +53,7 @@ LOCATION = pa.schema({"part": _TEXT, "row": pa.int64()})  # where an episode's t
 REVISION = pa.unify_schemas([KEY, LOCATION, VERDICT])
 
 
-def to_table(label: str, results: Sequence[tuple[Episode, Trace, Verdict]]) -> pa.Table:
+def to_table(label: str, results: Sequence[Judged]) -> pa.Table:
     rows: list[dict[str, Any]] = [
         vars(trace)
         | vars(verdict)
@@ -80,7 +81,7 @@ def to_table(label: str, results: Sequence[tuple[Episode, Trace, Verdict]]) -> p
 def to_traces(table: pa.Table) -> Iterator[Trace]:
     """The inverse of `to_table`, for the traces."""
     arrays = {name: table[name].combine_chunks() for name in _TRACE_ARRAYS}
-    for number, row in enumerate(table.select([*_TRACE_VALUES.names, "steps"]).to_pylist()):
+    for number, row in enumerate(table.select([*_TRACE_VALUES.names, "steps", "clipped"]).to_pylist()):
         flat = {name: column[number].values.to_numpy(zero_copy_only=False) for name, column in arrays.items()}
         frames, count = len(flat["opening"]), len(row["objects"])
         shapes = {

@@ -38,6 +38,9 @@ class Recorder:
         self.actions[slots, self.last[slots]] = np.clip(actions, -_LARGEST, _LARGEST)
         self._store(slots, state)
 
+    def drop_last(self, slot: int) -> None:
+        self.last[slot] -= 1
+
     def frames(self, slot: int) -> dict[str, Any]:
         """Copies of one slot's arrays, named as in `Trace`."""
         end = self.last[slot] + 1

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.evaluate import outcomes, parts
@@ -42,6 +43,7 @@ class Run:
         # Results first: their policies and plans were written before them, also by a run that is still going.
         self.results = self.folder.results(self.revision)
         self.policies, self.plan = self.folder.policies(), self.folder.plan()
+        self.folder.warn_of_parts_set_aside()
 
     def episodes(self) -> list[Row]:
         """One dict for each episode that was played, by policy, split and index."""
@@ -49,9 +51,12 @@ class Run:
 
     def table(self) -> list[Row]:
         """One dict for each policy and split."""
+        clipping = self._clipping()
         rows = [
             {"policy": label, "split": split}
             | summarise(cell, self.settings.suite, split)
+            | {"steps": 0, "clipped_steps": 0}
+            | clipping.get((label, split), {})
             | {"privileged": self.policies[label].privileged}
             for (label, split), cell in self.cells.items()
         ]
@@ -84,8 +89,12 @@ class Run:
     @property
     def complete(self) -> bool:
         """Every policy has a result, not an error, for every episode."""
-        judged = len(self.results) - self.results["outcome"].to_pylist().count("error")
-        return bool(judged == len(self.policies) * sum(self.plan.values()))
+        judged = len(self.results) - len(self._errors)
+        return bool(0 < judged == len(self.policies) * sum(self.plan.values()))
+
+    def first_error(self) -> Row | None:
+        """One of the errors, with its message in `cause` and any traceback in `evidence`."""
+        return next(iter(self._errors[:1].to_pylist()), None)
 
     def trace(self, episode: str, policy: str | None = None) -> Trace:
         """The trace of `split/index`. The policy may be left out where there is one."""
@@ -138,6 +147,20 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.results)} episodes of {', '.join(self.policies)}>"
+
+    @cached_property
+    def _errors(self) -> pa.Table:
+        return self.results.filter(pc.field("outcome") == "error")
+
+    def _clipping(self) -> dict[tuple[str, str], Row]:
+        sums = self.results.group_by(["policy", "split"]).aggregate([("steps", "sum"), ("clipped", "sum")])
+        return {
+            (row["policy"], row["split"]): {
+                "steps": row["steps_sum"] or 0,
+                "clipped_steps": row["clipped_sum"] or 0,
+            }
+            for row in sums.to_pylist()
+        }
 
     @cached_property
     def _episodes(self) -> list[Row]:

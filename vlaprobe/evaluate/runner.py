@@ -23,6 +23,7 @@ from vlaprobe.scenes.world import World
 TIME_LIMIT_SECONDS = 30.0  # SimplerEnv gives the same robot 12 s, or 24 s for its longest task
 _BATCH = 128
 _BATCH_PIXELS = 2**24  # keeps a default batch of large pictures to about 50 MB
+_BATCH_FRAMES = 2**23  # keeps the traces under way in a lane to about 1.5 GB
 
 # Takes the episodes that just ended, and the progress of those under way, in episodes.
 Sink = Callable[[list[tuple[Episode, Trace]], float], None]
@@ -54,24 +55,26 @@ def play(
     physics_step: float | None = None,
     act: Callable[[Observation], object] | None = None,
 ) -> None:
-    """Play `count` episodes, in no fixed order. The policy and `sink` are called in this thread alone.
+    """Play `count` episodes, in no fixed order. The policy is called in this thread alone.
 
     With more than one worker there are two lanes, which share the cores: one simulates and draws while the
     other waits for the policy. `act` stands in for `policy.act`, for callers that watch it.
+    The lanes take turns at `episodes` and `sink`, so that nothing finished waits for a slow policy.
     """
     workers = workers or available_cores()
     count = 1 if policy.one_at_a_time else count  # from here on, the most that may be under way
     lane_threads = [(workers + 1) // 2, workers // 2] if workers > 1 and count > 1 else [workers]
-    slots = max(1, min(batch or default_batch(policy), math.ceil(count / len(lane_threads))))
+    max_steps = step_limit(policy, max_steps)
+    slots = min(batch or default_batch(policy), math.ceil(count / len(lane_threads)))
+    slots = max(1, min(slots, _BATCH_FRAMES // max_steps))
     paint = make_painter(scene, policy) if policy.cameras else None
     dispatcher = Dispatcher()
     call: Callable[..., object] = dispatcher.call if len(lane_threads) > 1 else operator.call
-    post: Callable[..., object] = dispatcher.post if len(lane_threads) > 1 else operator.call
-    episodes_lock = threading.Lock()
+    turn = threading.Lock()
     under_way = [0.0] * len(lane_threads)
 
     def next_episode() -> Episode | None:
-        with episodes_lock:
+        with turn:
             return next(episodes, None)
 
     def run_lane(number: int) -> None:
@@ -81,7 +84,7 @@ def play(
                 scene,
                 policy,
                 World(scene, slots, policy.control_hz, threads, physics_step),
-                max_steps=step_limit(policy, max_steps),
+                max_steps=max_steps,
                 act=partial(call, act or policy.act),
                 next_episode=next_episode,
                 paint=paint,
@@ -89,7 +92,8 @@ def play(
             )
             while (finished := lane.advance()) is not None:
                 under_way[number] = lane.under_way()
-                post(sink, finished, sum(under_way))
+                with turn:
+                    sink(finished, sum(under_way))
 
     with threadpool_limits(workers):
         if len(lane_threads) == 1:

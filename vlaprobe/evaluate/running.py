@@ -1,25 +1,18 @@
 """`run`: policies on a suite, judged and stored."""
 
 import os
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from vlaprobe.adapters.loading import Named, load_all
-from vlaprobe.adapters.policy import Policy
-from vlaprobe.evaluate import parts
-from vlaprobe.evaluate.admission import admit, current_settings
-from vlaprobe.evaluate.attribution import Verdict, judge
+import numpy as np
+
+from vlaprobe.adapters.loading import Named
+from vlaprobe.evaluate.admission import admit
+from vlaprobe.evaluate.backlog import Backlog, Job, still_to_play
 from vlaprobe.evaluate.episodes import Episode, make_episodes
-from vlaprobe.evaluate.folder import RunFolder
-from vlaprobe.evaluate.limits import Limits
-from vlaprobe.evaluate.progress import progress_bar
+from vlaprobe.evaluate.folder import RunFolder, Settings
 from vlaprobe.evaluate.results import Run
-from vlaprobe.evaluate.runner import play
-from vlaprobe.evaluate.staging import stage
-from vlaprobe.evaluate.trace import Trace
-from vlaprobe.scenes.suite import Suite, load_suite
-
-_SAVE_EVERY_SECONDS = 3.0
+from vlaprobe.evaluate.session import Session, open_session
+from vlaprobe.scenes.suite import Suite
 
 
 def run(
@@ -38,14 +31,22 @@ def run(
     batch: int | None = None,
     workers: int | None = None,
     shard: tuple[int, int] = (0, 1),
+    timeout: float | None = None,
     progress: bool = True,
 ) -> Run:
     """Play, judge and store whichever of these episodes `out` has no result for, and open the folder.
 
     `episodes` is per split, by default one for each instruction. `draw` picks the wording, `workers` is the
-    number of cores, and `shard=(i, n)` takes every n-th episode from the i-th.
+    number of cores, and `shard=(i, n)` takes every n-th episode from the i-th. `timeout` is the seconds
+    that one call of a policy may take.
     """
-    limits = Limits.check(
+    with open_session(
+        policies,
+        suite,
+        split=split,
+        robot=robot,
+        renderer=renderer,
+        meshes=meshes,
         episodes=episodes,
         max_steps=max_steps,
         seed=seed,
@@ -53,67 +54,34 @@ def run(
         batch=batch,
         workers=workers,
         shard=shard,
-    )
-    suite = load_suite(suite).with_options(renderer=renderer, meshes=meshes)
-    suite.choose_splits(split)  # refused before a checkpoint takes minutes to load
-    by_label = load_all(policies)
-    suite, splits = stage(suite, by_label, robot=robot, split=split, draw=limits.draw)
-    instructions = suite.instructions(limits.draw)
-    plan = {name: limits.episodes or len(instructions[name]) for name in splits}
-    names = [(name, index) for name, count in plan.items() for index in range(count)]
-    names = names[limits.shard[0] :: limits.shard[1]]
+        timeout=timeout,
+        progress=progress,
+    ) as session:
+        errors = _fill(RunFolder(out), session)
+    return Run(out, new_errors=errors)
 
-    folder = RunFolder(out)
-    finished = folder.finished()
-    settings = current_settings(suite, limits.seed, limits.draw, limits.max_steps)
-    admit(folder, settings, by_label, with_results={label for label, _, _ in finished})
+
+def episodes_of(settings: Settings, jobs: Iterable[Job]) -> Iterator[Episode]:
+    return make_episodes(settings.suite, (job[1:] for job in jobs), settings.seed, settings.draw)
+
+
+def _fill(folder: RunFolder, session: Session) -> int:
+    """Returns the number of errors."""
+    lineup, limits = session.player.lineup, session.limits
+    instructions = lineup.settings.suite.instructions(limits.draw)
+    plan = {name: limits.episodes or len(instructions[name]) for name in lineup.splits}
+    ledger = folder.ledger()
+    admit(folder, lineup.settings, lineup.policies, ledger.with_results())
     folder.add_plan(plan)
 
+    # Shards count on through the splits.
+    wanted, (first, stride) = {}, limits.shard
+    for split, count in plan.items():
+        wanted[split], first = np.arange(first, count, stride), (first - count) % stride
     errors = 0
-    for label, policy in by_label.items():
-        if todo := [name for name in names if (label, *name) not in finished]:
-            errors += _play_into(folder, label, policy, todo, limits, progress)
-    return Run(folder.path, new_errors=errors)
-
-
-def _play_into(
-    folder: RunFolder, label: str, policy: Policy, todo: list[tuple[str, int]], limits: Limits, progress: bool
-) -> int:
-    """Returns the number of errors."""
-    suite = folder.settings.suite
-    unsaved: list[tuple[Episode, Trace, Verdict]] = []
-    done, errors, saved_at = 0, 0, time.monotonic()
-
-    def save() -> None:
-        nonlocal saved_at
-        if unsaved:
-            folder.add_part(parts.to_table(label, unsaved))
-            unsaved.clear()
-            saved_at = time.monotonic()
-
-    def collect(ended: list[tuple[Episode, Trace]], under_way: float) -> None:
-        nonlocal done, errors
-        unsaved.extend((episode, trace, judge(trace)) for episode, trace in ended)
-        done += len(ended)
-        errors += sum(trace.ending == "error" for _, trace in ended)
-        show(done, under_way)
-        if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
-            save()
-
-    with progress_bar(label, len(todo), shown=progress) as show:
-        try:
-            for scene, splits in suite.by_scene(dict.fromkeys(split for split, _ in todo)):
-                names = [name for name in todo if name[0] in splits]
-                play(
-                    policy,
-                    scene,
-                    make_episodes(suite, names, limits.seed, limits.draw),
-                    len(names),
-                    collect,
-                    max_steps=limits.max_steps,
-                    batch=limits.batch,
-                    workers=limits.workers,
-                )
-        finally:
-            save()
+    for label in lineup.policies:
+        todo = {
+            ("", split): still_to_play(indices, ledger, label, split) for split, indices in wanted.items()
+        }
+        errors += session.complete(label, Backlog(todo), episodes_of, {"": folder})
     return errors

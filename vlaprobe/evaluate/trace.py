@@ -36,6 +36,7 @@ class Trace:
     object_poses: Floats  # (frames, objects, 7): position and wxyz quaternion
     contacts: Bools  # (frames, objects, 2): whether each finger touches it
     joints: Floats  # (frames, joints), fingers included; only for drawing the episode again
+    clipped: int = 0  # steps whose action was cut to the arm's reach or the action space's range
 
 
 def positions(joints: Floats, object_poses: Floats) -> Floats:

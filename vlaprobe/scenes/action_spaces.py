@@ -46,6 +46,7 @@ class ActionSpace:
     control_hz: float  # unless the policy declares its own
     convert: Callable[[Floats, Arms], Command]
     robot: RobotName | None = None  # the only one that it can drive
+    bound: float = np.inf  # its motions are clipped to this size
 
 
 def _bridge(actions: Floats, arms: Arms) -> Command:
@@ -87,7 +88,7 @@ def _toward(pose: Floats, grip: Floats, posture: Floats, arms: Arms) -> Command:
 
 ACTION_SPACES: dict[ActionSpaceName, ActionSpace] = {
     "bridge": ActionSpace(ACTION_SIZE, 5.0, _bridge),
-    "libero": ActionSpace(ACTION_SIZE, 20.0, _libero),
-    "droid": ActionSpace(panda.JOINTS + 1, 15.0, _droid, robot="panda"),
+    "libero": ActionSpace(ACTION_SIZE, 20.0, _libero, bound=1),
+    "droid": ActionSpace(panda.JOINTS + 1, 15.0, _droid, robot="panda", bound=1),
     "absolute": ActionSpace(ACTION_SIZE, 5.0, _absolute),
 }

@@ -5,6 +5,8 @@ and most control steps are like that.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import mujoco
@@ -46,6 +48,12 @@ class Physics:
                 f"simulating needs MuJoCo 4.2 or later, not {mujoco.__version__}: pip install -U mujoco"
             ) from error
 
+        # Warnings become their episodes' errors, and need no MUJOCO_LOG.TXT in the working folder.
+        logging = mujoco.MjLogConfig.get()
+        logging.logto_file = False
+        logging.set()
+
+        self._raised: dict[int, str] = {}  # by slot
         self.batch = Batch(model, slots, threads, persistent=True)
         limits = model.actuator_forcerange
         # MuJoCo limits a servo's force as estimated at the start of a step, which a long step overstates.
@@ -54,9 +62,17 @@ class Physics:
         if fixed_step:
             paces = [(fixed_step, limits)] * len(paces)
         self._paces = [_pace(period, *pace) for pace in paces]
-        self._ctrl = self.batch.bind("ctrl")
+        self._ctrl, self._qpos = self.batch.bind("ctrl"), self.batch.bind("qpos")
         self._timestep = self.batch.expand("opt.timestep")
         self._force_range = self.batch.expand("actuator_forcerange")
+
+    def reset(self, slots: Ints) -> None:
+        self.batch.reset(slots, stage=mujoco.mjtStage.mjSTAGE_NONE)
+        self._raised = {slot: message for slot, message in self._raised.items() if slot not in slots}
+
+    def forward(self, slots: Ints, stage: mujoco.mjtStage) -> None:
+        with self._noting_errors():
+            self.batch.forward(slots, stage)
 
     def advance(self, slots: Ints, change: Floats, clear: Bools, holding: Bools) -> None:
         """Move the servos' set points smoothly by `change`, over one control step."""
@@ -64,13 +80,24 @@ class Physics:
             if (ids := slots[rows]).size:
                 self._timestep[ids], self._force_range[ids] = pace.timestep, pace.force_range
                 controls = self._ctrl[ids, None] + pace.ramp * change[rows, None]
-                self.batch.rollout(len(pace.ramp), controls, record=(), ids=ids)
-                self.batch.step(ids, pace.settle_steps, mujoco.mjtStage.mjSTAGE_VEL)
+                with self._noting_errors():
+                    self.batch.rollout(len(pace.ramp), controls, record=(), ids=ids)
+                with self._noting_errors():
+                    self.batch.step(ids, pace.settle_steps, mujoco.mjtStage.mjSTAGE_VEL)
 
     def faults(self, slots: Ints) -> dict[int, str]:
-        """The slots in which MuJoCo has raised a warning, so that their state cannot be trusted."""
-        counts = self.batch.warning[slots, :, 1]
-        return {
-            int(slots[row]): f"unstable physics ({mujoco.mjtWarning(kind).name})"
-            for row, kind in np.argwhere(counts)
-        }
+        """The slots whose state cannot be trusted. After a warning, MuJoCo may have reset them silently."""
+        lost = slots[~np.isfinite(self._qpos[slots]).all(axis=1)]
+        faults = dict.fromkeys(lost.tolist(), "unstable physics (a position is not finite)")
+        for row, kind in np.argwhere(self.batch.warning[slots, :, 1]):
+            faults[int(slots[row])] = f"unstable physics ({mujoco.mjtWarning(kind).name})"
+        return faults | {slot: message for slot, message in self._raised.items() if slot in slots}
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        """The slots in which MuJoCo raised keep their state, and the others have run to the end."""
+        try:
+            yield
+        except mujoco.batch.SimulationError as error:
+            for slot in error.ids.tolist():
+                self._raised.setdefault(slot, f"MuJoCo failed: {self.batch.error(slot)}")

@@ -17,6 +17,7 @@ from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.scene import Scene
 
 _CLEARANCE = 0.005
+_CLIPPED_BEYOND = 0.001  # metres or radians
 _GENTLE = 0.75  # of the joints' top speed; a faster swing strays from the straight line
 _REST_SPEED = np.array([0.01] * 3 + [0.5] * 3)  # m/s, then rad/s
 _LEANING = 0.7  # of an object's least side, above its highest rest: on a wall counts, on an object does not
@@ -51,6 +52,7 @@ class World:
         self._finger_stride = robot.finger_speed * period
 
         self.slots = slots
+        self.clipped = np.zeros(slots, bool)  # whether each slot's last action was out of reach
         self._scene = scene
         self._batch = self._physics.batch
         self._qpos, self._qvel, self._ctrl, self._hand_pos, self._hand_mat, self._touching = (
@@ -72,10 +74,10 @@ class World:
 
     def reset(self, slots: Ints, layouts: Floats, goals: Sequence[Goal]) -> State:
         objects, destinations = list(self._scene.objects), list(self._scene.destinations)
-        self._batch.reset(slots, stage=mujoco.mjtStage.mjSTAGE_NONE)
+        self._physics.reset(slots)
         self._qpos[slots] = start_positions(self._scene, layouts)
         self._ctrl[slots] = self._robot.start_joints
-        self._batch.forward(slots, mujoco.mjtStage.mjSTAGE_VEL)
+        self._physics.forward(slots, mujoco.mjtStage.mjSTAGE_VEL)
         self._target[slots], self._told_to_open[slots] = START_POSE, True
         self._target_joints[slots] = self._robot.start_joints[: self._robot.joints]
         self._goal[slots] = [(objects.index(g.object), destinations.index(g.destination)) for g in goals]
@@ -93,7 +95,7 @@ class World:
         self._qpos[slots, self._robot.joints : self._arm] = widths.min(axis=1)[:, None] / 2 - _FIRST_SQUEEZE
         self._ctrl[slots, self._robot.joints :] = 0
         self._told_to_open[slots] = False
-        self._batch.forward(slots, mujoco.mjtStage.mjSTAGE_ACC)
+        self._physics.forward(slots, mujoco.mjtStage.mjSTAGE_ACC)
         return self._observe(slots)
 
     def arms(self, slots: Ints) -> Arms:
@@ -110,7 +112,9 @@ class World:
     def step(self, slots: Ints, actions: Floats, posture: Floats | None = None) -> State:
         """Run one control step of Bridge actions. The clamped target is the one kept: no wind-up."""
         near = self._target_joints[slots] if posture is None else posture
-        target, joints = self._robot.inverse_kinematics(self._target[slots] + actions[:, :6], near)
+        wanted = self._target[slots] + actions[:, :6]
+        target, joints = self._robot.inverse_kinematics(wanted, near)
+        self.clipped[slots] = np.abs(target - wanted).max(axis=1) > _CLIPPED_BEYOND
         opens = actions[:, 6] > GRIP_OPENS_ABOVE
         self._target[slots], self._target_joints[slots], self._told_to_open[slots] = target, joints, opens
         fingers = np.where(opens[:, None], self._robot.finger_travel, 0.0)

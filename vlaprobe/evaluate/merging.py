@@ -1,0 +1,61 @@
+"""`merge`: run folders that were filled apart, such as shards without a shared disk, copied into one."""
+
+import os
+from pathlib import Path
+
+from vlaprobe.errors import InputError
+from vlaprobe.evaluate.admission import admit, refuse_conflicts
+from vlaprobe.evaluate.folder import PolicyRecord, RunFolder
+from vlaprobe.records import reading
+
+
+def merge(*folders: str | os.PathLike[str], out: str | os.PathLike[str]) -> list[Path]:
+    """Copy these folders' episodes, revisions and probes into `out`, and return the run folders written.
+
+    Different settings, or different policies under one label, are refused before anything is written.
+    """
+    if not folders:
+        raise InputError("name a run folder")
+    sources: dict[Path, list[RunFolder]] = {}
+    for root in (Path(folder).expanduser() for folder in folders):
+        if not (found := _run_folders(root)):
+            raise InputError(f"{root} is not a run folder: it has no run.json")
+        for folder in found:
+            sources.setdefault(Path(out, folder.path.relative_to(root)).expanduser(), []).append(folder)
+    _check([*_run_folders(Path(out).expanduser()), *(one for group in sources.values() for one in group)])
+    for target, group in sources.items():
+        for source in group:
+            _copy(source, RunFolder(target))
+    return list(sources)
+
+
+def _run_folders(root: Path) -> list[RunFolder]:
+    """The run, and its probes' experiments."""
+    return [
+        RunFolder(file.parent) for file in [*root.glob("run.json"), *sorted(root.glob("probes/*/run.json"))]
+    ]
+
+
+def _check(folders: list[RunFolder]) -> None:
+    known: dict[str, PolicyRecord] = {}
+    for folder in folders:
+        refuse_conflicts(folder, folders[0].settings, known, remedy="Such folders cannot be merged.")
+        known |= folder.policies()
+
+
+def _copy(source: RunFolder, target: RunFolder) -> None:
+    """Files keep their names, by which revisions refer to parts, so merging again adds only what is new."""
+    files, records = source.part_files(), source.policies()
+    admit(target, source.settings, records, with_results=records)
+    target.add_plan(source.plan())
+    new = [file for file in files if not (target.path / "episodes" / file.name).exists()]
+    for file, table in source.usable_parts(new):
+        if (label := table["policy"][0].as_py()) not in records:
+            raise InputError(
+                f"{file} is of {label}, which {source.path}/policies lacks; copy the whole folder"
+            )
+        target.add_episodes(label, table, file.name)
+    source.warn_of_parts_set_aside()
+    for file in source.revision_files():
+        with reading(file):
+            target.write(f"verdicts/{file.name}", file.read_bytes())

@@ -1,0 +1,111 @@
+"""Loaded policies that play episodes: the part that `run` and `probe`, here or on other machines, share."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from vlaprobe.adapters.loading import Named, load_all
+from vlaprobe.evaluate.admission import current_settings, describe
+from vlaprobe.evaluate.attribution import judge
+from vlaprobe.evaluate.backlog import Backlog, Job
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.evaluate.folder import PolicyRecord, Settings
+from vlaprobe.evaluate.limits import Limits
+from vlaprobe.evaluate.parts import Judged
+from vlaprobe.evaluate.runner import default_batch, play
+from vlaprobe.evaluate.staging import stage
+from vlaprobe.evaluate.watchdog import Watchdog
+from vlaprobe.scenes.suite import Suite, load_suite
+
+Design = Callable[[Settings, Iterable[Job]], Iterator[Episode]]  # takes each job only when it is needed
+Keep = Callable[[list[Judged], float], None]  # finished episodes, and the progress of those under way
+
+
+@dataclass(frozen=True)
+class Request:
+    """What was asked for, checked as far as it can be before a checkpoint takes minutes to load."""
+
+    policies: Named | Sequence[Named]
+    suite: Suite
+    split: str | Sequence[str] | None
+    robot: str | None
+    limits: Limits
+
+    @classmethod
+    def check(
+        cls,
+        policies: Named | Sequence[Named],
+        suite: str | os.PathLike[str] | Suite,
+        *,
+        split: str | Sequence[str] | None = None,
+        robot: str | None = None,
+        renderer: str | None = None,
+        meshes: bool | None = None,
+        **numbers: object,
+    ) -> Self:
+        limits = Limits.check(**numbers)
+        suite = load_suite(suite).with_options(renderer=renderer, meshes=meshes)
+        suite.choose_splits(split)
+        return cls(policies, suite, split, robot, limits)
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """What is settled once the policies are loaded."""
+
+    settings: Settings
+    splits: list[str]
+    policies: dict[str, PolicyRecord]
+    batches: dict[str, int]  # by label
+    one_at_a_time: frozenset[str]  # labels
+
+    def scenes(self) -> list[list[str]]:
+        """The splits that share each scene, and so can share a batch."""
+        return [list(splits) for _, splits in self.settings.suite.by_scene(self.splits)]
+
+
+class Player(Protocol):
+    lineup: Lineup
+
+    def play(self, label: str, backlog: Backlog, design: Design, keep: Keep) -> None:
+        """Play until the backlog has nothing ready."""
+
+
+class LocalPlayer:
+    def __init__(self, request: Request) -> None:
+        self._limits = limits = request.limits
+        self._policies = policies = load_all(request.policies)
+        suite, splits = stage(
+            request.suite, policies, robot=request.robot, split=request.split, draw=limits.draw
+        )
+        self._acts = {label: Watchdog(policy.act, limits.timeout) for label, policy in policies.items()}
+        self.lineup = Lineup(
+            current_settings(suite, limits.seed, limits.draw, limits.max_steps),
+            splits,
+            {label: describe(label, policy) for label, policy in policies.items()},
+            {label: limits.batch or default_batch(policy) for label, policy in policies.items()},
+            frozenset(label for label, policy in policies.items() if policy.one_at_a_time),
+        )
+
+    def play(self, label: str, backlog: Backlog, design: Design, keep: Keep) -> None:
+        for splits in self.lineup.scenes():
+            while count := backlog.ready(splits):
+                episodes = design(self.lineup.settings, backlog.take(splits))
+                self.play_episodes(label, splits[0], episodes, count, keep)
+
+    def play_episodes(
+        self, label: str, split: str, episodes: Iterator[Episode], count: int, keep: Keep
+    ) -> None:
+        """On the scene of `split`."""
+        play(
+            self._policies[label],
+            self.lineup.settings.suite.scene_of(split),
+            episodes,
+            count,
+            lambda ended, under_way: keep([(one, trace, judge(trace)) for one, trace in ended], under_way),
+            max_steps=self._limits.max_steps,
+            batch=self._limits.batch,
+            workers=self._limits.workers,
+            act=self._acts[label],
+        )
