@@ -46,10 +46,19 @@ def load(policy: Named) -> Policy:
         raise
 
 
+def listed(policies: Named | Sequence[Named]) -> Sequence[Named]:
+    return policies if isinstance(policies, Sequence) and not isinstance(policies, str) else [policies]
+
+
+def user_file(name: str) -> str | None:
+    """The `FILE.py` in a policy's name, as typed."""
+    found = _USER_FILE.fullmatch(_split(name)[0])
+    return found["path"] if found else None
+
+
 def load_all(policies: Named | Sequence[Named]) -> dict[str, Policy]:
     """One policy or several, by their labels."""
-    several = policies if isinstance(policies, Sequence) and not isinstance(policies, str) else [policies]
-    if not several:
+    if not (several := listed(policies)):
         raise InputError("name at least one policy")
     by_label: dict[str, Policy] = {}
     for policy in map(load, several):

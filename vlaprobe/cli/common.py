@@ -88,6 +88,8 @@ output_format = click.option("--format", type=click.Choice(FORMATS), default="ta
 _shard_option = click.option(
     "--shard", default="0/1", metavar="I/N", callback=_shard, help="Play the I-th of N shares, from 0."
 )
+_gpus = click.option("--gpus", type=int, metavar="N", help="A copy of the policy on each of N GPUs here.")
+_ray = click.option("--ray", metavar="ADDRESS", help="Play on a Ray cluster, with a copy on each GPU.")
 _timeout = click.option(
     "--timeout", type=float, metavar="SECONDS", help="For one call of a policy.  [default: an hour or more]"
 )
@@ -95,7 +97,8 @@ _timeout = click.option(
 
 def playing(command: Callable[..., Any]) -> Callable[..., Any]:
     """The options that `run` and `probe` share."""
-    shared = [max_steps, seed, draw, robot, renderer, meshes, batch, workers, _shard_option, _timeout]
-    for option in reversed(shared):
+    what = [max_steps, seed, draw, robot, renderer, meshes]
+    how = [batch, workers, _shard_option, _gpus, _ray, _timeout]
+    for option in reversed(what + how):
         command = option(command)
     return command

@@ -137,7 +137,9 @@ class Lane:
             answer = replace(answer, intents=[self._checked(intent) for intent in answer.intents])
         except Exception as error:
             self._recover(slots, error)
-            # Its frames hold the episodes' memory, with their connections, and tensors on the device.
+            # The error may outlive this, and must keep no episode's connection and no tensor on a device.
+            for view in views:
+                view.memory.clear()
             traceback.clear_frames(error.__traceback__)
             return
         self._accept(slots, answer)

@@ -15,6 +15,7 @@ class Limits(Record):
     draws: Annotated[int, Field(ge=1, le=100_000)] = 1
     batch: Annotated[int, Field(ge=1, le=16_384)] | None = None
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    gpus: Annotated[int, Field(ge=1, le=64)] | None = None
     timeout: Annotated[float, Field(gt=0, le=1_000_000)] | None = None
     shard: tuple[int, Annotated[int, Field(le=10_000_000)]] = (0, 1)
 

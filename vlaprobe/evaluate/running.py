@@ -31,6 +31,8 @@ def run(
     batch: int | None = None,
     workers: int | None = None,
     shard: tuple[int, int] = (0, 1),
+    gpus: int | None = None,
+    ray: str | None = None,
     timeout: float | None = None,
     progress: bool = True,
 ) -> Run:
@@ -38,7 +40,7 @@ def run(
 
     `episodes` is per split, by default one for each instruction. `draw` picks the wording, `workers` is the
     number of cores, and `shard=(i, n)` takes every n-th episode from the i-th. `timeout` is the seconds
-    that one call of a policy may take.
+    that one call of a policy may take. `gpus`, a count, and `ray`, an address, spread the run over replicas.
     """
     with open_session(
         policies,
@@ -54,6 +56,8 @@ def run(
         batch=batch,
         workers=workers,
         shard=shard,
+        gpus=gpus,
+        ray=ray,
         timeout=timeout,
         progress=progress,
     ) as session:

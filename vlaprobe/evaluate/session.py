@@ -3,11 +3,12 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from vlaprobe.adapters.loading import Named
+from vlaprobe.errors import InputError
 from vlaprobe.evaluate.backlog import ERRORS_TO_GIVE_UP, Backlog
 from vlaprobe.evaluate.folder import RunFolder
 from vlaprobe.evaluate.limits import Limits
@@ -15,6 +16,8 @@ from vlaprobe.evaluate.parts import Judged
 from vlaprobe.evaluate.players import Design, LocalPlayer, Player, Request
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.saver import Saver
+from vlaprobe.evaluate.spreading.gpus import on_gpus
+from vlaprobe.evaluate.spreading.pool import Pool
 from vlaprobe.scenes.suite import Suite
 
 
@@ -54,9 +57,25 @@ def open_session(
     policies: Named | Sequence[Named],
     suite: str | os.PathLike[str] | Suite,
     *,
+    ray: str | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Iterator[Session]:
     """Check the options of `run`, and load the policies."""
     request = Request.check(policies, suite, **options)
-    yield Session(LocalPlayer(request), request.limits, progress)
+    limits = request.limits
+    if ray is None and not limits.gpus:
+        yield Session(LocalPlayer(request), limits, progress)
+        return
+    if ray is not None and limits.gpus:
+        raise InputError("--gpus is for this machine, and --ray takes every GPU of its cluster; give one")
+    with ExitStack() as stack:
+        pool = Pool(request)
+        if ray is None:
+            places = on_gpus(limits.gpus or 1, limits.workers)
+        else:
+            from vlaprobe.evaluate.spreading.cluster import on_cluster
+
+            places = stack.enter_context(on_cluster(ray, limits.workers))
+        stack.enter_context(closing(pool)).open(places)
+        yield Session(pool, limits, progress)
