@@ -126,7 +126,12 @@ def test_a_part_copied_twice_counts_once(tmp_path):
     assert vp.open(tmp_path).table() == before
 
 
-@pytest.mark.parametrize("damage", [lambda whole: whole[:-100], lambda whole: b"", lambda whole: whole[9:]])
+def flip_a_bit(whole):
+    middle = len(whole) // 2  # among the traces, which tables do not read
+    return whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
+
+
+@pytest.mark.parametrize("damage", [lambda whole: whole[:-100], lambda whole: b"", flip_a_bit])
 def test_a_damaged_part_is_named_counts_as_missing_and_is_played_again(tmp_path, caplog, damage):
     whole = run(["oracle", "keyword"], tmp_path).episodes()
     part = min(tmp_path.glob("episodes/*"))

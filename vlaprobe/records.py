@@ -2,16 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from vlaprobe.errors import InputError
+
+_LARGEST_FILE_MB = 32
 
 
 class Record(BaseModel):
     """Immutable, and strict about unknown keys, so that a typo is never a silent default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def refuse_if_huge(file: Path) -> None:
+    """A file picked by mistake is refused before it is read."""
+    if file.stat().st_size > _LARGEST_FILE_MB * 10**6:
+        raise ValueError(f"{file.name} is larger than the limit of {_LARGEST_FILE_MB} MB")
 
 
 @contextmanager

@@ -52,8 +52,8 @@ def listed(policies: Named | Sequence[Named]) -> Sequence[Named]:
 
 def user_file(name: str) -> str | None:
     """The `FILE.py` in a policy's name, as typed."""
-    found = _USER_FILE.fullmatch(_split(name)[0])
-    return found["path"] if found else None
+    found = _USER_FILE.fullmatch(head := _split(name)[0])
+    return found["path"] if found and head.partition(":")[0] not in POLICIES else None
 
 
 def load_all(policies: Named | Sequence[Named]) -> dict[str, Policy]:

@@ -21,13 +21,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pydantic import NonNegativeInt, TypeAdapter
 
 from vlaprobe.adapters.identity import digest
 from vlaprobe.arrays import Bools, Ints
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate import parts
+from vlaprobe.evaluate import parquet, parts
 from vlaprobe.records import Record, reading
 from vlaprobe.scenes.suite import Suite
 
@@ -78,7 +77,7 @@ class Ledger:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(os.path.expanduser(path))
         self.set_aside: dict[Path, str] = {}  # the parts that reading has passed over, and why
         self.claims: dict[str, str] = {}  # for each label that this process was admitted under, its stamp
 
@@ -116,7 +115,7 @@ class RunFolder:
 
     def read_part(self, file: Path, columns: list[str] | None = None) -> pa.Table:
         with reading(f"damaged part {file} (move it away to run its episodes again)"):
-            return _read(file, columns)
+            return parquet.read(file, columns)
 
     def usable_parts(
         self, files: Iterable[Path], columns: list[str] | None = None
@@ -126,7 +125,7 @@ class RunFolder:
         for file in files:
             try:
                 with reading("it is damaged"):
-                    table = _read(file, columns)
+                    table = parquet.read(file, columns)
             except InputError as error:
                 self.set_aside[file] = str(error)
                 continue
@@ -161,7 +160,7 @@ class RunFolder:
         found = self._standing(parts.SUMMARY)
         for file in self.revision_files()[:revision]:
             with reading(f"damaged revision {file} (move it away, and run `attribute` again)"):
-                found = _revised(found, pq.read_table(file, page_checksum_verification=True))
+                found = _revised(found, parquet.read(file))
         return found
 
     def ledger(self) -> Ledger:
@@ -206,12 +205,8 @@ class RunFolder:
         return found.take(np.where(ranks < count, ranks, 2 * count - ranks))
 
     def _add_table(self, subfolder: str, table: pa.Table, name: str | None = None) -> None:
-        buffer = pa.BufferOutputStream()
-        # Dictionaries suit the repeated text, and only slow down the trace's numbers.
-        texts = [field.name for field in table.schema if field.type == pa.string()]
-        pq.write_table(table, buffer, compression="zstd", use_dictionary=texts, write_page_checksum=True)
         name = name or f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
-        self.write(f"{subfolder}/{name}", buffer.getvalue())
+        self.write(f"{subfolder}/{name}", parquet.encode(table))
 
     def write(self, name: str, content: bytes) -> None:
         target = self.path / name
@@ -234,14 +229,6 @@ class RunFolder:
         for file in sorted(self.path.glob(pattern)):
             with reading(file):
                 yield read(file)
-
-
-def _read(file: Path, columns: list[str] | None) -> pa.Table:
-    try:
-        table = pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
-        return table.select(columns or table.column_names)
-    except (KeyError, pa.ArrowException) as error:
-        raise ValueError(error) from error
 
 
 def _errors(table: pa.Table) -> Bools:

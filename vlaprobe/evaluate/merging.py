@@ -16,13 +16,14 @@ def merge(*folders: str | os.PathLike[str], out: str | os.PathLike[str]) -> list
     """
     if not folders:
         raise InputError("name a run folder")
+    merged = RunFolder(out).path
     sources: dict[Path, list[RunFolder]] = {}
-    for root in (Path(folder).expanduser() for folder in folders):
+    for root in (RunFolder(folder).path for folder in folders):
         if not (found := _run_folders(root)):
             raise InputError(f"{root} is not a run folder: it has no run.json")
         for folder in found:
-            sources.setdefault(Path(out, folder.path.relative_to(root)).expanduser(), []).append(folder)
-    _check([*_run_folders(Path(out).expanduser()), *(one for group in sources.values() for one in group)])
+            sources.setdefault(merged / folder.path.relative_to(root), []).append(folder)
+    _check([*_run_folders(merged), *(one for group in sources.values() for one in group)])
     for target, group in sources.items():
         for source in group:
             _copy(source, RunFolder(target))

@@ -17,7 +17,7 @@ from vlaprobe.arrays import Floats
 from vlaprobe.assets import ASSETS
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.plugins import load_plugin, plugins
-from vlaprobe.records import Record, reading
+from vlaprobe.records import Record, reading, refuse_if_huge
 from vlaprobe.scenes import spreadsheet
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.relations import ROBOT, describe
@@ -277,6 +277,7 @@ def load_suite(source: str | os.PathLike[str] | Suite) -> Suite:
     if not path.suffix and not path.is_file():
         raise UnknownNameError("suite", str(source), [*built_in, "or a .toml or .csv file"])
     with reading(source):
+        refuse_if_huge(path)
         if path.suffix.lower() in spreadsheet.SUFFIXES:
             return _from_spreadsheet(path)
         if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from vlaprobe.arrays import Floats, Ints
-from vlaprobe.records import Record
+from vlaprobe.records import Record, refuse_if_huge
 
 _Unit = Annotated[float, Field(ge=0, le=1)]
 Colour = tuple[_Unit, _Unit, _Unit]
@@ -30,6 +30,7 @@ class Mesh(Record):
 
         if file.suffix.lower() not in (".obj", ".stl") or not file.is_file():
             raise ValueError(f"{file} is not an OBJ or STL file")
+        refuse_if_huge(file)
         spec, content = mujoco.MjSpec(), file.read_bytes()
         if file.suffix.lower() == ".obj":
             # MuJoCo keeps the faces of the first object or group alone, so make them all one.

@@ -1,5 +1,6 @@
 """What runs in a worker's process, which holds one copy of the policies and never touches the run folder."""
 
+import os
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,12 +35,12 @@ class Parcel:
         if not (file := user_file(policy)):
             return cls(policy)
         with reading(file):
-            return cls(policy, file, Path(file).expanduser().read_bytes())
+            return cls(policy, file, Path(os.path.expanduser(file)).read_bytes())
 
     def unpack(self, folder: Path) -> Policy:
         if self.file is None:
             return load(self.name)
-        own = Path(self.file).expanduser()
+        own = Path(os.path.expanduser(self.file))
         if own.is_file() and own.read_bytes() == self.source:
             return load(self.name)  # in place, it can import its neighbours
         folder.mkdir()
