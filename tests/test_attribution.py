@@ -161,6 +161,36 @@ def test_verdicts_do_not_depend_on_the_scene_s_scale(case):
         assert len({dataclasses.replace(verdict, evidence="") for verdict in verdicts}) == 1
 
 
+ENDINGS = {
+    "repeats": lambda route: route * 6,
+    "roams": lambda route: route + rise(route[-1][:2]) + [(0.2, -0.2, 0.2, OPEN), (0.4, 0.2, 0.15, OPEN)] * 6,
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(
+    ("route", "cause"),
+    [
+        (
+            lambda p: (
+                pick(p["cube"])
+                + wait((*p["other_place"], 0.2, SHUT), 4)
+                + wait((*p["other_place"], 0.2, OPEN))
+            ),
+            "wrong_destination",
+        ),
+        (
+            lambda p: miss(p["cube"]) + rise(p["other_place"]) + wait((*p["other_place"], 0.04, OPEN)),
+            "wrong_destination",
+        ),
+        (lambda p: miss(p["other_cube"] + 0.014) + put(p["other_place"]), "wrong_both"),
+    ],
+)
+def test_what_a_policy_does_after_its_commitments_does_not_undo_them(route, cause, ending):
+    traces = traces_of(Follows(lambda places: ENDINGS[ending](route(places))))
+    assert {judge(trace).cause for trace in traces} == {cause}
+
+
 def test_evidence_is_a_sentence_with_the_step_and_the_distances():
     (trace,) = traces_of(Follows(CASES["another cube"][0]), 1)
     pattern = r"step \d+: closed 0 mm from blue_cube, \d+ mm from \w+_cube; step \d+: \w+ over tray"

@@ -19,7 +19,7 @@ def destination_commitment(
     aimed = [(gesture, place) for gesture in gestures if (place := _place_of(motion, gesture))]
     for position, (gesture, place) in enumerate(aimed):
         following = [other for _, other in aimed[position + 1 :]]
-        if _is_drop(motion, gesture, place, following, objects):
+        if _is_drop(motion, purpose, gesture, place, following, objects):
             continue
         alike = [g for g, other in aimed[position:] if other.name == place.name and _soon(motion, gesture, g)]
         if _is_meant(motion, alike, place, purpose, objects):
@@ -58,13 +58,14 @@ def _place_of(motion: Motion, gesture: Gesture) -> Commitment | None:
 
 def _is_drop(
     motion: Motion,
+    purpose: Purpose,
     gesture: Gesture,
     place: Commitment,
     following: Sequence[Commitment],
     objects: Sequence[Commitment],
 ) -> bool:
-    """An opening without lowering, after which the hand goes straight on to another destination."""
-    if gesture.verb != "released" or motion.lowered(gesture.frame):
+    """An opening without lowering or a long halt, after which the hand goes on to another destination."""
+    if gesture.verb != "released" or motion.lowered(gesture.frame) or motion.paused(gesture.frame, stays=2):
         return False
     elsewhere = np.array(motion.trace.destinations) != place.name
     arrivals = np.flatnonzero(
@@ -75,7 +76,9 @@ def _is_drop(
         *(other.frame for other in following if other.name != place.name),
     ]
     meanwhile = [*objects, *(other for other in following if other.name == place.name)]
-    return bool(onward) and not any(place.frame < other.frame < min(onward) for other in meanwhile)
+    if not onward or any(place.frame < other.frame < min(onward) for other in meanwhile):
+        return False
+    return purpose.approach(place.frame, min(onward), axes=2) >= 0
 
 
 def _is_meant(
@@ -95,8 +98,10 @@ def _is_meant(
     merits = (down and "released" in verbs) + ("stayed" in verbs)
     if errand:
         approach = purpose.approach(errand[-1], first.frames[0], axes=2)
-        return merits + approach + (approach > 0) >= 2 * purpose.doubts
+        weight = merits + approach + (approach > 0)
+        return weight >= 2 * purpose.doubts(merits + approach + place.clear, first.frame)
     # With no object to vouch for it, the hand must look as if it delivers one.
     first_release = [gesture for gesture in gestures if gesture.frame in motion.releases[:1]]
     merits += bool(first_release) + any(motion.paused(gesture.frame) for gesture in first_release)
-    return place.clear and merits + purpose.approach(0, first.frames[0], axes=2) > 1 + 2 * purpose.doubts
+    weight = merits + purpose.approach(0, first.frames[0], axes=2) - 1
+    return place.clear and weight > 2 * purpose.doubts(weight, first.frame)

@@ -52,7 +52,7 @@ def _closings(motion: Motion, visit: range) -> Iterator[Gesture]:
 
 
 def _stays(motion: Motion, visit: range) -> Iterator[Gesture]:
-    for scale in (1, 2):
+    for scale in (1, 2, 4):
         count = motion.frames(scale * limit.STAY_SECONDS) + 1
         for starts in spans(motion.still(visit, scale)):
             stay = range(visit[starts[0]], visit[starts[-1]] + count)

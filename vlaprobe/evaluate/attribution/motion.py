@@ -120,14 +120,13 @@ class Motion:
         drift = np.maximum(np.abs(path @ slope), level * limit.CLIMB_WEIGHT * np.abs(self.z[frames] @ slope))
         strayed = np.abs(path - path.sum(axis=1, keepdims=True) / count).max(axis=1)
         slow = drift < limit.STILL_SPEED * self.size / math.sqrt(scale)
-        return np.asarray(slow & (strayed < scale * limit.STAY_RADIUS * self.size))
+        return np.asarray(slow & (strayed < min(scale, 2) * limit.STAY_RADIUS * self.size))
 
-    def paused(self, frame: int) -> bool:
-        """Whether the hand was over one spot for a stay's length around `frame`, at whatever height."""
-        span = self.frames(limit.STAY_SECONDS)
-        return bool(
-            self.still(range(max(frame - span, 0), min(frame + span, self.last + 1)), level=False).any()
-        )
+    def paused(self, frame: int, stays: int = 1) -> bool:
+        """Whether the hand was over one spot for so many stays' length around `frame`, at whatever height."""
+        stay = self.frames(limit.STAY_SECONDS)
+        around = range(max(frame - stays * stay, 0), min(frame + stays * stay, self.last + 1))
+        return any(len(span) > (stays - 1) * stay for span in spans(self.still(around, level=False)))
 
     def passing(self, frames: range, seconds: float) -> bool:
         """Whether the hand travels through `frames`, going the same way in the `seconds` before and after."""

@@ -9,7 +9,7 @@ from vlaprobe.arrays import Floats
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.commitment import Commitment, nearest
 from vlaprobe.evaluate.attribution.gestures import Gesture
-from vlaprobe.evaluate.attribution.motion import Motion
+from vlaprobe.evaluate.attribution.motion import Motion, on_table
 from vlaprobe.evaluate.attribution.purpose import Purpose
 from vlaprobe.evaluate.attribution.pushes import with_push
 
@@ -28,14 +28,16 @@ def object_commitments(motion: Motion, gestures: Sequence[Gesture], purpose: Pur
         and (index := nearest(distances := motion.from_homes(gesture.frames), motion.reach, motion.size))
         is not None
     ]
-    for index, group in groupby(aimed, key=lambda entry: entry[0]):
+    # Gestures at one object are one attempt until the hand has been away from it.
+    absences = np.cumsum(np.abs(on_table(motion.homes) - motion.xy[:, None]) > 2 * motion.reach, axis=0)
+    for (index, _), group in groupby(aimed, key=lambda entry: (entry[0], absences[entry[1].frame, entry[0]])):
         _, attempt, measures = zip(*group, strict=True)
         since = found[-1].until if found else 0
         # A lingering hand drifts over the object in time, so only its arrival and closings show its aim.
         aims = [m[index] for g, m in zip(attempt, measures, strict=True) if g.verb != "stayed"]
         weight = _merits(motion, attempt, min([measures[0][index], *aims]))
         weight += purpose.approach(since, attempt[0].frames[0])
-        if weight >= purpose.doubts:
+        if weight >= purpose.doubts(weight, attempt[0].frame):
             found.append(_commitment(motion, index, attempt, measures))
     return with_push(motion, found, purpose)
 

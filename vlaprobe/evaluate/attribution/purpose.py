@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from vlaprobe.arrays import Bools
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.motion import Motion
 
@@ -28,16 +29,30 @@ class Purpose:
             return 1
         return -min(turns // limit.TURNS, 2) - 2 * (detour > limit.ROUNDABOUT)
 
+    def doubts(self, weight: int, frame: int) -> int:
+        """Against a gesture of this weight: restless travel, time down at nothing, and closings at nothing.
+
+        A solid gesture answers only for what came before it, since a policy that never stops does something
+        afterwards. A slight one answers for the whole episode.
+        """
+        motion = self._motion
+        end = 1 + (frame if weight >= limit.SOLID else motion.last)
+        nowhere = self._nowhere[:end]
+        travel = np.abs(np.diff(motion.xy[: end : self._stride])).sum()
+        astray = int(np.count_nonzero(nowhere & motion.low[:end])) // motion.frames(limit.ASTRAY_SECONDS)
+        stray_closings = sum(bool(nowhere[closing]) for closing in motion.closings if closing < end)
+        return (
+            int(travel > limit.RESTLESS * motion.size)
+            + min(astray, 2)
+            + (stray_closings >= limit.STRAY_CLOSINGS)
+        )
+
     @cached_property
-    def doubts(self) -> int:
-        """Over the whole episode: restless travel, time down at nothing, and closings at nothing."""
+    def _nowhere(self) -> Bools:
         motion = self._motion
         at_nothing = np.abs(motion.object_xy - motion.xy[:, None]).min(axis=1) > motion.reach
-        nowhere = at_nothing & (motion.to_destinations(motion.xy).min(axis=1) > limit.OUTSIDE * motion.size)
-        return (
-            int(np.abs(np.diff(motion.xy[:: self._stride])).sum() > limit.RESTLESS * motion.size)
-            + min(int(np.count_nonzero(nowhere & motion.low)) // motion.frames(limit.ASTRAY_SECONDS), 2)
-            + int(np.count_nonzero(nowhere[motion.closings]) >= limit.STRAY_CLOSINGS)
+        return np.asarray(
+            at_nothing & (motion.to_destinations(motion.xy).min(axis=1) > limit.OUTSIDE * motion.size)
         )
 
     def _turns(self, points: list[list[float]]) -> int:

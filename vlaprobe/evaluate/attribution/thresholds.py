@@ -24,8 +24,8 @@ RESTING: Final = 1.2  # with its centre less than this above a floor, it lies on
 # What the hand does
 STILL_SPEED: Final = 0.5  # sizes a second; a slower drift is not travel (15 mm/s)
 CLIMB_WEIGHT: Final = 2 / 3  # drifting up or down counts this much
-STAY_SECONDS: Final = 0.8  # how long staying takes; twice this for a hand that shakes or creeps
-STAY_RADIUS: Final = 0.5  # how far a staying hand may stray (15 mm); twice this over the longer time
+STAY_SECONDS: Final = 0.8  # how long staying takes; 2 or 4 times this for a hand that shakes or circles
+STAY_RADIUS: Final = 0.5  # how far a staying hand may stray (15 mm); twice this over the longer times
 DIP_RADIUS: Final = 0.7  # how far a hand may travel at the bottom of a dip (21 mm either way)
 LONG_STAY_SECONDS: Final = 3.0
 PASS_SECONDS: Final = 0.4  # how far to look before and after the fingers move, to see if it was passing
@@ -45,3 +45,4 @@ ASTRAY_SECONDS: Final = (
     3.0  # time spent down at nothing, beyond which the hand is astray; twice this is two doubts
 )
 STRAY_CLOSINGS: Final = 2  # this many closings at nothing make the fingers' signal doubtful
+SOLID: Final = 2  # a gesture with this many merits to spare stands, whatever the hand does later
