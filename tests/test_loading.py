@@ -125,3 +125,8 @@ def test_without_the_extra_a_model_names_its_install_command(name):
     result = subprocess.run([sys.executable, "-c", program, "check", name], capture_output=True, text=True)
     assert result.returncode == 2
     assert 'pip install ".[vla]"' in result.stderr
+
+
+@pytest.mark.parametrize("text", ["2024_01_05", "nan", "1e", "0x10", "\u0663"])
+def test_text_that_only_python_reads_as_a_number_stays_text(file, text):
+    assert vp.load(f"{file}:Mine,run={text}").got["run"] == text

@@ -1,8 +1,8 @@
 """From the `key=value` texts in a policy's name to the arguments of its class or function."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
@@ -10,6 +10,7 @@ from pydantic import ConfigDict, TypeAdapter
 from vlaprobe.errors import UnknownNameError
 from vlaprobe.records import reading
 
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
 
@@ -43,7 +44,7 @@ class Options:
 
     def _value(self, key: str, text: str) -> object:
         annotation: Any = self.annotations.get(key)
-        value = text if annotation in (str, str | None, "str") else _literal(text)
+        value = text if _wants_text(annotation) else _literal(text)
         if not self._built_in:
             return value
         with reading(f"{key}={text}"):
@@ -53,8 +54,14 @@ class Options:
             return checker.validate_python(value)
 
 
+def _wants_text(annotation: object) -> bool:
+    """Whether it allows `str` and no number. It may be postponed, and then is text itself."""
+    names = set(re.findall(r"\w+", str(annotation)))
+    return "str" in names and not names & {"int", "float", "bool"}
+
+
 def _literal(text: str) -> object:
-    for number in (int, float):
-        with suppress(ValueError):
-            return number(text)
+    # Stricter than `float`, which also reads 2024_01_05 and "nan".
+    if _NUMBER.fullmatch(text):
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
     return _CONSTANTS.get(text.lower(), text)
