@@ -1,6 +1,7 @@
 """Replicas in other processes. The GPUs here are only names; no test needs a real one."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -140,3 +141,11 @@ def test_a_cluster_gets_a_replica_for_each_gpu_or_else_each_node(nodes, workers,
     from vlaprobe.evaluate.spreading.cluster import replicas_for
 
     assert replicas_for(nodes, workers) == expected
+
+
+@pytest.mark.peers
+def test_an_address_without_a_cluster_is_refused():
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        with pytest.raises(vp.InputError, match="cannot join the Ray cluster"):
+            vp.run("oracle", out="out", ray=f"127.0.0.1:{unanswered.getsockname()[1]}")

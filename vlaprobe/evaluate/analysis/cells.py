@@ -97,7 +97,7 @@ def make_cells(
     # A probe's folder holds texts that are no template of the suite's.
     templates += sorted(set(results["template"].unique().to_pylist()) - set(templates))
     numbers = {template: number for number, template in enumerate(templates)}
-    stored = {name: results[name].to_numpy() for name in ("policy", "split", "index", *_TASK, *_VERDICT)}
+    stored = {name: _values(results[name]) for name in ("policy", "split", "index", *_TASK, *_VERDICT)}
     # Errors may hold the choices made before they struck; they count in no figure.
     for name in ("chosen_object", "chosen_destination", "carried_out"):
         stored[name] = np.where(stored["outcome"] == "error", np.array(None), stored[name].astype(object))
@@ -129,6 +129,14 @@ def make_cells(
             "copy the whole folder"
         )
     return cells
+
+
+def _values(column: pa.ChunkedArray) -> NDArray[Any]:
+    """Equal texts share one object, or a large run's would take more memory than playing it did."""
+    if column.type != pa.string():
+        return np.asarray(column.to_numpy())
+    coded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    return np.asarray(np.array(coded.dictionary.to_pylist(), object)[coded.indices.to_numpy()])
 
 
 def _tasks(

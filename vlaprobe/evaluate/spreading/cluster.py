@@ -1,11 +1,13 @@
 """Workers on a Ray cluster that is already running."""
 
 import logging
+import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from vlaprobe.adapters.loading import needing
 from vlaprobe.errors import InputError
@@ -13,6 +15,8 @@ from vlaprobe.evaluate.spreading.pool import Place
 
 with needing("ray", "--ray"):
     import ray
+
+_KNOCK_SECONDS = 10
 
 
 @contextmanager
@@ -23,6 +27,7 @@ def on_cluster(address: str, workers: int | None) -> Iterator[list[Place]]:
     with ExitStack() as stack:
         if not ray.is_initialized():
             try:
+                _knock(address)
                 ray.init(address=address, logging_level=logging.WARNING)
             except (OSError, ValueError, RuntimeError) as error:
                 raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
@@ -30,6 +35,12 @@ def on_cluster(address: str, workers: int | None) -> Iterator[list[Place]]:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, cores, gpus = replicas_for(nodes, workers)
         yield [Place(partial(_Actor, cores, gpus), cores)] * count
+
+
+def _knock(address: str) -> None:
+    """Ray itself tries a wrong address again for many minutes."""
+    if (url := urlsplit(address if "://" in address else f"//{address}")).port:
+        socket.create_connection((url.hostname, url.port), _KNOCK_SECONDS).close()
 
 
 def replicas_for(nodes: Sequence[Mapping[str, float]], workers: int | None) -> tuple[int, int, int]:
