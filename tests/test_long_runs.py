@@ -191,3 +191,44 @@ def test_the_stored_sample_of_format_1_opens_whole(tmp_path, caplog):
     assert "INCOMPLETE: 1 episodes" in revised.report(details=True)
     assert len(vp.attribute(folder).run.episodes()) == 4
     assert not caplog.text
+
+
+OWN = """
+import vlaprobe as vp
+
+def function(obs, weights=None, path=None, log=None):
+    return [0] * 7
+
+class Class(vp.Policy):
+    def __init__(self, weights=None, path=None, log=None):
+        pass
+
+    def act(self, obs):
+        return [[0] * 7] * len(obs)
+"""
+
+
+@pytest.mark.parametrize(
+    ("policy", "changed"),
+    [
+        ("Class,weights=w.npy", "w.npy"),
+        ("Class,path=w.pt", "w.pt"),
+        ("Class,weights=.", "w.pt"),
+        ("function,weights=w.npy", "w.npy"),
+        ("Class", "own.py"),
+    ],
+)
+def test_a_checkpoint_or_source_that_changed_in_place_is_refused_but_a_log_is_not(
+    tmp_path, monkeypatch, policy, changed
+):
+    monkeypatch.chdir(tmp_path)
+    for name in ("own.py", "w.npy", "w.pt", "log.txt"):
+        Path(name).write_text(OWN)
+    command = ["run", f"own.py:{policy},log=log.txt", "--out", "out", "--episodes", 1, "--max-steps", 1]
+    assert cli(*command).exit_code == 0
+    Path("log.txt").write_text("more")
+    assert cli(*command).exit_code == 0
+    Path(changed).write_text(OWN + "# changed")
+    refusal = cli(*command)
+    assert refusal.exit_code == 2
+    assert ("source: was" if changed == "own.py" else f"weights.{changed}: was") in refusal.stderr

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vlaprobe.adapters.identity import digest, source_digest
+from vlaprobe.adapters.identity import digest, source_digest, weights_in
 from vlaprobe.adapters.policy import Observation, Policy, Reply, Window
 from vlaprobe.errors import InputError, UnknownNameError
 
@@ -73,6 +73,7 @@ class FunctionPolicy(Policy):
         return {
             "source": source_digest(bare if inspect.isroutine(bare) else type(bare)),
             "partial": [function.args, function.keywords] if isinstance(function, partial) else None,
+            "weights": weights_in(self._options),
             "closure": digest(repr(settings)),  # any of them may be a key
         }
 

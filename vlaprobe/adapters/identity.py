@@ -5,11 +5,12 @@ import dataclasses
 import enum
 import hashlib
 import inspect
+import os
 import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from os import PathLike
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,9 +18,12 @@ import numpy as np
 from vlaprobe.adapters.credentials import is_secret, redact
 from vlaprobe.adapters.policy import Configured, Policy
 from vlaprobe.plugins import plugins
+from vlaprobe.records import reading
 
 USER_MODULE_PREFIX = "vlaprobe_user_"
 _MAYBE_SECRET = re.compile("key|token|auth", re.IGNORECASE)  # a needless hash costs nothing here
+_WEIGHTS_ARGUMENT = re.compile("checkpoint|ckpt|weights|model", re.IGNORECASE)
+_WEIGHTS_SUFFIXES = {".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".gguf", ".h5", ".bin", ".msgpack"}
 _DECLARATIONS = (
     "cameras",
     "goal_image",
@@ -44,7 +48,7 @@ def identify(thing: Configured) -> dict[str, object]:
     arguments = dict(list(bound.arguments.items())[1:])
     identity = {"class": kind.__qualname__, "arguments": _plain(arguments)}
     if not kind.__module__.startswith("vlaprobe."):
-        identity["source"] = source_digest(kind)
+        identity |= {"source": source_digest(kind), "weights": weights_in(arguments)}
     if isinstance(thing, Policy):
         identity |= {name: _plain(getattr(thing, name)) for name in _DECLARATIONS}
         identity |= {name: _plain(value) for name, value in thing.provenance().items()}
@@ -59,6 +63,30 @@ def source_digest(definition: Callable[..., object]) -> str | None:
     with suppress(OSError, TypeError):  # an interactive prompt keeps no source
         return digest(inspect.getsource(sys.modules[module] if whole_file else definition))
     return None
+
+
+def weights_in(arguments: Mapping[str, object]) -> dict[str, str]:
+    """Hashes of the checkpoints that arguments name. Other files, such as logs, may change during a run."""
+    hashes: dict[str, str] = {}
+    for name, value in arguments.items():
+        if isinstance(value, dict):  # **kwargs
+            hashes |= weights_in({str(key): item for key, item in value.items()})
+        elif isinstance(value, str | os.PathLike) and value:
+            for file in _weight_files(Path(os.path.expanduser(value)), bool(_WEIGHTS_ARGUMENT.search(name))):
+                with reading(file), file.open("rb") as content:
+                    hashes[str(file)] = hashlib.file_digest(content, "sha256").hexdigest()[:16]
+    return hashes
+
+
+def _weight_files(path: Path, named_so: bool) -> list[Path]:
+    with suppress(OSError, ValueError):  # most texts are no path, and some are too long for one
+        if named_so and path.is_dir():
+            return sorted(
+                file for file in path.iterdir() if file.suffix in _WEIGHTS_SUFFIXES and file.is_file()
+            )
+        if path.is_file() and (named_so or path.suffix in _WEIGHTS_SUFFIXES):
+            return [path]
+    return []
 
 
 def _plain(value: object, name: str = "") -> object:
@@ -76,7 +104,7 @@ def _plain(value: object, name: str = "") -> object:
             return _plain(value.item())
         case None | bool() | int() | float() | str():
             return value
-        case PathLike():
+        case os.PathLike():
             return str(value)
         case np.ndarray():
             return f"sha256:{digest(value.tobytes())}"
