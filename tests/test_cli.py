@@ -91,6 +91,7 @@ def test_the_exported_scene_is_the_first_episode_with_the_arm_first(tmp_path):
 def test_list_names_policies_and_splits():
     printed = cli("list").stdout
     assert all(name in printed for name in (*BASELINES, "oracle", "paraphrase (72)"))
+    assert max(map(len, printed.splitlines())) <= 80
 
 
 @pytest.mark.parametrize(

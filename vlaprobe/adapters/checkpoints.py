@@ -37,7 +37,7 @@ class Checkpoint:
     def open(cls, source: str | os.PathLike[str], revision: str | None = None) -> "Checkpoint":
         """`source` is a folder, or else a hub id, whose `revision` is a branch, tag or commit."""
         source = str(source)
-        folder = Path(source).expanduser()
+        folder = Path(os.path.expanduser(source))
         if source and folder.is_dir():
             if revision is not None:
                 raise InputError(f"revision={revision} applies to a hub id, and {source} is a local folder")

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import os
 import re
 import sys
 import traceback
@@ -117,7 +118,7 @@ def _build_built_in(name: str, source: str, options: dict[str, str]) -> Policy:
 
 
 def _import_from(path: Path, name: str | None) -> Any:
-    path = path.expanduser().resolve()
+    path = Path(os.path.expanduser(path)).resolve()
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     spec = importlib.util.spec_from_file_location(USER_MODULE_PREFIX + digest(str(path)), path)

@@ -1,6 +1,7 @@
 """Commands that show what there is."""
 
 import json
+import textwrap
 from typing import Any
 
 import click
@@ -56,4 +57,6 @@ def list_names() -> None:
         click.echo(f"  {name:<31}{summary}")
     click.echo("\nSuites")
     for name, splits in names["suites"].items():
-        click.echo(f"  {name:<31}" + ", ".join(f"{split} ({count})" for split, count in splits.items()))
+        listed = ", ".join(f"{split}\N{NO-BREAK SPACE}({count})" for split, count in splits.items())
+        lines = textwrap.fill(listed, 80, initial_indent=f"  {name:<31}", subsequent_indent=" " * 33)
+        click.echo(lines.replace("\N{NO-BREAK SPACE}", " "))

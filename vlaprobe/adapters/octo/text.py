@@ -52,7 +52,7 @@ class T5Sizes:
 def find_tokenizer(checkpoint: Checkpoint, trained_with: str, source: str | os.PathLike[str] | None) -> Path:
     """The file or checkpoint that the user names, else one beside the weights, else the hub's."""
     if source is not None:
-        file = Path(str(source)).expanduser()
+        file = Path(os.path.expanduser(source))
         return file if file.is_file() else Checkpoint.open(source).path(TOKENIZER_FILE)
     if TOKENIZER_FILE in checkpoint.files:
         return checkpoint.path(TOKENIZER_FILE)

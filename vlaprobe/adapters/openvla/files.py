@@ -48,7 +48,7 @@ class ModelFiles:
         # A fine-tune's file replaces the configuration's statistics, which are still the base model's.
         datasets = None
         if statistics is not None:
-            datasets = read_json(Path(statistics).expanduser())
+            datasets = read_json(Path(os.path.expanduser(statistics)))
         elif STATISTICS_FILE in checkpoint.files:
             datasets = checkpoint.json(STATISTICS_FILE)
         elif checkpoint.cached_only and checkpoint.source != _RELEASED:
