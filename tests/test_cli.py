@@ -129,3 +129,12 @@ def test_a_scripted_run_imports_nothing_heavy(tmp_path):
         "assert not {'torch', 'numba', 'scipy.stats'} & sys.modules.keys()"
     )
     assert subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True).returncode == 0
+
+
+def test_a_key_that_a_policy_s_error_repeats_is_neither_printed_nor_stored(tmp_path):
+    file = tmp_path / "leak.py"
+    file.write_text("def policy(obs, api_key): raise RuntimeError(f'401 for {api_key}')")
+    result = cli("run", f"{file}:policy,api_key=hunter22", "--episodes", 1, "--out", tmp_path / "run")
+    for printed in (result.output, cli("episodes", tmp_path / "run").output):
+        assert "401 for ***" in printed
+        assert "hunter22" not in printed

@@ -11,6 +11,7 @@ import numpy as np
 
 from vlaprobe.adapters.execution import Answer, Schedule, read_reply
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy
+from vlaprobe.adapters.scrubbing import without_keys
 from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.observer import Observer, Painter, ParallelMap, Viewpoint
@@ -147,7 +148,8 @@ class Lane:
     def _recover(self, slots: list[int], error: Exception) -> None:
         message = f"{type(error).__name__}: {error}"
         if len(slots) == 1:
-            self._finish(slots[0], "error", f"{message}\n{''.join(traceback.format_exception(error))}")
+            details = f"{message}\n{''.join(traceback.format_exception(error))}"
+            self._finish(slots[0], "error", without_keys(details, self._policy))
             return
         if too_many := bool(_OUT_OF_MEMORY.search(message)):
             self._largest_call = len(slots) // 2

@@ -21,7 +21,7 @@ from vlaprobe.adapters.execution import Schedule, check_declarations, read_reply
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.remote import background, served
 from vlaprobe.adapters.remote.codecs import OPENPI
-from vlaprobe.adapters.remote.scrubbing import without_keys
+from vlaprobe.adapters.scrubbing import without_keys
 from vlaprobe.errors import InputError
 from vlaprobe.records import reading
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
