@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 from support import cli, traces_of
 
+import vlaprobe as vp
+
 EXAMPLE = Path(__file__).parents[1] / "examples" / "colour_picker.py"
 BASELINES = ("keyword", "nb-joint", "nb-factored")
 COUNTS = ("success", "grounding", "planning", "control", "undetermined", "error", "missing")
@@ -135,6 +137,6 @@ def test_a_key_that_a_policy_s_error_repeats_is_neither_printed_nor_stored(tmp_p
     file = tmp_path / "leak.py"
     file.write_text("def policy(obs, api_key): raise RuntimeError(f'401 for {api_key}')")
     result = cli("run", f"{file}:policy,api_key=hunter22", "--episodes", 1, "--out", tmp_path / "run")
-    for printed in (result.output, cli("episodes", tmp_path / "run").output):
+    for printed in (result.output, str(vp.open(tmp_path / "run").episodes())):
         assert "401 for ***" in printed
         assert "hunter22" not in printed
