@@ -177,4 +177,4 @@ def test_provenance_tells_weights_and_settings_apart(make, tmp_path):
 
 
 def test_it_conforms(make):
-    assert_conforms(make(LEGACY), steps=3)
+    assert_conforms(make(LEGACY, device="cpu"), steps=3)  # a GPU rounds differently in each batch size
