@@ -25,7 +25,7 @@ class Gesture:
 def find_gestures(motion: Motion) -> list[Gesture]:
     """In the order in which they were complete."""
     gestures = [*_grasps(motion), *_releases(motion)]
-    for visit in spans(motion.low, bridge=1):
+    for visit in motion.visits:
         gestures += [*_closings(motion, visit), *_stays(motion, visit), *_dip(motion, visit)]
     return sorted(gestures, key=lambda gesture: gesture.frame)
 
@@ -52,7 +52,7 @@ def _closings(motion: Motion, visit: range) -> Iterator[Gesture]:
 
 
 def _stays(motion: Motion, visit: range) -> Iterator[Gesture]:
-    for scale in (1, 2, 4):
+    for scale in limit.STAY_SCALES:
         count = motion.frames(scale * limit.STAY_SECONDS) + 1
         for starts in spans(motion.still(visit, scale)):
             stay = range(visit[starts[0]], visit[starts[-1]] + count)

@@ -106,6 +106,11 @@ class Motion:
         tops = self.trace.regions[:, 2].max() + self.trace.object_sizes[:, 2].max()
         return np.asarray(self.z < tops + limit.LOW * self.size)
 
+    @cached_property
+    def visits(self) -> list[range]:
+        """Each stretch that the hand spends low. Shaking above the line for one frame does not end it."""
+        return list(spans(self.low, bridge=1))
+
     def still(self, during: range, scale: int = 1, *, level: bool = True) -> Bools:
         """For each stay's length within `during`, whether the hand got nowhere; if `level`, nor up or down.
 

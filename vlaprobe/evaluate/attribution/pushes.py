@@ -15,7 +15,7 @@ def with_push(motion: Motion, found: list[Commitment], purpose: Purpose) -> list
     """
     for push, index in _pushes(motion):
         name = motion.trace.objects[index]
-        descent = next((visit for visit in spans(motion.low, bridge=1) if push.start in visit), push)
+        descent = next((visit for visit in motion.visits if push.start in visit), push)
         if found and (found[0].frame < descent.start or found[0].name == name):
             break
         start, end = motion.object_xy[push.start - 1, index], motion.object_xy[push[-1], index]
@@ -41,7 +41,7 @@ def _pushes(motion: Motion) -> list[tuple[range, int]]:
     for index in np.flatnonzero(np.abs(paths - paths[0]).max(axis=0) > least).tolist():
         path, carried = paths[:, index], motion.carried[:, index]
         stride = np.abs(np.diff(path, prepend=path[0]))
-        sliding = stride > limit.STILL_SPEED * motion.size * motion.trace.step_seconds / 3
+        sliding = stride > limit.SLIDE_SPEED * motion.size * motion.trace.step_seconds
         for slide in spans(sliding, bridge=motion.frames(limit.LATE_SECONDS)):
             if abs(path[slide[-1]] - path[slide.start - 1]) > least and not carried[: slide.stop].any():
                 pushes.append((slide, index))

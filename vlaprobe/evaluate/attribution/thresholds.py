@@ -17,6 +17,7 @@ NEARER_BY: Final = 0.25  # one object or destination must be this much nearer th
 
 # What happens to an object
 MOVED: Final = 0.3  # it has moved, or the hand has changed height, by this much (9 mm)
+SLIDE_SPEED: Final = 0.5 / 3  # sizes a second; any faster, and it is sliding (5 mm/s)
 PUSHED: Final = 0.7  # shoved this far in one go, it was pushed (21 mm),
 TOWARD: Final = 0.8  # if the cosine between the hand's way and that to some destination is above this
 RESTING: Final = 1.2  # with its centre less than this above a floor, it lies on that floor (36 mm)
@@ -24,7 +25,8 @@ RESTING: Final = 1.2  # with its centre less than this above a floor, it lies on
 # What the hand does
 STILL_SPEED: Final = 0.5  # sizes a second; a slower drift is not travel (15 mm/s)
 CLIMB_WEIGHT: Final = 2 / 3  # drifting up or down counts this much
-STAY_SECONDS: Final = 0.8  # how long staying takes; 2 or 4 times this for a hand that shakes or circles
+STAY_SECONDS: Final = 0.8  # how long staying takes,
+STAY_SCALES: Final = (1, 2, 4)  # times one of these: the longer ones suit a hand that shakes or circles
 STAY_RADIUS: Final = 0.5  # how far a staying hand may stray (15 mm); twice this over the longer times
 DIP_RADIUS: Final = 0.7  # how far a hand may travel at the bottom of a dip (21 mm either way)
 LONG_STAY_SECONDS: Final = 3.0
