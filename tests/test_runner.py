@@ -220,3 +220,16 @@ def test_one_at_a_time_never_interleaves_episodes_whatever_the_batch_and_workers
     policy = Acts(lambda obs: steps.append(obs.step.tolist()) or stay(obs), one_at_a_time=True)
     traces_of(policy, 3, max_steps=2, batch=8, workers=2)
     assert steps == [[0], [1]] * 3
+
+
+def test_a_key_that_is_a_constructor_s_default_stays_out_of_its_errors():
+    class Refused(vp.Policy):
+        def __init__(self, api_key="hunter22"):
+            self.api_key = api_key
+
+        def act(self, obs):
+            raise RuntimeError(f"401 for {self.api_key}")
+
+    (trace,) = traces_of(Refused(), 1)
+    assert trace.error.startswith("RuntimeError: 401 for ***")
+    assert "hunter22" not in trace.error

@@ -39,13 +39,17 @@ def digest(content: str | bytes) -> str:
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:16]
 
 
+def arguments_of(thing: Configured) -> dict[str, object]:
+    """Its constructor's arguments by name, defaults included."""
+    args, kwargs = thing._arguments
+    bound = inspect.signature(type(thing).__init__).bind_partial(thing, *args, **kwargs)
+    bound.apply_defaults()
+    return dict(list(bound.arguments.items())[1:])
+
+
 def identify(thing: Configured) -> dict[str, object]:
     """The class, its arguments and, for users' own classes, a hash of the source."""
-    kind = type(thing)
-    args, kwargs = thing._arguments
-    bound = inspect.signature(kind.__init__).bind_partial(thing, *args, **kwargs)
-    bound.apply_defaults()
-    arguments = dict(list(bound.arguments.items())[1:])
+    kind, arguments = type(thing), arguments_of(thing)
     identity = {"class": kind.__qualname__, "arguments": _plain(arguments)}
     if not kind.__module__.startswith("vlaprobe."):
         identity |= {"source": source_digest(kind), "weights": weights_in(arguments)}

@@ -1,16 +1,14 @@
 """A policy's own keys, taken out of the errors that it raises."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 
 from vlaprobe.adapters.credentials import is_secret, scrub, secrets_in
+from vlaprobe.adapters.identity import arguments_of
 from vlaprobe.adapters.policy import Policy
 
 
 def without_keys(message: str, policy: Policy) -> str:
-    args, kwargs = policy._arguments
-    bound = inspect.signature(type(policy).__init__).bind_partial(policy, *args, **kwargs)
-    return scrub(message, _secrets(bound.arguments))
+    return scrub(message, _secrets(arguments_of(policy)))
 
 
 def _secrets(value: object, name: str = "") -> Iterator[str]:
