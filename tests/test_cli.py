@@ -140,3 +140,13 @@ def test_a_key_that_a_policy_s_error_repeats_is_neither_printed_nor_stored(tmp_p
     for printed in (result.output, str(vp.open(tmp_path / "run").episodes())):
         assert "401 for ***" in printed
         assert "hunter22" not in printed
+
+
+@pytest.mark.parametrize("command", [("run", "oracle", "--out", "run"), ("scene", "--mjcf", "scene.xml")])
+def test_an_older_mujoco_is_refused_before_anything_is_written(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "mujoco.batch", None)
+    result = cli(*command)
+    assert result.exit_code == 2
+    assert "pip install -U mujoco" in result.stderr
+    assert not list(tmp_path.iterdir())

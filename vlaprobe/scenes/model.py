@@ -1,5 +1,7 @@
 """A scene as a MuJoCo model. Positions are the arm's joints, two fingers, then seven for each object."""
 
+import importlib.util
+
 import mujoco
 import numpy as np
 
@@ -31,6 +33,11 @@ def start_positions(scene: Scene, layouts: Floats) -> Floats:
 
 def build_spec(scene: Scene, layout: Floats | None = None) -> mujoco.MjSpec:
     """The scene with its objects at `layout`, and the start of an episode as keyframe 0."""
+    # Checked here, since an older MuJoCo cannot even parse the MJCF.
+    if not importlib.util.find_spec("mujoco.batch"):
+        raise InputError(
+            f"the scene needs MuJoCo 4.2 or later, not {mujoco.__version__}: pip install -U mujoco"
+        )
     if layout is None:
         layout = scene.sample_layout(np.random.default_rng(0))
     start = start_positions(scene, layout[None])[0]

@@ -13,7 +13,6 @@ import mujoco
 import numpy as np
 
 from vlaprobe.arrays import Bools, Floats, Ints
-from vlaprobe.errors import InputError
 
 _CARRYING_STEP = 0.01  # any longer, and a cube held by its edges slips
 _FREE_STEP = 0.02
@@ -41,12 +40,7 @@ class Physics:
     def __init__(
         self, model: mujoco.MjModel, slots: int, period: float, threads: int, fixed_step: float | None
     ) -> None:
-        try:
-            from mujoco.batch import Batch
-        except ImportError as error:
-            raise InputError(
-                f"simulating needs MuJoCo 4.2 or later, not {mujoco.__version__}: pip install -U mujoco"
-            ) from error
+        from mujoco.batch import Batch  # older MuJoCo has none, and can still read run folders
 
         # Warnings become their episodes' errors, and need no MUJOCO_LOG.TXT in the working folder.
         logging = mujoco.MjLogConfig.get()
