@@ -5,7 +5,17 @@ from collections.abc import Mapping, Sequence
 
 from vlaprobe.evaluate.analysis.cells import ROLES
 from vlaprobe.evaluate.analysis.findings import FAILURES
-from vlaprobe.evaluate.tables import RATE_HEADER, Row, Table, fraction, interval, linked, percent, rate_cells
+from vlaprobe.evaluate.tables import (
+    RATE_HEADER,
+    Row,
+    Table,
+    due_key,
+    fraction,
+    interval,
+    linked,
+    percent,
+    rate_cells,
+)
 
 _WORST_SHOWN = 4
 
@@ -123,7 +133,8 @@ def confusion_cells(entry: Row, row: Row, role: str, options: Sequence[str]) -> 
         (entry["no_choice"], f"{role}_choice", "none"),
         (entry["unresolved"], f"{role}_choice", "unresolved"),
     ]
-    return [linked(count, row, **{role: entry["named"], key: value}) for count, key, value in counts]
+    named = {due_key(row, role): entry["named"]}
+    return [linked(count, row, **named, **{key: value}) for count, key, value in counts]
 
 
 def _bias(rows: Sequence[Row]) -> Table:

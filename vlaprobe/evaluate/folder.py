@@ -115,7 +115,7 @@ class RunFolder:
 
     def read_part(self, file: Path, columns: list[str] | None = None) -> pa.Table:
         with reading(f"damaged part {file} (move it away to run its episodes again)"):
-            return parquet.read(file, columns)
+            return parquet.read(file, columns, parts.ADDED)
 
     def usable_parts(
         self, files: Iterable[Path], columns: list[str] | None = None
@@ -125,7 +125,7 @@ class RunFolder:
         for file in files:
             try:
                 with reading("it is damaged"):
-                    table = parquet.read(file, columns)
+                    table = parquet.read(file, columns, parts.ADDED)
             except InputError as error:
                 self.set_aside[file] = str(error)
                 continue
@@ -160,7 +160,7 @@ class RunFolder:
         found = self._standing(parts.SUMMARY)
         for file in self.revision_files()[:revision]:
             with reading(f"damaged revision {file} (move it away, and run `attribute` again)"):
-                found = _revised(found, parquet.read(file))
+                found = _revised(found, parquet.read(file, parts.REVISION.names, parts.ADDED))
         return found
 
     def ledger(self) -> Ledger:

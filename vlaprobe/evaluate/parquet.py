@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
@@ -21,8 +22,8 @@ def encode(table: pa.Table) -> bytes:
     return buffer.getvalue()
 
 
-def read(file: Path, columns: list[str] | None = None) -> pa.Table:
-    """Raises OSError or ValueError if the file is damaged anywhere."""
+def read(file: Path, columns: list[str] | None = None, optional: Iterable[pa.Field] = ()) -> pa.Table:
+    """Raises OSError or ValueError if the file is damaged anywhere. `optional` columns it lacks are null."""
     content = file.read_bytes()
     try:
         parquet = pq.ParquetFile(pa.BufferReader(content))
@@ -30,6 +31,9 @@ def read(file: Path, columns: list[str] | None = None) -> pa.Table:
         if zlib.crc32(memoryview(content)[:length]) != checksum:
             raise ValueError("its checksum is wrong")
         table = parquet.read(columns, use_threads=False)
+        for field in optional:
+            if field.name not in table.column_names:
+                table = table.append_column(field, pa.nulls(len(table), field.type))
         return table.select(columns or table.column_names)
     except KeyError as error:
         raise ValueError("it lacks a column or its checksum") from error

@@ -25,6 +25,7 @@ TASK = pa.schema(
 VERDICT = pa.schema(
     dict.fromkeys(("outcome", "cause", "chosen_object", "chosen_destination", "basis", "evidence"), _TEXT)
     | {"carried_out": pa.bool_()}
+    | dict.fromkeys(("failed_subgoal", "due_object", "due_destination"), _TEXT)
 )
 _TRACE_VALUES = pa.schema(
     {
@@ -36,6 +37,7 @@ _TRACE_VALUES = pa.schema(
         "ending": _TEXT,
         "intent": pa.list_(_TEXT),  # null if none was stated, empty for NO_PARSE
         "error": _TEXT,
+        "ordered": pa.bool_(),
     }
 )
 _TRACE_ARRAYS = (
@@ -51,6 +53,9 @@ _TRACE_ARRAYS = (
 SUMMARY = pa.unify_schemas([KEY, TASK, VERDICT])
 LOCATION = pa.schema({"part": _TEXT, "row": pa.int64()})  # where an episode's trace is
 REVISION = pa.unify_schemas([KEY, LOCATION, VERDICT])
+_VALUES = pa.unify_schemas([SUMMARY, _TRACE_VALUES])
+# Columns that the first releases did not write. They read as null there.
+ADDED = [_VALUES.field(name) for name in ("failed_subgoal", "due_object", "due_destination", "ordered")]
 
 
 def to_table(label: str, results: Sequence[Judged]) -> pa.Table:
@@ -70,7 +75,7 @@ def to_table(label: str, results: Sequence[Judged]) -> pa.Table:
         }
         for episode, trace, verdict in results
     ]
-    table = pa.Table.from_pylist(rows, pa.unify_schemas([SUMMARY, _TRACE_VALUES]))
+    table = pa.Table.from_pylist(rows, _VALUES)
     for name in _TRACE_ARRAYS:
         arrays = [row[name].ravel() for row in rows]
         offsets = np.cumsum([0, *map(len, arrays)])
@@ -100,6 +105,7 @@ def to_traces(table: pa.Table) -> Iterator[Trace]:
             "objects": tuple(row["objects"]),
             "destinations": tuple(row["destinations"]),
             "intent": _intent(row["intent"]),
+            "ordered": bool(row["ordered"]),
         }
         yield Trace(**values)
 

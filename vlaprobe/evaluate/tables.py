@@ -64,6 +64,11 @@ def linked(text: object, row: Row, /, **where: object) -> str:
     return cell
 
 
+def due_key(row: Row, role: str) -> str:
+    """The key by which a link picks out what was to be chosen."""
+    return f"due_{role}" if row["several_steps"] else role
+
+
 def shortened(message: str, width: int = 120) -> str:
     return message if len(message) <= width else message[: width - 3] + "..."
 

@@ -37,6 +37,7 @@ class Trace:
     contacts: Bools  # (frames, objects, 2): whether each finger touches it
     joints: Floats  # (frames, joints), fingers included; only for drawing the episode again
     clipped: int = 0  # steps whose action was cut to the arm's reach or the action space's range
+    ordered: bool = False  # the subgoals count only in their order
 
 
 def positions(joints: Floats, object_poses: Floats) -> Floats:

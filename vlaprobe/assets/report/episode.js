@@ -76,12 +76,13 @@ function describe(episode, details) {
     : [judged ? ", and it showed no choice." : "."];
   const verdict = [episode.outcome, judged && episode.cause].filter(Boolean).join(": ");
   byId("verdict").replaceChildren(
-    html("span", { class: `badge ${episode.outcome}` }, verdict), "Named ", goal(episode.object, episode.destination), ...chose);
+    html("span", { class: `badge ${episode.outcome}` }, verdict), "Named ", goal(episode.due_object, episode.due_destination), ...chose);
 
   const { folder, label } = index.sources.find((source) => source.name === episode.policy);
   const command = ["vlaprobe", "replay", folder, name, `--policy=${label}`].map(forShell).join(" ");
   const facts = {
     error: episode.outcome === "error" && episode.cause,
+    "failed at": episode.failed_subgoal,
     evidence: details?.evidence,
     basis: { stated: "its stated intent", motion: "its motion" }[details?.basis],
     replay: played && html("code", {}, command),

@@ -34,8 +34,8 @@ def _biases(cell: Cell, role: str, options: list[str], rankings: Mapping[str, Fl
     shown = cell.trials(role).counted
     number = {name: position for position, name in enumerate(options)}
     named, chosen = (
-        np.array([number[name] for name in cell[column][shown].tolist()], int)
-        for column in (role, f"chosen_{role}")
+        np.array([number[name] for name in column[shown].tolist()], int)
+        for column in (cell.due(role), cell[f"chosen_{role}"])
     )
     return [
         {"role": role, "toward": toward} | _bias(ranking[shown], named, chosen)

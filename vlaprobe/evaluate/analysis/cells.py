@@ -18,7 +18,8 @@ from vlaprobe.scenes.suite import Instruction
 ROLES = ("object", "destination")
 MEASURES = ("success", *ROLES, "carried_out")
 _TASK = ("instruction", "template", *ROLES, "object_words", "destination_words")
-_VERDICT = ("outcome", "cause", "chosen_object", "chosen_destination", "carried_out")
+_VERDICT: tuple[str, ...] = ("outcome", "cause", "chosen_object", "chosen_destination", "carried_out")
+_VERDICT += ("failed_subgoal", "due_object", "due_destination")
 
 
 class Trials(NamedTuple):
@@ -43,6 +44,10 @@ class Cell:
     def known(self, column: str) -> Bools:
         return np.asarray(self[column] != np.array(None))
 
+    def due(self, role: str) -> NDArray[Any]:
+        """What each choice is held against: the named one, or with several subgoals the verdict's."""
+        return np.where(self.known(f"due_{role}"), self[f"due_{role}"], self[role])
+
     def unresolved(self) -> Bools:
         """Errors and missing episodes, which say nothing about the policy."""
         return np.asarray((self["outcome"] == "error") | (self["outcome"] == "missing"))
@@ -53,7 +58,7 @@ class Cell:
         if measure == "carried_out":
             return Trials(self[measure].astype(bool), self.known(measure))
         if measure in ROLES:
-            return Trials(self[f"chosen_{measure}"] == self[measure], self.known(f"chosen_{measure}"))
+            return Trials(self[f"chosen_{measure}"] == self.due(measure), self.known(f"chosen_{measure}"))
         raise UnknownNameError("measure", measure, MEASURES)
 
     def chose_wrongly(self) -> Bools:

@@ -30,6 +30,7 @@ def summarise(cell: Cell, suite: Suite, split: str) -> Row:
     targets = len(suite.splits[split].targets or scene.objects)
     return {
         **_outcomes(cell),
+        "several_steps": bool(cell.known("due_object").any()),
         "held_out_pairs": suite.splits[split].pairs == "held_out",
         **_grounding(cell, "object", "destination", targets),
         **_grounding(cell, "destination", "object", len(options["destination"])),
@@ -95,7 +96,7 @@ def _grounding(cell: Cell, role: str, other: str, options: int) -> Row:
         f"{role}_score_template_low": chance_corrected(low, options),
         f"{role}_score_template_high": chance_corrected(high, options),
         f"{role}_chance": 1 / options,
-        f"{role}_other_half": _best_guess(cell[other][shown].tolist(), cell[role][shown].tolist()),
+        f"{role}_other_half": _best_guess(cell.due(other)[shown].tolist(), cell.due(role)[shown].tolist()),
     }
 
 
@@ -136,8 +137,8 @@ def _causes(cell: Cell) -> dict[str, dict[str, int]]:
 
 def _confusion(cell: Cell, role: str, options: Collection[str]) -> list[Row]:
     """For each thing that was named, what was chosen. The three parts add up to its episodes."""
-    counts = Counter(zip(cell[role].tolist(), cell[f"chosen_{role}"].tolist(), strict=True))
-    unresolved = Counter(cell[role][cell.unresolved()].tolist())
+    counts = Counter(zip(cell.due(role).tolist(), cell[f"chosen_{role}"].tolist(), strict=True))
+    unresolved = Counter(cell.due(role)[cell.unresolved()].tolist())
     named = {name for name, _ in counts}
     return [
         {
@@ -157,7 +158,7 @@ def _mix_ups(cell: Cell) -> list[Row]:
     counts = Counter(
         (role, named, chosen)
         for role in ROLES
-        for named, chosen in zip(cell[role][failed], cell[f"chosen_{role}"][failed], strict=True)
+        for named, chosen in zip(cell.due(role)[failed], cell[f"chosen_{role}"][failed], strict=True)
         if chosen not in (None, named)
     )
     return [

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from vlaprobe.evaluate.analysis.cells import ROLES
 from vlaprobe.evaluate.statistics import wilson
-from vlaprobe.evaluate.tables import Row, percent, shortened
+from vlaprobe.evaluate.tables import Row, due_key, percent, shortened
 from vlaprobe.scenes.suite import TRAINING_SPLIT
 
 FAILURES = ("grounding", "planning", "control", "undetermined")
@@ -20,6 +20,7 @@ _CAUSES = {
     "wrong_destination": "get only the destination wrong",
     "wrong_both": "get both the object and the destination wrong",
     "no_parse": "are instructions in which it found no goal",
+    "missing_step": "leave out a step",
     "missed_grasp": "are missed grasps, not wrong choices",
     "dropped": "drop the right object on the way",
     "misplaced": "put the right object down badly",
@@ -88,7 +89,7 @@ def _explanations(row: Row) -> Iterator[tuple[str, int, str, Row]]:
     for entry in row["mix_ups"]:
         role, named, chosen = entry["role"], entry["named"], entry["chosen"]
         lures[role, chosen] += entry["n"]
-        where = {"outcome": "grounding", role: named, f"chosen_{role}": chosen}
+        where = {"outcome": "grounding", due_key(row, role): named, f"chosen_{role}": chosen}
         yield "mix_up", entry["n"], f"are {named} read as {chosen}", where
     for (role, chosen), count in lures.most_common():
         where = {"outcome": "grounding", f"{role}_choice": "wrong", f"chosen_{role}": chosen}

@@ -26,9 +26,14 @@ class Verdict:
     basis: Basis | None = None
     evidence: str = ""
     carried_out: bool | None = None  # whether it achieved the goal it chose; None if it chose no object
+    # With several subgoals: the first that failed, and the one that the choices above answer.
+    failed_subgoal: str | None = None
+    due_object: str | None = None
+    due_destination: str | None = None
 
 
-def judge(trace: Trace) -> Verdict:
+def judge_one(trace: Trace) -> Verdict:
+    """For an error, or a goal of one subgoal."""
     if trace.error is not None:
         message, _, details = trace.error.partition("\n")
         return Verdict("error", message, evidence=details)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _EPISODES_IN_A_FILE = 500
 _FROM_CELLS = (
-    *("instruction", "template", "outcome", "cause", "carried_out"),
+    *("instruction", "template", "outcome", "cause", "carried_out", "failed_subgoal"),
     *(name.format(role) for role in ROLES for name in ("{}", "{}_words", "chosen_{}")),
 )
 _KIND = ("policy", "split", "outcome", "cause")
@@ -124,6 +124,7 @@ def _columns(cell: Cell, policy: str, split: str) -> Iterator[tuple[str, list[An
     for role in ROLES:
         kinds = np.select([cell.unresolved(), *cell.trials(role)], ["unresolved", "right", "wrong"], "none")
         yield f"{role}_choice", kinds.tolist()
+        yield f"due_{role}", cell.due(role).tolist()
 
 
 def _coded(values: list[Any]) -> Row:

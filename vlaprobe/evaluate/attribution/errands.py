@@ -1,0 +1,89 @@
+"""A trace with several subgoals, cut into errands: stretches in which the hand is about one object."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vlaprobe.evaluate.attribution import thresholds as limit
+from vlaprobe.evaluate.attribution.commitment import Commitment
+from vlaprobe.evaluate.attribution.motion import Motion, spans
+from vlaprobe.evaluate.attribution.reading import Reading, read_motion
+from vlaprobe.evaluate.trace import Trace
+
+
+@dataclass(frozen=True)
+class Errand:
+    """Its motion and its reading count frames from `start`."""
+
+    start: int
+    motion: Motion
+    reading: Reading
+
+    @property
+    def length(self) -> int:
+        """The frames until it last let go of something, or else all of them."""
+        carrying = np.flatnonzero(self.motion.carried.any(axis=1))
+        return int(carrying[-1]) + 1 if carrying.size else self.motion.last
+
+    @property
+    def to_object(self) -> Commitment | None:
+        return next(iter(self.reading.objects), None)
+
+
+def find_errands(whole: Motion) -> Iterator[Errand]:
+    """In order, and together covering the trace. Each is read as if it were an episode of its own."""
+    start = 0
+    for end in sorted({*_departures(whole), whole.last}):
+        while turn := _turn(errand := _read(whole, start, end)):
+            yield _read(whole, start, start + turn)
+            start += turn
+        yield errand
+        start = end
+
+
+def _departures(whole: Motion) -> Iterator[int]:
+    """When the hand leaves after letting go. After a drop, it may first finish its way to a destination."""
+    for carry in spans(np.asarray(whole.carried.any(axis=1)), bridge=whole.frames(limit.PASS_SECONDS)):
+        told = next((frame for frame in whole.releases if frame > carry.start), whole.last)
+        gone = np.abs(whole.xy[told:] - whole.xy[told]) > whole.reach
+        again = [frame - 1 for frame in whole.closings if frame > told]
+        yield min([*(told + np.flatnonzero(gone)[:1]).tolist(), *again[:1], whole.last])
+
+
+def _turn(errand: Errand) -> int | None:
+    """The frame at which an empty hand gives up its first object and comes down for another."""
+    motion, objects = errand.motion, errand.reading.objects
+    other = next((one for one in objects if one.name != objects[0].name), None)
+    if other is None or motion.holds(max(other.frame - 1, 0)) or other.frame <= objects[0].until + 1:
+        return None
+    return next((f for f in range(other.frame, objects[0].until, -1) if not motion.low[f]), None)
+
+
+def _read(whole: Motion, start: int, end: int) -> Errand:
+    """Objects that were put down earlier are left out, unless they are taken again.
+
+    Otherwise the hand would seem to go for them whenever it sets the next one beside them.
+    """
+    done_with = whole.carried[:start].any(axis=0) & ~whole.carried[start : end + 1].any(axis=0)
+    done_with &= whole.to_destinations(whole.object_xy[start]).min(axis=1) <= 0
+    kept = np.flatnonzero(~done_with if not done_with.all() else done_with).tolist()
+    motion = Motion(excerpt(whole.trace, start, end, kept))
+    return Errand(start, motion, read_motion(motion))
+
+
+def excerpt(trace: Trace, start: int, end: int, objects: list[int]) -> Trace:
+    """Frames `start` to `end`, with these objects alone."""
+    frames = slice(start, end + 1)
+    return replace(
+        trace,
+        objects=tuple(trace.objects[index] for index in objects),
+        object_sizes=trace.object_sizes[objects],
+        ending=trace.ending if end == len(trace.hand) - 1 else "done",
+        actions=trace.actions[start:end],
+        hand=trace.hand[frames],
+        opening=trace.opening[frames],
+        object_poses=trace.object_poses[frames][:, objects],
+        contacts=trace.contacts[frames][:, objects],
+        joints=trace.joints[frames],
+    )
