@@ -14,8 +14,8 @@ Action = tuple[float, ...]
 OPEN, CLOSED = 1.0, 0.0
 HOLD_STILL: Action = (0.0,) * 6 + (OPEN,)
 
-_STRIDE = 0.035  # metres a step, about the longest in the Bridge data
-_TURN = 0.25  # radians a step
+STRIDE = 0.035  # metres a step, about the longest in the Bridge data
+TURN = 0.25  # radians a step
 _CLEARANCE = 0.06  # at least this, between the grasp's height and the travelling height
 _HEADROOM = 0.015  # between a carried object and the tallest thing on the table
 _DEEPEST_GRASP = 0.03  # below an object's top, so that the palm stays clear of it
@@ -33,6 +33,22 @@ class Senses:
     opening: float
 
 
+class Grasp:
+    """How to hold an object of this size, on a table whose tallest thing is `tallest` high."""
+
+    def __init__(self, size: Sequence[float], tallest: float) -> None:
+        self.size = size
+        self.above_centre = max(0, size[2] / 2 - _DEEPEST_GRASP)
+        self.clearance = max(_CLEARANCE, tallest + _HEADROOM)
+
+    def across(self, yaw: float) -> float:
+        """The least turn that has the fingers close across the object's narrow side."""
+        length, width, _ = self.size
+        if abs(length - width) < _SQUARE:
+            return math.remainder(yaw, math.pi / 2)
+        return math.remainder(yaw + (width > length) * math.pi / 2, math.pi)
+
+
 class PickAndPlace:
     """`actions` yields one action a step, until the work is done or given up."""
 
@@ -48,18 +64,18 @@ class PickAndPlace:
     ) -> None:
         self.senses = senses
         self._rng, self._noise = rng, noise
-        self._size = sizes[goal.object]
-        self._clearance = max(_CLEARANCE, max(size[2] for size in sizes.values()) + _HEADROOM)
+        self._grasp = Grasp(sizes[goal.object], max(size[2] for size in sizes.values()))
+        self._clearance = self._grasp.clearance
         self._target = (*start.tolist(), 0.0)
         self.actions = self._work(goal, retries)
 
     def _work(self, goal: Goal, retries: int) -> Iterator[Action]:
         if EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:
-            yield from self._place(goal.destination, self._size[2] / 2)  # it starts with the object in hand
+            yield from self._place(goal.destination, self._grasp.size[2] / 2)  # it starts in hand
             return
         for _ in range(retries + 1):
             x, y, height, yaw = self._locate(goal.object)
-            height, yaw = height + max(0, self._size[2] / 2 - _DEEPEST_GRASP), self._across(yaw)
+            height, yaw = height + self._grasp.above_centre, self._grasp.across(yaw)
             yield from self._move(x, y, height + self._clearance, yaw, OPEN)
             yield from self._move(x, y, height, yaw, OPEN)
             yield from self._move(x, y, height, yaw, CLOSED)
@@ -67,13 +83,6 @@ class PickAndPlace:
             if self.senses.opening > EMPTY_BELOW:
                 yield from self._place(goal.destination, height)
                 return
-
-    def _across(self, yaw: float) -> float:
-        """The least turn that has the fingers close across the object's narrow side."""
-        length, width, _ = self._size
-        if abs(length - width) < _SQUARE:
-            return math.remainder(yaw, math.pi / 2)
-        return math.remainder(yaw + (width > length) * math.pi / 2, math.pi)
 
     def _place(self, destination: str, height: float) -> Iterator[Action]:
         x, y, floor, _ = self._locate(destination)
@@ -95,6 +104,6 @@ class PickAndPlace:
         """Equal steps along a straight line; one step if the hand is there already."""
         dx, dy, dz, turn = (to - at for to, at in zip((x, y, z, yaw), self._target, strict=True))
         self._target = (x, y, z, yaw)
-        steps = max(1, math.ceil(math.hypot(dx, dy, dz) / _STRIDE), math.ceil(abs(turn) / _TURN))
+        steps = max(1, math.ceil(math.hypot(dx, dy, dz) / STRIDE), math.ceil(abs(turn) / TURN))
         for _ in range(steps):
             yield (dx / steps, dy / steps, dz / steps, 0.0, 0.0, turn / steps, grip)

@@ -134,7 +134,7 @@ class Observer:
         objects = self._recorder.object_poses[slots, self._recorder.last[slots]].astype(float)
         count = objects.shape[1]
         poses = np.empty((len(slots), len(self._names), 4))
-        poses[:, :count, :3], poses[:, :count, 3] = objects[..., :3], _yaw(objects[..., 3:])
+        poses[:, :count, :3], poses[:, :count, 3] = objects[..., :3], heading(objects[..., 3:])
         poses[:, count:] = self._destination_poses
         return Truth(
             poses=[dict(zip(self._names, row, strict=True)) for row in poses],
@@ -143,7 +143,7 @@ class Observer:
         )
 
 
-def _yaw(quaternions: Floats) -> Floats:
+def heading(quaternions: Floats) -> Floats:
     """The heading of an object's x axis, or of its y axis once it has toppled so that x points up or down."""
     w, x, y, z = np.moveaxis(quaternions, -1, 0)
     of_x = np.arctan2(2 * (x * y + w * z), 1 - 2 * (y * y + z * z))

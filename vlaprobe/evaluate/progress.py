@@ -9,14 +9,16 @@ from rich.table import Column
 
 
 @contextmanager
-def progress_bar(label: str, total: int, *, shown: bool = True) -> Iterator[Callable[[int, float], None]]:
-    """Yields a function of the episodes done so far and the progress of those under way."""
+def progress_bar(
+    label: str, total: int, *, unit: str = "episodes", shown: bool = True
+) -> Iterator[Callable[[int, float], None]]:
+    """Yields a function of the units done so far and the progress of those under way."""
     with progress.Progress(
         progress.TextColumn(
             "{task.description}", markup=False, table_column=Column(no_wrap=True, max_width=30)
         ),
         progress.BarColumn(),
-        progress.TextColumn("{task.fields[done]}/{task.total} episodes"),
+        progress.TextColumn("{task.fields[done]}/{task.total} " + unit),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         console=Console(stderr=True),
         disable=not shown,

@@ -1,0 +1,1 @@
+"""Demonstrations, and the training of models on them."""

@@ -1,0 +1,54 @@
+"""The episodes that a model may learn from: no held-out words or goals, and no layout of an evaluation."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from vlaprobe.errors import InputError
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.scene import Scene
+from vlaprobe.scenes.suite import TRAINING_SPLIT, Instruction, Suite
+
+_LAYOUTS, _NOISE = 1, 2
+
+
+def training_rng(seed: int, index: int, stream: int = _LAYOUTS) -> np.random.Generator:
+    """Evaluations seed theirs without a spawn key, so none of them can draw the same numbers."""
+    return np.random.default_rng(np.random.SeedSequence([seed, index], spawn_key=[stream]))
+
+
+@dataclass(frozen=True)
+class _TrainingEpisode(Episode):
+    def policy_rng(self) -> np.random.Generator:
+        return training_rng(self.seed, self.index, _NOISE)
+
+
+def training_episodes(
+    suite: Suite, split: str = TRAINING_SPLIT, seed: int = 0, draw: int = 0
+) -> tuple[Scene, Iterator[Episode]]:
+    """The split's scene, and endless episodes in it. Refuses a split that says what training does not."""
+    taught = suite.training(draw).instructions
+    if not taught:
+        raise InputError(f"the suite {suite.name} has no split named {TRAINING_SPLIT!r} to learn from")
+    scene, instructions = (
+        (suite.scene, taught)
+        if split == TRAINING_SPLIT
+        else (suite.scene_of(split), tuple(suite.instructions(draw)[split]))
+    )
+    said = {(instruction.text, instruction.goal) for instruction in taught}
+    for instruction in instructions:
+        if leak := _held_out(instruction, said, suite):
+            raise InputError(f"split {split} cannot be demonstrated: {leak} is held out of training")
+    return scene, (
+        _TrainingEpisode(split, index, instruction, scene.sample_layout(training_rng(seed, index)), seed)
+        for index, instruction in enumerate(itertools.cycle(instructions))
+    )
+
+
+def _held_out(instruction: Instruction, said: set[tuple[str, Goal]], suite: Suite) -> str | None:
+    if instruction.goal in suite.held_out_pairs:
+        return f"the pair {instruction.goal.object}, {instruction.goal.destination}"
+    return None if (instruction.text, instruction.goal) in said else f"the wording {instruction.text!r}"
