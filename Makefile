@@ -14,11 +14,11 @@ test: $(VENV)/.has-test
 
 # Needs software OpenGL (Debian's libosmesa6), Chromium, pdflatex with booktabs, pdftotext and the Hugging Face hub.
 # micromamba supplies LeRobot's Python 3.12, with a torch that is not several GB of CUDA.
-test-peers: $(VENV)/.has-test $(VENV)/.has-vla $(VENV)/.has-peers .venv-openpi/.ready .venv-lerobot/.ready
+test-peers: $(VENV)/.has-test $(VENV)/.has-train $(VENV)/.has-peers .venv-openpi/.ready .venv-lerobot/.ready
 	MUJOCO_GL=osmesa TRITON_INTERPRET=1 OPENPI_PYTHON=$(CURDIR)/.venv-openpi/bin/python $(BIN)/pytest -m peers
 	.venv-lerobot/bin/pytest -m peers tests/test_lerobot.py
 
-lint: $(VENV)/.has-lint $(VENV)/.has-vla
+lint: $(VENV)/.has-lint $(VENV)/.has-train
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

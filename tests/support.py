@@ -6,6 +6,7 @@ import numpy as np
 from click.testing import CliRunner
 
 import vlaprobe as vp
+from vlaprobe.adapters.parsers import words_of
 from vlaprobe.cli import main
 from vlaprobe.evaluate.episodes import make_episodes
 from vlaprobe.evaluate.runner import play
@@ -28,6 +29,21 @@ def traces_of(policy, count=6, **options):
     ended = []
     play(policy, CUBES.scene, episodes, count, lambda new, _: ended.extend(new), **{"workers": 1} | options)
     return [trace for _, trace in sorted(ended, key=lambda pair: pair[0].index)]
+
+
+def tiny_text_encoder(folder, seed=0):
+    """A random BERT that knows the words of `train`."""
+    import torch
+    import transformers
+
+    words = sorted({word for one in CUBES.training().instructions for word in words_of(one.text)})
+    vocabulary = {word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    transformers.BertTokenizer(vocab=vocabulary, model_max_length=32).save_pretrained(folder)
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.BertConfig(vocab_size=len(vocabulary), max_position_embeddings=32, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    return folder
 
 
 class Acts(vp.Policy):

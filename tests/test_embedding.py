@@ -1,24 +1,17 @@
 import json
 
 import pytest
-from support import CUBES, cli
+from support import cli, tiny_text_encoder
 
 import vlaprobe as vp
 from vlaprobe.adapters.identity import identify
-from vlaprobe.adapters.parsers import words_of
 from vlaprobe.testing import assert_conforms
 
-torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+pytest.importorskip("transformers")
 
 
 def save_encoder(folder, seed):
-    words = sorted({word for one in CUBES.training().instructions for word in words_of(one.text)})
-    vocabulary = {word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
-    transformers.BertTokenizer(vocab=vocabulary, model_max_length=32).save_pretrained(folder)
-    torch.manual_seed(seed)
-    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    config = transformers.BertConfig(vocab_size=len(vocabulary), max_position_embeddings=32, **sizes)
-    transformers.BertModel(config).save_pretrained(folder)
+    tiny_text_encoder(folder, seed)
     return f"embedding,model={folder}"
 
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from vlaprobe.evaluate.running import run as run
     from vlaprobe.scenes.goal import Goal as Goal
     from vlaprobe.scenes.suite import load_suite as load_suite
+    from vlaprobe.train.fitting import fit as fit
 
 # Imported on first use, so that `--help` and programs that need one part start quickly.
 _HOMES = {
@@ -50,6 +51,7 @@ _HOMES = {
     "calibrate": "evaluate.calibration",
     "check": "evaluate.preflight",
     "compare": "evaluate.comparing",
+    "fit": "train.fitting",
     "load": "adapters.loading",
     "load_suite": "scenes.suite",
     "merge": "evaluate.merging",

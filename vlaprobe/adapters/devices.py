@@ -34,6 +34,12 @@ def choose_dtype(name: str) -> torch.dtype:
     return DTYPES[name]
 
 
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def free_bytes(device: torch.device) -> int:
     """Memory that this process could still take. Devices other than CUDA are taken to share the host's."""
     if device.type != "cuda":

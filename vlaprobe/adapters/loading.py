@@ -53,7 +53,7 @@ def listed(policies: Named | Sequence[Named]) -> Sequence[Named]:
 
 def user_file(name: str) -> str | None:
     """The `FILE.py` in a policy's name, as typed."""
-    found = _USER_FILE.fullmatch(head := _split(name)[0])
+    found = _USER_FILE.fullmatch(head := split_options(name)[0])
     return found["path"] if found and head.partition(":")[0] not in POLICIES else None
 
 
@@ -70,7 +70,7 @@ def load_all(policies: Named | Sequence[Named]) -> dict[str, Policy]:
 
 
 def _load_named(text: str) -> Policy:
-    head, options = _split(text)
+    head, options = split_options(text)
     if not head:
         raise UnknownNameError("policy", head, usage())
     label = options.pop("label", redact(text))
@@ -93,7 +93,8 @@ def _load_named(text: str) -> Policy:
     return loaded
 
 
-def _split(text: str) -> tuple[str, dict[str, str]]:
+def split_options(text: str) -> tuple[str, dict[str, str]]:
+    """`NAME[:SOURCE]`, and the options after it."""
     # Only a comma before `key=` separates, so paths and labels may hold commas.
     head, *pairs = (piece.strip() for piece in re.split(r",(?=\s*[\w-]+\s*=)", text))
     if "," in head.partition(":")[0] and not _USER_FILE.fullmatch(head):
@@ -109,8 +110,7 @@ def _split(text: str) -> tuple[str, dict[str, str]]:
 
 def _build_built_in(name: str, source: str, options: dict[str, str]) -> Policy:
     entry = POLICIES[name]
-    if bool(source) != bool(entry.source):
-        raise InputError(f"write {name}:{entry.source}" if entry.source else f"{name} takes no source")
+    entry.check_source(name, source)
     module, _, class_name = entry.location.partition(":")
     with needing(entry.extra, name):
         kind = getattr(importlib.import_module(f"vlaprobe.adapters.{module}"), class_name)

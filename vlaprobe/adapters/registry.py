@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from vlaprobe.errors import InputError
 from vlaprobe.plugins import plugins
 from vlaprobe.scenes.suite import built_in_suites, load_suite
 
@@ -11,6 +12,18 @@ class Entry(NamedTuple):
     summary: str
     source: str | None = None  # what follows the colon, if anything
     extra: str | None = None  # the optional dependencies that it needs
+    needs_source: bool = True
+
+    def usage(self, name: str) -> str:
+        if not self.source:
+            return name
+        return f"{name}:{self.source}" if self.needs_source else f"{name}[:{self.source}]"
+
+    def check_source(self, name: str, source: str) -> None:
+        if source and not self.source:
+            raise InputError(f"{name} takes no source")
+        if self.source and self.needs_source and not source:
+            raise InputError(f"write {self.usage(name)}")
 
 
 POLICIES = {
@@ -20,6 +33,9 @@ POLICIES = {
     "nb-factored": Entry("parsers:FactoredBayesParser", "naive Bayes, an object and a destination head"),
     "embedding": Entry(
         "embedding:EmbeddingParser", "the nearest training instruction, by MiniLM", extra="vla"
+    ),
+    "reference": Entry(
+        "reference:ReferencePolicy", "a small network trained on cubes", "FOLDER", "vla", needs_source=False
     ),
     "octo": Entry("octo:OctoPolicy", "an Octo checkpoint", "FOLDER_OR_HUB_ID", "vla"),
     "openvla": Entry("openvla:OpenVLAPolicy", "an OpenVLA checkpoint", "FOLDER_OR_HUB_ID", "vla"),
@@ -36,7 +52,7 @@ POLICIES = {
 
 def usage() -> dict[str, str]:
     """How each kind of policy is typed, and what it is."""
-    built_in = {f"{name}:{e.source}" if e.source else name: e.summary for name, e in POLICIES.items()}
+    built_in = {entry.usage(name): entry.summary for name, entry in POLICIES.items()}
     added = {name: f"a plugin: {home}" for name, home in plugins("policies").items() if name not in POLICIES}
     return built_in | added | {"FILE.py:NAME": "your own Policy, Parser or function"}
 

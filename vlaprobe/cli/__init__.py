@@ -2,7 +2,7 @@
 
 import click
 
-from vlaprobe.cli import adapters, browse, evaluate
+from vlaprobe.cli import adapters, browse, evaluate, train
 from vlaprobe.cli.calibrate import calibrate
 from vlaprobe.cli.common import Commands
 from vlaprobe.cli.compare import compare
@@ -35,6 +35,7 @@ for command in (
     browse.episodes,
     browse.attribute,
     calibrate,
+    train.train,
     suite,
     browse.scene,
     browse.list_names,

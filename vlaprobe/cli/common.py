@@ -34,9 +34,9 @@ def results_only() -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def resumable(out: str | None) -> Iterator[None]:
+def resumable(out: str | None, saved: str = "Finished episodes are") -> Iterator[None]:
     """Around playing into `out`: a scheduler's SIGTERM acts like Ctrl-C, and a stop says how to go on."""
-    advice = f"Finished episodes are saved in {out}; the same command goes on from there."
+    advice = f"{saved} saved in {out}; the same command goes on from there."
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with results_only():

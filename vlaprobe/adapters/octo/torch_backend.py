@@ -164,9 +164,7 @@ def _prepare(backbone: Backbone, precision: torch.dtype) -> None:
 def _fastest_dtype(architecture: Architecture, device: torch.device) -> str:
     """bfloat16 only where it pays: a wide network, on a CPU that multiplies it twice as fast."""
     wide = architecture.config.token_embedding_size >= _WIDTH_WORTH_BFLOAT16
-    return (
-        "bfloat16" if wide and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
-    )
+    return "bfloat16" if wide and device.type == "cpu" and devices.has_fast_bfloat16(device) else "float32"
 
 
 def _channels(group: ImageGroup, query: Query, row: int, frame: int) -> list[bytes]:

@@ -1,0 +1,116 @@
+import json
+
+import pytest
+from support import cli, tiny_text_encoder
+
+import vlaprobe as vp
+from vlaprobe.testing import assert_conforms
+
+pytest.importorskip("accelerate")
+
+from vlaprobe.train import loop
+from vlaprobe.train.reference import ReferenceLesson
+
+SMALL = {"episodes": 2, "steps": 12, "batch": 4, "workers": 1, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return f"reference,text_encoder={tiny_text_encoder(tmp_path_factory.mktemp('encoder'))}"
+
+
+@pytest.fixture(scope="module")
+def trained(model, tmp_path_factory):
+    vp.fit(model, out=(folder := tmp_path_factory.mktemp("trained")), keep=[3], **SMALL)
+    return folder
+
+
+def contents(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_the_command_prints_only_a_name_that_run_takes(model, tmp_path):
+    result = cli("train", model, "--out", tmp_path / "new", "--episodes=1", "--steps=2", "--batch=2")
+    assert (result.exit_code, result.stdout) == (0, f"reference:{tmp_path / 'new'}\n")
+    assert "2/2 steps" in result.stderr
+    run = vp.run(result.stdout.strip(), out=tmp_path / "run", split="train", episodes=2, max_steps=3)
+    assert [row["error"] for row in json.loads(run.report("json"))] == [0]
+
+
+def test_a_finished_folder_holds_the_checkpoints_and_the_losses(trained):
+    files = contents(trained)
+    checkpoint = {"config.json", "model.safetensors"}
+    assert set(files) == {
+        "training.json",
+        "losses.csv",
+        *checkpoint,
+        *(f"step-3/{one}" for one in checkpoint),
+    }
+    assert files["model.safetensors"] != files["step-3/model.safetensors"]
+    assert files["losses.csv"].decode().splitlines()[-1].startswith("12,")
+
+
+def test_a_checkpoint_conforms(trained):
+    assert_conforms(f"reference:{trained}", tolerance=0)
+
+
+def test_an_interrupted_training_goes_on_to_the_same_weights(model, trained, tmp_path, monkeypatch):
+    forward, calls = ReferenceLesson.forward, []
+
+    def interrupted_once(self, batch):
+        calls.append(None)
+        if len(calls) == 8:
+            raise KeyboardInterrupt
+        return forward(self, batch)
+
+    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(ReferenceLesson, "forward", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        vp.fit(model, out=tmp_path, keep=[3], **SMALL)
+    cut_short = tmp_path / ".states" / "checkpoint-8"
+    cut_short.mkdir()
+    (cut_short / "model.safetensors").write_bytes(b"cut")
+    vp.fit(model, out=tmp_path, keep=[3], **SMALL)
+    assert len(calls) == 13
+    assert contents(tmp_path) == contents(trained)
+
+
+@pytest.mark.parametrize("change", [{"steps": 13}, {"seed": 1}, {"learning_rate": 0.1}, {"suite": "axes"}])
+def test_other_settings_never_overwrite_a_training(model, trained, change):
+    before = contents(trained)
+    with pytest.raises(vp.InputError, match=f"holds a training with {next(iter(change))}"):
+        vp.fit(model, out=trained, **SMALL | change)
+    assert contents(trained) == before
+
+
+def test_a_folder_of_other_files_is_left_alone(model, tmp_path):
+    (tmp_path / "config.json").write_text("mine")
+    with pytest.raises(vp.InputError, match="holds other files"):
+        vp.fit(model, out=tmp_path, **SMALL)
+    assert contents(tmp_path) == {"config.json": b"mine"}
+
+
+def test_a_loss_that_is_not_finite_leaves_no_checkpoint(model, tmp_path, monkeypatch):
+    forward = ReferenceLesson.forward
+    monkeypatch.setattr(ReferenceLesson, "forward", lambda self, batch: forward(self, batch) * float("nan"))
+    with pytest.raises(vp.RunStoppedError, match="no longer finite"):
+        vp.fit(model, out=tmp_path, **SMALL)
+    assert set(contents(tmp_path)) == {"training.json"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["oracle"], "unknown model to train 'oracle'"),
+        (["reference:some/where"], "takes no source"),
+        (["reference,width=3"], "unknown option 'width'"),
+        (["reference", "--steps=0"], "steps: Input should be greater"),
+        (["reference", "--steps=5", "--keep=6"], "from 1 to 5"),
+        (["reference", "--device=tpu"], "cpu or cuda"),
+        (["reference,text_encoder=/no/such"], "no checkpoint folder"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(arguments, cause, tmp_path):
+    result = cli("train", *arguments, "--out", tmp_path / "new")
+    assert result.exit_code == 2 and cause in result.stderr
+    assert not (tmp_path / "new").exists()

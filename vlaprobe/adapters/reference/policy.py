@@ -1,0 +1,73 @@
+"""The reference network as a policy. It sees pictures, its own hand and the instruction, and nothing else."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from vlaprobe.adapters import checkpoints
+from vlaprobe.adapters.policy import Observation, Policy
+from vlaprobe.adapters.reference.network import MOVE_SPREAD, Inputs, Network
+from vlaprobe.adapters.sentences import SentenceEncoder
+from vlaprobe.arrays import Floats
+from vlaprobe.assets import ASSETS
+from vlaprobe.records import Record, reading
+
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_BLOCK = 8
+
+
+class Config(Record):
+    format: Literal["vlaprobe-reference-1"] = "vlaprobe-reference-1"
+    text_encoder: str  # a hub id or a folder; its weights are not in the checkpoint
+    cameras: dict[Literal["main", "wrist"], tuple[int, int]] = {"main": (96, 128), "wrist": (48, 64)}
+
+
+class NetworkPolicy(Policy):
+    """A network as it stands, trained or not."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.encoder = config, SentenceEncoder(config.text_encoder)
+        self.cameras = {str(camera): size for camera, size in config.cameras.items()}
+        self.network = Network(self.cameras, self.encoder.width)
+
+    def inputs(self, obs: Observation) -> Inputs:
+        sentences = np.array([self.encoder.embed(text) for text in obs.instruction], np.float32)
+        return Inputs(
+            images={camera: torch.from_numpy(pixels) for camera, pixels in obs.images.items()},
+            hand=torch.from_numpy(np.column_stack([obs.ee_pos, obs.ee_rpy, obs.gripper])).float(),
+            sentence=torch.from_numpy(sentences),
+        )
+
+    @torch.inference_mode()
+    def act(self, obs: Observation) -> Floats:
+        inputs = self.inputs(obs)
+        # Blocks of one size are summed in one order, so an episode does not depend on the batch around it.
+        blocks = (torch.arange(-(-len(obs) // _BLOCK) * _BLOCK) % len(obs)).split(_BLOCK)
+        outputs = torch.cat([self.network(inputs.take(rows))[0] for rows in blocks])[: len(obs)].numpy()
+        return np.column_stack([outputs[:, :-1] * MOVE_SPREAD, outputs[:, -1] > 0])
+
+    def save(self, folder: Path) -> None:
+        (folder / _CONFIG).write_text(self.config.model_dump_json(indent=1) + "\n")
+        (folder / _WEIGHTS).write_bytes(safetensors.torch.save(self.network.state_dict()))
+
+
+class ReferencePolicy(NetworkPolicy):
+    """The shipped weights, or those that `vlaprobe train reference` left in `source`."""
+
+    def __init__(self, source: str = str(ASSETS / "reference")) -> None:
+        self._checkpoint = checkpoint = checkpoints.Checkpoint.open(source)
+        content = checkpoint.json(_CONFIG)
+        with reading(f"{source} is not a checkpoint of reference"):
+            config = Config.model_validate(content)
+        with checkpoints.reading(file := checkpoint.path(_WEIGHTS)):
+            weights = safetensors.torch.load_file(file)
+        super().__init__(config)
+        expected = {name: tensor.shape for name, tensor in self.network.state_dict().items()}
+        checkpoints.check_tensors(expected, {name: tensor.shape for name, tensor in weights.items()}, source)
+        self.network.load_state_dict(weights)
+
+    def provenance(self) -> dict[str, object]:
+        return {"checkpoint": self._checkpoint.identity(), "text_encoder": self.encoder.checkpoint.identity()}

@@ -1,0 +1,37 @@
+"""A pretrained sentence encoder, frozen."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from transformers import AutoModel, AutoTokenizer
+
+from vlaprobe.adapters.checkpoints import Checkpoint
+from vlaprobe.arrays import Floats
+from vlaprobe.records import reading
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+
+
+class SentenceEncoder:
+    """`embed` gives the mean of a text's tokens, at length 1."""
+
+    def __init__(self, source: str) -> None:
+        self.checkpoint = Checkpoint.open(source)
+        self.checkpoint.paths(_FILES)
+        with reading(source):
+            self._tokenizer = AutoTokenizer.from_pretrained(self.checkpoint.folder)
+            self._encoder = AutoModel.from_pretrained(self.checkpoint.folder).eval()
+        self.width: int = self._encoder.config.hidden_size
+        self._threads = ThreadpoolController()
+        self.embed = lru_cache(maxsize=2**16)(self._embed)
+
+    @torch.inference_mode()
+    def _embed(self, text: str) -> Floats:
+        """One text at a time, so that no padding or batch can tip a near tie."""
+        tokens = self._tokenizer(text, truncation=True, return_tensors="pt")
+        with self._threads.limit(limits=1):  # too little work to share, and the same sums for any --workers
+            mean = self._encoder(**tokens).last_hidden_state[0].mean(dim=0).double().numpy()
+        return np.asarray(mean / np.linalg.norm(mean))

@@ -1,0 +1,94 @@
+"""`fit`: train a model by its name, into a folder that `run` takes."""
+
+import importlib
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from threadpoolctl import threadpool_limits
+
+from vlaprobe.adapters.identity import digest
+from vlaprobe.adapters.loading import needing, split_options
+from vlaprobe.adapters.options import Options
+from vlaprobe.adapters.registry import Entry
+from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.evaluate.limits import Limits
+from vlaprobe.evaluate.runner import available_cores
+from vlaprobe.records import reading
+from vlaprobe.scenes.suite import Suite, load_suite
+from vlaprobe.train.folder import TrainingFolder
+
+if TYPE_CHECKING:
+    from vlaprobe.train.lesson import Lesson
+
+MODELS = {
+    "reference": Entry("reference:ReferenceLesson", "the reference network, from scratch"),
+}
+
+
+def fit(
+    model: str,
+    suite: str | os.PathLike[str] | Suite = "cubes",
+    *,
+    out: str | os.PathLike[str],
+    episodes: int | None = None,
+    steps: int | None = None,
+    batch: int | None = None,
+    learning_rate: float | None = None,
+    keep: Iterable[int] = (),
+    seed: int = 0,
+    device: str | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> str:
+    """Train `model`, or go on training it, and return the policy's name for `run`.
+
+    `episodes` counts demonstrations. It, `steps`, `batch` and `learning_rate` default to the model's own.
+    After each step in `keep`, a checkpoint is also saved as `step-N` inside `out`.
+    """
+    Limits.check(seed=seed, workers=workers)
+    suite, folder = load_suite(suite), TrainingFolder(out)
+    with needing("train", "training"):
+        import accelerate  # noqa: F401  (the Trainer would ask for it only once the data is made)
+        import transformers
+
+        from vlaprobe.adapters.devices import choose_device
+        from vlaprobe.train.lesson import Course, Plan
+        from vlaprobe.train.loop import teach
+
+        name, lesson = _lesson(model)
+    given = {"episodes": episodes, "steps": steps, "batch": batch, "learning_rate": learning_rate}
+    with reading("invalid option"):
+        plan = Plan.model_validate(dict(lesson.plan) | {k: v for k, v in given.items() if v is not None})
+    kept = set(keep)
+    if any(not 1 <= step <= plan.steps for step in kept):
+        raise InputError(f"a step to keep must be from 1 to {plan.steps}, the last one")
+    if device not in (None, "cpu", "cuda"):
+        raise InputError(f"device is cpu or cuda, not {device!r}; CUDA_VISIBLE_DEVICES picks among GPUs")
+    course = Course(suite, plan, seed, choose_device(device), workers or available_cores(), progress)
+    settings = {"model": model, "suite": f"{suite.name} ({digest(suite.model_dump_json())})", "seed": seed}
+    settings |= dict(plan)
+    folder.check(settings)
+
+    def after_step(step: int) -> None:
+        if step in kept:
+            folder.keep(step, lesson.save)
+
+    if not folder.finished:
+        with threadpool_limits(course.workers):
+            transformers.set_seed(seed)
+            lesson.prepare(course)
+            folder.begin(settings | dict(lesson.provenance()))
+            folder.finish(lesson.save, teach(lesson, course, folder.states, after_step))
+    return f"{name}:{folder.path}"
+
+
+def _lesson(model: str) -> tuple[str, "Lesson"]:
+    head, options = split_options(model)
+    name, _, source = head.partition(":")
+    if name not in MODELS:
+        raise UnknownNameError("model to train", name, [entry.usage(key) for key, entry in MODELS.items()])
+    MODELS[name].check_source(name, source)
+    module, _, class_name = MODELS[name].location.partition(":")
+    kind = getattr(importlib.import_module(f"vlaprobe.train.{module}"), class_name)
+    return name, kind(*([source] if source else []), **Options(kind).read(options))

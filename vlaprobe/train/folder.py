@@ -1,0 +1,67 @@
+"""A training's folder: its settings, its saved states while it runs, and in the end the checkpoint itself."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from vlaprobe.errors import InputError
+from vlaprobe.records import reading
+
+_SETTINGS, _LOSSES, _STATES, _DRAFT = "training.json", "losses.csv", ".states", ".draft"
+
+Writer = Callable[[Path], None]
+
+
+class TrainingFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(os.path.expanduser(path))
+        self.states = self.path / _STATES
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / _LOSSES).exists()
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        """Refuse unless the folder is unused, or holds a training that agrees with these settings."""
+        with reading(self.path):
+            if (self.path / _SETTINGS).exists():
+                earlier = json.loads((self.path / _SETTINGS).read_bytes())
+            elif self.path.exists() and any(one.name != _DRAFT for one in self.path.iterdir()):
+                raise InputError("it holds other files; train into a new folder")
+            else:
+                return
+        for key, value in json.loads(json.dumps(settings)).items():
+            if earlier.get(key) != value:
+                raise InputError(
+                    f"{self.path} holds a training with {key} {earlier.get(key)}, not {value}: give the same "
+                    "to go on with it, or train into a new folder"
+                )
+
+    def begin(self, settings: Mapping[str, Any]) -> None:
+        self.check(settings)
+        text = json.dumps(settings, indent=1)
+        self._place(lambda draft: (draft / _SETTINGS).write_text(text), self.path)
+
+    def keep(self, step: int, save: Writer) -> None:
+        self._place(save, self.path / f"step-{step}")
+
+    def finish(self, save: Writer, losses: list[tuple[int, float]]) -> None:
+        self._place(save, self.path)
+        text = "step,loss\n" + "".join(f"{step},{loss:.6g}\n" for step, loss in losses)
+        self._place(lambda draft: (draft / _LOSSES).write_text(text), self.path)
+        shutil.rmtree(self.states, ignore_errors=True)
+
+    def _place(self, write: Callable[[Path], object], target: Path) -> None:
+        """Files are written aside and then renamed, so that none is ever seen half written."""
+        draft = self.path / _DRAFT
+        with reading(f"cannot write {target}"):
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(parents=True)
+            write(draft)
+            for file in [one for one in draft.rglob("*") if one.is_file()]:
+                (moved := target / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
+                file.replace(moved)
+            shutil.rmtree(draft)

@@ -1,0 +1,73 @@
+"""What the training loop needs to know of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat
+
+from vlaprobe.records import Record
+from vlaprobe.scenes.suite import Suite
+from vlaprobe.train.demonstrations import Demonstrations, demonstrate
+
+Batch = dict[str, Any]  # tensors in it, also inside lists and dicts, are moved to the device
+
+
+class Plan(Record):
+    """How much to train. Each model has its own defaults."""
+
+    episodes: Annotated[int, Field(ge=1, le=200_000)]  # demonstrations
+    steps: Annotated[int, Field(ge=1, le=100_000_000)]
+    batch: Annotated[int, Field(ge=1, le=16_384)]
+    learning_rate: Annotated[float, Field(gt=0, le=1)]
+    weight_decay: NonNegativeFloat = 0.01
+
+
+@dataclass(frozen=True)
+class Course:
+    """What a model is to learn from, and where."""
+
+    suite: Suite
+    plan: Plan
+    seed: int
+    device: torch.device
+    workers: int
+    progress: bool
+
+    def demonstrations(self) -> Demonstrations:
+        return demonstrate(
+            self.suite, self.plan.episodes, seed=self.seed, workers=self.workers, progress=self.progress
+        )
+
+
+class Lesson(torch.nn.Module, ABC):
+    """A model with its data and its loss. Parameters that require a gradient are trained.
+
+    The constructor takes the source and the options of the model's name, and does no heavy work.
+    """
+
+    plan: Plan
+
+    @abstractmethod
+    def prepare(self, course: Course) -> None:
+        """Build the network, on the course's device, and the data. Torch's generator has been seeded."""
+
+    @abstractmethod
+    def batch(self, rng: np.random.Generator, size: int) -> Batch:
+        """Examples that depend on `rng` alone, so that a resumed training meets the same."""
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> torch.Tensor:
+        """The loss."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write a checkpoint that the model's adapter loads into this empty folder. Training may go on."""
+
+    def provenance(self) -> Mapping[str, object]:
+        """After `prepare`: JSON values that must not change before a resume, such as a source's hash."""
+        return {}

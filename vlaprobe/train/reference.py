@@ -1,0 +1,60 @@
+"""Trains the reference network to do as the expert does."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from vlaprobe.adapters.devices import has_fast_bfloat16
+from vlaprobe.adapters.reference.network import MOVE_SPREAD, WIDTH, Inputs
+from vlaprobe.adapters.reference.policy import Config, NetworkPolicy
+from vlaprobe.adapters.sentences import MINILM
+from vlaprobe.train.demonstrations import Viewer
+from vlaprobe.train.lesson import Batch, Course, Lesson, Plan
+
+_OFFSET_SPREAD = 0.06  # metres between the hand and an object
+_GRIP_WEIGHT, _OFFSET_WEIGHT = 0.3, 0.5
+
+
+class ReferenceLesson(Lesson):
+    """Besides the action, it must say where every object is from the hand.
+
+    That teaches it to see. It names no goal, so what the words mean is learnt from the actions alone.
+    """
+
+    plan = Plan(episodes=8000, steps=20_000, batch=64, learning_rate=2e-3)
+
+    def __init__(self, *, text_encoder: str = MINILM) -> None:
+        super().__init__()
+        self._config = Config(text_encoder=text_encoder)
+
+    def prepare(self, course: Course) -> None:
+        self._policy = NetworkPolicy(self._config)
+        self._shown = course.demonstrations()
+        self._viewer = Viewer(self._shown, self._policy)
+        self._bfloat16 = has_fast_bfloat16(course.device)
+        self.network = self._policy.network
+        self.locator = torch.nn.Linear(WIDTH, 3 * len(self._shown.scene.things))
+
+    def batch(self, rng: np.random.Generator, size: int) -> Batch:
+        shown, rows = self._shown, rng.integers(len(self._shown), size=size)
+        offsets = shown.object_poses[rows, :, :3] - shown.hand[rows, None, :3]
+        return self._policy.inputs(self._viewer.observe(rows))._asdict() | {
+            "actions": torch.from_numpy(shown.actions[rows]),
+            "offsets": torch.from_numpy(offsets).flatten(1),
+        }
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        inputs, actions = Inputs(*(batch[field] for field in Inputs._fields)), batch["actions"]
+        outputs, hidden = self.network(inputs, bfloat16=self._bfloat16)
+        moves = functional.l1_loss(outputs[:, :-1], actions[:, :-1] / actions.new_tensor(MOVE_SPREAD))
+        grip = functional.binary_cross_entropy_with_logits(outputs[:, -1], actions[:, -1])
+        offsets = functional.l1_loss(self.locator(hidden), batch["offsets"] / _OFFSET_SPREAD)
+        return moves + _GRIP_WEIGHT * grip + _OFFSET_WEIGHT * offsets
+
+    def save(self, folder: Path) -> None:
+        self._policy.save(folder)
+
+    def provenance(self) -> dict[str, object]:
+        return {"text_encoder": self._policy.encoder.checkpoint.identity()}
