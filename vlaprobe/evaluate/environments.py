@@ -22,6 +22,7 @@ from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.observer import Viewpoint, make_painter
 from vlaprobe.evaluate.runner import step_limit
 from vlaprobe.evaluate.staging import stage
+from vlaprobe.evaluate.tabletop import Tabletop
 from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.suite import Suite, load_suite
 from vlaprobe.scenes.world import World
@@ -83,16 +84,10 @@ class SuiteVectorEnv(VectorEnv[Seen, Floats, NDArray[Any]]):
         self._split, self._draw = split or next(iter(suite.splits)), draw
         self._suite, _ = stage(suite, {caller.label: caller}, robot=robot, split=self._split, draw=draw)
         scene = self._suite.scene_of(self._split)
-        self._lane = Lane(
-            scene,
-            caller,
-            World(scene, num_envs, caller.control_hz),
-            max_steps=step_limit(caller, max_steps),
-            act=caller.act,
-            next_episode=lambda: None,
-            paint=make_painter(scene, caller) if cameras else None,
-            parallel_map=map,
-        )
+        steps, paint = step_limit(caller, max_steps), make_painter(scene, caller) if cameras else None
+        world = World(scene, num_envs, caller.control_hz)
+        tabletop = Tabletop(scene, caller, world, max_steps=steps, paint=paint, parallel_map=map)
+        self._lane = Lane(caller, tabletop, max_steps=steps, act=caller.act, next_episode=lambda: None)
         self.num_envs, self.render_mode = num_envs, render_mode
         self.metadata = self.metadata | {"render_fps": caller.control_hz}
         low, high = np.array(_ACTION_RANGES[action_space], np.float32)

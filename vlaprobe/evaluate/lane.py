@@ -1,7 +1,6 @@
-"""One world and the episodes in its slots. A finished episode's slot is refilled at once."""
+"""One simulation and the episodes in its slots. A finished episode's slot is refilled at once."""
 
 import logging
-import math
 import re
 import traceback
 from collections.abc import Callable
@@ -10,20 +9,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vlaprobe.adapters.execution import Answer, Schedule, read_reply
-from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy
+from vlaprobe.adapters.policy import Intent, Observation, Policy
 from vlaprobe.adapters.scrubbing import without_keys
-from vlaprobe.arrays import Bools, Floats, Ints
+from vlaprobe.arrays import Floats
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.observer import Observer, Painter, ParallelMap, Viewpoint
-from vlaprobe.evaluate.recorder import Recorder
+from vlaprobe.evaluate.observer import Viewpoint
+from vlaprobe.evaluate.simulation import Conduct, Simulation
 from vlaprobe.evaluate.trace import Ending, Trace
-from vlaprobe.scenes.action_spaces import ACTION_SPACES, Command
-from vlaprobe.scenes.actions import ACTION_SIZE
+from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.goal import Goal
-from vlaprobe.scenes.scene import Scene
-from vlaprobe.scenes.world import World
 
-SETTLE_SECONDS = 1.0  # after the last action, how long a falling object may take to come to rest
 _LARGEST_ACTION = 1e30  # sums and averages of such numbers are still finite
 _OUT_OF_MEMORY = re.compile(
     "out ?of ?memory|MemoryError|RESOURCE_EXHAUSTED|ALLOC_FAILED|t allocate memory", re.IGNORECASE
@@ -41,6 +36,7 @@ class _Occupant:
     intent: Intent = None
     said_done: bool = False
     ending: Ending | None = None  # set while objects settle
+    settled: int = 0  # steps since then
 
 
 class Lane:
@@ -48,35 +44,24 @@ class Lane:
 
     def __init__(
         self,
-        scene: Scene,
         policy: Policy,
-        world: World,
+        simulation: Simulation,
         *,
         max_steps: int,
         act: Callable[[Observation], object],
         next_episode: Callable[[], Episode | None],
-        paint: Painter | None,
-        parallel_map: ParallelMap,
     ) -> None:
-        self._scene, self._policy, self._world = scene, policy, world
+        self._policy, self._simulation = policy, simulation
         self._max_steps, self._act, self._next_episode = max_steps, act, next_episode
         self._space = ACTION_SPACES[policy.action_space]
-        self._settle_steps = math.ceil(SETTLE_SECONDS * policy.control_hz)
-        self._recorder = Recorder(scene, world.slots, 1 + max_steps + self._settle_steps)
-        self._observer = Observer(scene, policy, self._recorder, paint, parallel_map)
-        self._sizes = scene.sizes.astype(np.float32)
-        self._regions = np.array(
-            [[*place.centre, 0, *np.divide(place.size, 2)] for place in scene.destinations.values()],
-            np.float32,
-        )
-        self._largest_call = world.slots
+        self._largest_call = simulation.slots
         self._occupants: dict[int, _Occupant] = {}
         self._finished: list[tuple[Episode, Trace]] = []
 
     def advance(self) -> list[tuple[Episode, Trace]] | None:
         """Run one control step, and return the episodes that it ended; None once all work is done."""
         self._refill()
-        if not self._occupants:
+        if not self._occupants and not self._finished:
             return None
         # Newcomers wait for the running chunks to end, which keeps every call full.
         if not any(occupant.queued for occupant in self._occupants.values()):
@@ -103,7 +88,7 @@ class Lane:
 
     def observe(self, views: dict[int, Viewpoint]) -> Observation:
         """An ended episode shows its last frame until its slot begins another."""
-        return self._observer.observe(np.array(list(views)), list(views.values()))
+        return self._simulation.observe(np.array(list(views)), list(views.values()))
 
     def drive(self, slots: list[int], actions: Floats) -> list[tuple[Episode, Trace]]:
         """Run one action in each slot, let any that reach the limit settle, and return those that ended."""
@@ -115,27 +100,25 @@ class Lane:
         return finished
 
     def _refill(self) -> None:
-        free = (slot for slot in range(self._world.slots) if slot not in self._occupants)
+        free = (slot for slot in range(self._simulation.slots) if slot not in self._occupants)
         self._start(dict(zip(free, iter(self._next_episode, None), strict=False)), alone=False)
 
     def _start(self, episodes: dict[int, Episode], *, alone: bool) -> None:
         if not episodes:
             return
-        slots, layouts = np.array(list(episodes)), np.array([episode.layout for episode in episodes.values()])
-        goals = [episode.instruction.goal for episode in episodes.values()]
-        self._recorder.start(slots, self._world.reset(slots, layouts, goals))
-        if held := [slot for slot, episode in episodes.items() if episode.held]:
-            self._recorder.start(np.array(held), self._world.hand_over(np.array(held)))
+        faults = self._simulation.start(episodes)
         for slot, episode in episodes.items():
             view = Viewpoint(episode, episode.policy_rng())
             self._occupants[slot] = _Occupant(view, Schedule(self._policy), alone)
+        for slot, fault in faults.items():
+            self._finish(slot, "error", fault)
 
     def _ask(self, slots: list[int]) -> None:
         views = [self._occupants[slot].view for slot in slots]
         try:
-            returned = self._act(self._observer.observe(np.array(slots), views))
+            returned = self._act(self._simulation.observe(np.array(slots), views))
             answer = read_reply(returned, len(slots), self._space.size)
-            answer = replace(answer, intents=[self._checked(intent) for intent in answer.intents])
+            answer = replace(answer, intents=list(map(self._checked, slots, answer.intents)))
         except Exception as error:
             self._recover(slots, error)
             # The error may outlive this, and must keep no episode's connection and no tensor on a device.
@@ -173,31 +156,27 @@ class Lane:
             if intent is not None and not isinstance(occupant.intent, Goal):
                 occupant.intent = intent
 
-    def _checked(self, intent: Intent) -> Intent:
-        if not isinstance(intent, Goal):
-            return intent
-        scene = self._scene
-        intent.check([*scene.things, *scene.absent], [*scene.destinations, *scene.absent])
-        return NO_PARSE if any(name in scene.absent for name in intent) else intent
+    def _checked(self, slot: int, intent: Intent) -> Intent:
+        return self._simulation.understood(slot, intent) if isinstance(intent, Goal) else intent
 
     def _step(self) -> None:
         moving = [(slot, one) for slot, one in sorted(self._occupants.items()) if one.queued or one.ending]
         if not moving:
             return
-        slots = np.array([slot for slot, _ in moving])
-        (actions, posture), out_of_range = self._command(slots, [one for _, one in moving])
-        state = self._world.step(slots, actions, posture)
-        self._recorder.append(slots, actions, state)
-        faults = self._world.faults(slots)
-        clipped = (out_of_range | self._world.clipped[slots]).tolist()
-        for (slot, occupant), success, still, cut in zip(
-            moving, state.success, state.still, clipped, strict=True
-        ):
-            if slot in faults:
-                self._recorder.drop_last(slot)  # no camera or judge may see that state
-                self._finish(slot, "error", faults[slot])
+        idle = np.zeros(self._space.size)
+        stepped = self._simulation.step(
+            np.array([slot for slot, _ in moving]),
+            np.array([idle if one.ending else one.queued.pop() for _, one in moving]),
+            np.array([one.ending is not None for _, one in moving]),
+        )
+        flags = stepped.success.tolist(), stepped.still.tolist(), stepped.clipped.tolist()
+        for (slot, occupant), success, still, cut in zip(moving, *flags, strict=True):
+            if slot in stepped.faults:
+                self._finish(slot, "error", stepped.faults[slot])
                 continue
-            if not occupant.ending:
+            if occupant.ending:
+                occupant.settled += 1
+            else:
                 occupant.steps += 1
                 occupant.clipped += cut
                 if occupant.said_done and not occupant.queued:
@@ -206,41 +185,18 @@ class Lane:
                     occupant.ending, occupant.queued = "limit", []
             if success:
                 self._finish(slot, "success")
-            elif occupant.ending and (
-                still or self._recorder.last[slot] - occupant.steps == self._settle_steps
-            ):
+            elif occupant.ending and (still or occupant.settled == self._simulation.settle_steps):
                 self._finish(slot, occupant.ending)
-
-    def _command(self, slots: Ints, occupants: list[_Occupant]) -> tuple[Command, Bools]:
-        """Each one's next action, and whether that was outside the action space's range.
-
-        While objects settle: no motion, and the grip as it was last set.
-        """
-        arms, idle = self._world.arms(slots), np.zeros(self._space.size)
-        own = np.array([idle if one.ending else one.queued.pop() for one in occupants])
-        actions, posture = self._space.convert(own, arms)
-        if settling := [row for row, one in enumerate(occupants) if one.ending]:
-            held = slots[settling]
-            actions[settling], posture[settling] = np.zeros(ACTION_SIZE), arms.target_joints[settling]
-            actions[settling, -1] = self._recorder.actions[held, self._recorder.last[held], -1]
-        return Command(actions, posture), np.abs(own[:, :-1]).max(axis=1) > self._space.bound
 
     def _finish(self, slot: int, ending: Ending, error: str | None = None) -> None:
         occupant = self._occupants.pop(slot)
         episode = occupant.view.episode
-        trace = Trace(
-            goal=(episode.instruction.goal,),
-            objects=tuple(self._scene.things),
-            object_sizes=self._sizes,
-            destinations=tuple(self._scene.destinations),
-            regions=self._regions,
-            step_seconds=1 / self._policy.control_hz,
+        conduct = Conduct(
             steps=occupant.steps,
             success=ending == "success",
             ending=ending,
             intent=occupant.intent,
             error=error,
             clipped=occupant.clipped,
-            **self._recorder.frames(slot),
         )
-        self._finished.append((episode, trace))
+        self._finished.append((episode, self._simulation.trace(slot, episode, conduct)))

@@ -16,7 +16,7 @@ from vlaprobe.scenes.model import start_positions
 from vlaprobe.scenes.scene import Scene
 
 Painter = Callable[[str, Floats], Pixels]  # camera, one row of positions -> the prepared frame
-ParallelMap = Callable[[Callable[[Any], Pixels], Iterable[Any]], Iterable[Pixels]]
+ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 _GOAL_FRAME = -1
 _FINGERS = 2
 

@@ -15,7 +15,9 @@ from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.evaluate.dispatcher import Dispatcher
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.lane import Lane
-from vlaprobe.evaluate.observer import make_painter
+from vlaprobe.evaluate.observer import ParallelMap, make_painter
+from vlaprobe.evaluate.simulation import Opener, Simulation
+from vlaprobe.evaluate.tabletop import Tabletop
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.world import World
@@ -55,6 +57,29 @@ def play(
     physics_step: float | None = None,
     act: Callable[[Observation], object] | None = None,
 ) -> None:
+    """`play_in` the built-in world."""
+    steps = step_limit(policy, max_steps)
+    paint = make_painter(scene, policy) if policy.cameras else None
+
+    def open_world(slots: int, threads: int, parallel_map: ParallelMap) -> Simulation:
+        world = World(scene, slots, policy.control_hz, threads, physics_step)
+        return Tabletop(scene, policy, world, max_steps=steps, paint=paint, parallel_map=parallel_map)
+
+    play_in(open_world, policy, episodes, count, sink, max_steps=steps, batch=batch, workers=workers, act=act)
+
+
+def play_in(
+    open_simulation: Opener,
+    policy: Policy,
+    episodes: Iterator[Episode],
+    count: int,
+    sink: Sink,
+    *,
+    max_steps: int,
+    batch: int | None,
+    workers: int | None,
+    act: Callable[[Observation], object] | None,
+) -> None:
     """Play `count` episodes, in no fixed order. The policy is called in this thread alone.
 
     With more than one worker there are two lanes, which share the cores: one simulates and draws while the
@@ -64,10 +89,8 @@ def play(
     workers = workers or available_cores()
     count = 1 if policy.one_at_a_time else count  # from here on, the most that may be under way
     lane_threads = [(workers + 1) // 2, workers // 2] if workers > 1 and count > 1 else [workers]
-    max_steps = step_limit(policy, max_steps)
     slots = min(batch or default_batch(policy), math.ceil(count / len(lane_threads)))
     slots = max(1, min(slots, _BATCH_FRAMES // max_steps))
-    paint = make_painter(scene, policy) if policy.cameras else None
     dispatcher = Dispatcher()
     call: Callable[..., object] = dispatcher.call if len(lane_threads) > 1 else operator.call
     turn = threading.Lock()
@@ -80,15 +103,13 @@ def play(
     def run_lane(number: int) -> None:
         threads = lane_threads[number]
         with ExitStack() as stack:
+            parallel_map = stack.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 else map
             lane = Lane(
-                scene,
                 policy,
-                World(scene, slots, policy.control_hz, threads, physics_step),
+                open_simulation(slots, threads, parallel_map),
                 max_steps=max_steps,
                 act=partial(call, act or policy.act),
                 next_episode=next_episode,
-                paint=paint,
-                parallel_map=stack.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 else map,
             )
             while (finished := lane.advance()) is not None:
                 under_way[number] = lane.under_way()

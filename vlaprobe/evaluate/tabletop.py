@@ -1,0 +1,89 @@
+"""The built-in world as a lane's simulation: its physics, its frames so far, and its cameras."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy
+from vlaprobe.arrays import Bools, Floats, Ints
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.evaluate.observer import Observer, Painter, ParallelMap, Viewpoint
+from vlaprobe.evaluate.recorder import Recorder
+from vlaprobe.evaluate.simulation import Conduct, Faults, Stepped
+from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.action_spaces import ACTION_SPACES
+from vlaprobe.scenes.actions import ACTION_SIZE
+from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.scene import Scene
+from vlaprobe.scenes.world import World
+
+SETTLE_SECONDS = 1.0  # after the last action, how long a falling object may take to come to rest
+
+
+class Tabletop:
+    def __init__(
+        self,
+        scene: Scene,
+        policy: Policy,
+        world: World,
+        *,
+        max_steps: int,
+        paint: Painter | None,
+        parallel_map: ParallelMap,
+    ) -> None:
+        self._scene, self._policy, self._world = scene, policy, world
+        self._space = ACTION_SPACES[policy.action_space]
+        self.slots = world.slots
+        self.settle_steps = math.ceil(SETTLE_SECONDS * policy.control_hz)
+        self._recorder = Recorder(scene, world.slots, 1 + max_steps + self.settle_steps)
+        self._observer = Observer(scene, policy, self._recorder, paint, parallel_map)
+        self._sizes = scene.sizes.astype(np.float32)
+        self._regions = np.array(
+            [[*place.centre, 0, *np.divide(place.size, 2)] for place in scene.destinations.values()],
+            np.float32,
+        )
+
+    def start(self, episodes: Mapping[int, Episode]) -> Faults:
+        slots, layouts = np.array(list(episodes)), np.array([episode.layout for episode in episodes.values()])
+        goals = [episode.instruction.goal for episode in episodes.values()]
+        self._recorder.start(slots, self._world.reset(slots, layouts, goals))
+        if held := [slot for slot, episode in episodes.items() if episode.held]:
+            self._recorder.start(np.array(held), self._world.hand_over(np.array(held)))
+        return {}
+
+    def observe(self, slots: Ints, viewpoints: Sequence[Viewpoint]) -> Observation:
+        return self._observer.observe(slots, viewpoints)
+
+    def step(self, slots: Ints, actions: Floats, settling: Bools) -> Stepped:
+        """While objects settle: no motion, and the grip as it was last set."""
+        arms, recorder = self._world.arms(slots), self._recorder
+        out_of_range = np.abs(actions[:, :-1]).max(axis=1) > self._space.bound
+        actions, posture = self._space.convert(actions, arms)
+        if settling.any():
+            held = slots[settling]
+            actions[settling], posture[settling] = np.zeros(ACTION_SIZE), arms.target_joints[settling]
+            actions[settling, -1] = recorder.actions[held, recorder.last[held], -1]
+        state = self._world.step(slots, actions, posture)
+        recorder.append(slots, actions, state)
+        faults = self._world.faults(slots)
+        for slot in faults:
+            recorder.drop_last(slot)  # no camera or judge may see that state
+        return Stepped(state.success, state.still, out_of_range | self._world.clipped[slots], faults)
+
+    def understood(self, slot: int, stated: Goal) -> Intent:
+        scene = self._scene
+        stated.check([*scene.things, *scene.absent], [*scene.destinations, *scene.absent])
+        return NO_PARSE if any(name in scene.absent for name in stated) else stated
+
+    def trace(self, slot: int, episode: Episode, conduct: Conduct) -> Trace:
+        return Trace(
+            goal=(episode.instruction.goal,),
+            objects=tuple(self._scene.things),
+            object_sizes=self._sizes,
+            destinations=tuple(self._scene.destinations),
+            regions=self._regions,
+            step_seconds=1 / self._policy.control_hz,
+            **conduct,
+            **self._recorder.frames(slot),
+        )
