@@ -27,7 +27,7 @@ def load_or_refuse(file):
         assert [episode.split for episode in episodes] == list(suite.splits)
 
 
-@pytest.mark.parametrize("name", ["cubes", "axes"])
+@pytest.mark.parametrize("name", ["cubes", "axes", "pantry"])
 @SEEDED
 @given(st.randoms(use_true_random=False), st.sampled_from(ODD))
 def test_a_suite_with_any_value_changed(tmp_path, name, rng, odd):

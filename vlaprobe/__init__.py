@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from vlaprobe.adapters.functions import policy as policy
     from vlaprobe.adapters.loading import load as load
     from vlaprobe.adapters.parsers import Parser as Parser
+    from vlaprobe.adapters.planner import Planner as Planner
+    from vlaprobe.adapters.planner import PlanObservation as PlanObservation
     from vlaprobe.adapters.policy import NO_PARSE as NO_PARSE
     from vlaprobe.adapters.policy import Observation as Observation
     from vlaprobe.adapters.policy import Policy as Policy
@@ -42,6 +44,8 @@ _HOMES = {
     "NO_PARSE": "adapters.policy",
     "Observation": "adapters.policy",
     "Parser": "adapters.parsers",
+    "PlanObservation": "adapters.planner",
+    "Planner": "adapters.planner",
     "Policy": "adapters.policy",
     "Reply": "adapters.policy",
     "Run": "evaluate.results",

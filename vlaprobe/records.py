@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from vlaprobe.errors import InputError
 
@@ -15,6 +16,11 @@ class Record(BaseModel):
     """Immutable, and strict about unknown keys, so that a typo is never a silent default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def added(default: Any) -> Any:
+    """A field that is written only when it is used, so that earlier releases can read all other files."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 def refuse_if_huge(file: Path) -> None:

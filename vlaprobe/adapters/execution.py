@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
+from vlaprobe.adapters.planner import Hint, Planner, SkillReply
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Policy, Reply
 from vlaprobe.arrays import Bools, Floats
 from vlaprobe.records import Record, reading
@@ -15,6 +16,7 @@ from vlaprobe.scenes.action_spaces import ActionSpaceName
 from vlaprobe.scenes.actions import ACTION_SIZE
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.robots import RobotName
+from vlaprobe.scenes.skills import Attempt
 
 MAX_IMAGE_SIDE = 4096
 _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
@@ -37,9 +39,23 @@ class _Declarations(Record):
         return self
 
 
+class _PlannerDeclarations(_Declarations):
+    """The actions are the controller's, and a skill runs whole."""
+
+    uses: list[Hint]
+    noise_mm: Annotated[float, Field(ge=0)]
+    action_space: Literal["bridge"]
+    control_hz: Literal[5]
+    frame_window: Literal[1]
+    execute_steps: None
+    ensemble_decay: None
+    goal_image: Literal[False]
+
+
 def check_declarations(policy: Policy) -> None:
+    kind = _PlannerDeclarations if isinstance(policy, Planner) else _Declarations
     with reading(policy.label or type(policy).__name__):
-        _Declarations.model_validate({name: getattr(policy, name) for name in _Declarations.model_fields})
+        kind.model_validate({name: getattr(policy, name) for name in kind.model_fields})
 
 
 @dataclass(frozen=True)
@@ -49,6 +65,8 @@ class Answer:
     chunks: Floats  # (n, steps, size), in the policy's action space
     done: Bools
     intents: list[Intent]
+    lengths: Sequence[int] = ()  # of each chunk, if they differ
+    attempts: Sequence[Attempt] = ()  # a planner's
 
 
 def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> Answer:
@@ -64,7 +82,8 @@ def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> Answer:
         raise ValueError(f"Reply.done needs one entry for each of {n} episodes")
     if isinstance(intents, Goal) or intents is NO_PARSE or len(intents) != n:  # type: ignore[comparison-overlap]
         raise ValueError(f"Reply.intent needs one entry for each of {n} episodes")
-    return Answer(chunks.reshape(n, -1, size), done, [read_intent(intent) for intent in intents])
+    skills = (reply.lengths, reply.attempts) if isinstance(reply, SkillReply) else ((), ())
+    return Answer(chunks.reshape(n, -1, size), done, [read_intent(intent) for intent in intents], *skills)
 
 
 def read_intent(stated: object) -> Intent:

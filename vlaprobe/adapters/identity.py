@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from vlaprobe.adapters.credentials import is_secret, redact
+from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Configured, Policy
 from vlaprobe.plugins import plugins
 from vlaprobe.records import reading
@@ -56,6 +57,8 @@ def identify(thing: Configured) -> dict[str, object]:
     if isinstance(thing, Policy):
         identity |= {name: _plain(getattr(thing, name)) for name in _DECLARATIONS}
         identity |= {name: _plain(value) for name, value in thing.provenance().items()}
+    if isinstance(thing, Planner):
+        identity["planner"] = {"uses": sorted(thing.uses), "noise_mm": thing.noise_mm}
     return identity
 
 

@@ -17,6 +17,7 @@ from vlaprobe.adapters.functions import Function, FunctionPolicy
 from vlaprobe.adapters.identity import USER_MODULE_PREFIX, digest
 from vlaprobe.adapters.options import Options
 from vlaprobe.adapters.parsers import Parser
+from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.registry import POLICIES, usage
 from vlaprobe.adapters.scripted import ScriptedPolicy
@@ -143,7 +144,7 @@ def _import_from(path: Path, name: str | None) -> Any:
 
 def _is_loadable(thing: object) -> bool:
     if inspect.isclass(thing):
-        return issubclass(thing, Policy | Parser) and thing not in (Policy, Parser)
+        return issubclass(thing, Policy | Parser) and thing not in (Policy, Parser, Planner)
     return inspect.isfunction(thing) or isinstance(thing, FunctionPolicy)
 
 

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from vlaprobe.arrays import Bools, Floats, Ints, Pixels
 from vlaprobe.scenes.action_spaces import ACTION_SPACES, ActionSpaceName
-from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.goal import Goal, Task
 from vlaprobe.scenes.robots import RobotName
+from vlaprobe.scenes.skills import Skills
 from vlaprobe.scenes.suite import Training
 
 
@@ -48,6 +49,11 @@ class Truth:
     poses: Sequence[Mapping[str, Floats]]
     goal: Sequence[Goal]
     sizes: Sequence[Mapping[str, Sequence[float]]]
+    task: Sequence[Task]
+    lids: Sequence[Mapping[str, float]]
+    # For the controller of a planner, and of `oracle` in a suite of chores.
+    skills: Skills | None = None
+    places: Sequence[Mapping[str, str]] = ()
 
 
 @dataclass(frozen=True)
@@ -73,19 +79,29 @@ class Observation:
     @property
     def poses(self) -> Sequence[Mapping[str, Floats]]:
         """`poses[i][name]` is `(x, y, z, yaw)` of an object's centre or a destination's floor centre."""
-        return self._privileged("poses").poses
+        return self.truth("poses").poses
 
     @property
     def goal(self) -> Sequence[Goal]:
-        """The goal that each instruction names."""
-        return self._privileged("goal").goal
+        """The goal that each instruction names, or the first step of its `task`."""
+        return self.truth("goal").goal
 
     @property
     def sizes(self) -> Sequence[Mapping[str, Sequence[float]]]:
         """`sizes[i][name]` is an object's full extents, or a destination's floor and wall height."""
-        return self._privileged("sizes").sizes
+        return self.truth("sizes").sizes
 
-    def _privileged(self, field: str) -> Truth:
+    @property
+    def task(self) -> Sequence[Task]:
+        """All that each instruction asks for."""
+        return self.truth("task").task
+
+    @property
+    def lids(self) -> Sequence[Mapping[str, float]]:
+        """`lids[i][box]` is from 0, shut, to 1, open."""
+        return self.truth("lids").lids
+
+    def truth(self, field: str) -> Truth:
         if self._truth is None:
             raise AttributeError(f"obs.{field} is privileged: set `privileged = True` on the policy")
         return self._truth

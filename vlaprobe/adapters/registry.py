@@ -37,6 +37,7 @@ POLICIES = {
     "reference": Entry(
         "reference:ReferencePolicy", "a small network trained on cubes", "FOLDER", "vla", needs_source=False
     ),
+    "expert": Entry("planner:Expert", "a planner that follows the scene's expert"),
     "octo": Entry("octo:OctoPolicy", "an Octo checkpoint", "FOLDER_OR_HUB_ID", "vla"),
     "openvla": Entry("openvla:OpenVLAPolicy", "an OpenVLA checkpoint", "FOLDER_OR_HUB_ID", "vla"),
     "lerobot": Entry("lerobot:LeRobotPolicy", "a LeRobot checkpoint", "FOLDER_OR_HUB_ID", "lerobot"),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,17 +10,19 @@ from vlaprobe.adapters.controller import HOLD_STILL, Action, PickAndPlace, Sense
 from vlaprobe.adapters.execution import read_intent
 from vlaprobe.adapters.identity import identify
 from vlaprobe.adapters.parsers import Parser
+from vlaprobe.adapters.planner import Expert
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy, Reply
 from vlaprobe.errors import InputError
 from vlaprobe.scenes.goal import Goal
-from vlaprobe.scenes.suite import Training
+from vlaprobe.scenes.suite import Suite, Training
 
 
 class ScriptedPolicy(Policy):
     """Carries out the goal that `parser` reads, or without a parser the true one.
 
     `noise_mm` is the standard deviation of each perceived x and y, `retries` the further attempts after a
-    missed grasp. With `state_intent=False` the judge has only the motion to go by.
+    missed grasp. With `state_intent=False` the judge has only the motion to go by. In a suite of chores it
+    follows the scene's expert.
     """
 
     privileged = True  # the controller reads true poses; the parser still sees text alone
@@ -39,6 +42,15 @@ class ScriptedPolicy(Policy):
         if parser is not None:
             self.label = parser.label or type(parser).__name__
         self._noise, self._retries, self._state_intent = noise_mm / 1000, retries, state_intent
+        self._expert = Expert(noise_mm=noise_mm)
+
+    def check_suite(self, suite: Suite) -> None:
+        if self.parser is not None:
+            suite.refuse_chores(f"{self.label} reads one object and one destination")
+        if self._retries and suite.chores:
+            raise InputError(
+                f"on {suite.name}, the oracle tries again for as long as skills last: leave out retries"
+            )
 
     def study(self, training: Training) -> None:
         self._training = training
@@ -67,6 +79,9 @@ class ScriptedPolicy(Policy):
         return goal
 
     def act(self, obs: Observation) -> Reply:
+        if obs.truth("goal").skills:
+            reply = self._expert.act(obs)
+            return reply if self._state_intent else replace(reply, attempts=())
         intents: list[Intent] = [None] * len(obs)
         actions: list[Action | None] = []
         for i, (memory, opening) in enumerate(zip(obs.memory, obs.gripper.tolist(), strict=True)):

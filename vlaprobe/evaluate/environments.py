@@ -84,7 +84,7 @@ class SuiteVectorEnv(VectorEnv[Seen, Floats, NDArray[Any]]):
         self._split, self._draw = split or next(iter(suite.splits)), draw
         self._suite, _ = stage(suite, {caller.label: caller}, robot=robot, split=self._split, draw=draw)
         scene = self._suite.scene_of(self._split)
-        steps, paint = step_limit(caller, max_steps), make_painter(scene, caller) if cameras else None
+        steps, paint = step_limit(caller, scene, max_steps), make_painter(scene, caller) if cameras else None
         world = World(scene, num_envs, caller.control_hz)
         tabletop = Tabletop(scene, caller, world, max_steps=steps, paint=paint, parallel_map=map)
         self._lane = Lane(caller, tabletop, max_steps=steps, act=caller.act, next_episode=lambda: None)

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from vlaprobe.arrays import Floats
+from vlaprobe.scenes.goal import Task
 from vlaprobe.scenes.suite import Instruction, Suite
 
 
@@ -19,7 +20,12 @@ class Episode:
     layout: Floats  # (things, 3): x, y, yaw
     seed: int
     held: bool = False  # the named object starts in the hand
+    open_box: str | None = None  # the one that starts so
     experiment = ""  # a probe's episodes name theirs
+
+    @property
+    def task(self) -> Task:
+        return self.instruction.task or Task((self.instruction.goal,))
 
     def policy_rng(self) -> np.random.Generator:
         """A stream of the episode's own, apart from the one that drew its layout."""
@@ -30,7 +36,8 @@ def make_episodes(suite: Suite, names: Iterable[tuple[str, int]], seed: int, dra
     """The episodes with these (split, index) names. Splits share layouts, index for index."""
     instructions, scene_of = suite.instructions(draw), cache(suite.scene_of)
     for split, index in names:
-        layout, listed = scene_of(split).layout_of(seed, index), instructions[split]
+        said = instructions[split][index % len(instructions[split])]
+        layout, open_box = scene_of(split).start_of(said.task, np.random.default_rng([seed, index]))
         yield Episode(
-            split, index, suite.situated(split, listed[index % len(listed)], layout, index), layout, seed
+            split, index, suite.situated(split, said, layout, index), layout, seed, open_box=open_box
         )

@@ -29,14 +29,14 @@ def scene(
     suite = load_suite(suite).with_options(robot=robot, renderer=renderer, meshes=meshes)
     first = next(make_episodes(suite, [(suite.choose_splits(split)[0], 0)], seed, draw=0))
     shown = suite.scene_of(first.split)
-    text: str = build_spec(shown, first.layout).to_xml()
+    text: str = build_spec(shown, first.layout, first.open_box).to_xml()
     if mjcf is not None:
         with reading(f"cannot write {mjcf}"):
             Path(mjcf).write_text(text, encoding="utf-8")
     if image is not None:
         from vlaprobe.scenes.cameras import CAMERAS, Cameras
 
-        cameras, start = Cameras(shown), start_positions(shown, first.layout[None])
+        cameras, start = Cameras(shown), start_positions(shown, first.layout[None], [first.open_box])
         views = np.hstack([cameras.draw(camera, (480, 640), start)[0] for camera in CAMERAS])
         with reading(f"cannot write {image}"):
             Image.fromarray(views).save(image)

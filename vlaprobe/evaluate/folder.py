@@ -54,6 +54,18 @@ class PolicyRecord(Record):
     vlaprobe: str
     joined: int  # nanoseconds since 1970; orders the tables
 
+    @property
+    def planner_uses(self) -> str | None:
+        """What a planner takes from the scene, which may be nothing. None for any other policy."""
+        return " ".join(self.identity["planner"]["uses"]) if "planner" in self.identity else None
+
+    @property
+    def is_oracle(self) -> bool:
+        """The scripted controller, told the goal and free of noise, under whatever label."""
+        arguments = self.identity.get("arguments", {})
+        scripted = self.identity.get("class") == "ScriptedPolicy"
+        return scripted and arguments.get("parser") is None and not arguments.get("noise_mm")
+
     def what_counts(self) -> dict[str, Any]:
         """Two policies are the same if this is."""
         return self.identity | {"privileged": self.privileged}

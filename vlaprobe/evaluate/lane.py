@@ -18,6 +18,7 @@ from vlaprobe.evaluate.simulation import Conduct, Simulation
 from vlaprobe.evaluate.trace import Ending, Trace
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.skills import Attempt
 
 _LARGEST_ACTION = 1e30  # sums and averages of such numbers are still finite
 _OUT_OF_MEMORY = re.compile(
@@ -35,6 +36,7 @@ class _Occupant:
     clipped: int = 0
     intent: Intent = None
     said_done: bool = False
+    attempts: tuple[Attempt, ...] = ()
     ending: Ending | None = None  # set while objects settle
     settled: int = 0  # steps since then
 
@@ -155,6 +157,10 @@ class Lane:
             occupant.queued, occupant.said_done = list(occupant.schedule.take(chunk)[::-1]), done
             if intent is not None and not isinstance(occupant.intent, Goal):
                 occupant.intent = intent
+        for slot, length in zip(slots, answer.lengths, strict=False):
+            del self._occupants[slot].queued[:-length]
+        for slot, attempt in zip(slots, answer.attempts, strict=False):
+            self._occupants[slot].attempts += (attempt,)
 
     def _checked(self, slot: int, intent: Intent) -> Intent:
         return self._simulation.understood(slot, intent) if isinstance(intent, Goal) else intent
@@ -198,5 +204,6 @@ class Lane:
             intent=occupant.intent,
             error=error,
             clipped=occupant.clipped,
+            attempts=occupant.attempts,
         )
         self._finished.append((episode, self._simulation.trace(slot, episode, conduct)))

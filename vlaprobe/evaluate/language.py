@@ -116,6 +116,7 @@ def parse(
     """
     Limits.check(draw=draw, draws=draws, episodes=execute)
     suite = load_suite(suite)
+    suite.refuse_chores("parse scores the reading of one object and one destination")
     splits = suite.choose_splits(split)
     by_label = load_all(policies)
     first, *others = (_score(by_label, suite, splits, number) for number in range(draw, draw + draws))

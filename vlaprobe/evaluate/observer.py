@@ -1,24 +1,28 @@
 """What a policy sees, built from the recorded frames. Pictures are drawn only when it is asked."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Observation, Policy, Truth, Window
 from vlaprobe.arrays import Floats, Ints, Pixels
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.recorder import Recorder
 from vlaprobe.evaluate.trace import positions
-from vlaprobe.scenes.model import start_positions
+from vlaprobe.scenes.actions import pinched
+from vlaprobe.scenes.model import lid_travels, start_positions
+from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.scene import Scene
+from vlaprobe.scenes.situations import locate
+from vlaprobe.scenes.skills import Skills
 
 Painter = Callable[[str, Floats], Pixels]  # camera, one row of positions -> the prepared frame
 ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 _GOAL_FRAME = -1
-_FINGERS = 2
 
 
 @dataclass
@@ -60,6 +64,8 @@ class Observer:
             {name: tuple(one.extents.tolist()) for name, one in everything.items()}
         )
         self._destination_poses = np.array([[*place.centre, 0, 0] for place in scene.destinations.values()])
+        self._robot, self._boxes, self._skills = ROBOTS[scene.robot], list(scene.boxes), Skills(scene)
+        self._plans = isinstance(policy, Planner)
 
     def observe(self, slots: Ints, viewpoints: Sequence[Viewpoint]) -> Observation:
         """Every array is a fresh copy, so a policy that writes into one changes nothing else."""
@@ -69,7 +75,7 @@ class Observer:
         frames = np.maximum(wanted, 0)
         hand, opening, joints = (
             array[slots[:, None], frames].astype(float)
-            for array in (recorder.hand, recorder.opening, recorder.joints[..., :-_FINGERS])
+            for array in (recorder.hand, recorder.opening, recorder.joints[..., : self._robot.joints])
         )
         images = self._images(slots, viewpoints, frames)
         goal_frames = np.full((len(slots), 1), _GOAL_FRAME)
@@ -88,7 +94,7 @@ class Observer:
             rng=[view.rng for view in viewpoints],
             window=Window(images, hand[..., :3], hand[..., 3:], opening, joints, real=wanted >= 0),
             goal_images={camera: window[:, 0] for camera, window in goal_images.items()},
-            _truth=self._truth(slots, viewpoints) if self._policy.privileged else None,
+            _truth=self._truth(slots, viewpoints) if self._policy.privileged or self._plans else None,
         )
 
     def _images(self, slots: Ints, viewpoints: Sequence[Viewpoint], frames: Ints) -> dict[str, Pixels]:
@@ -136,11 +142,33 @@ class Observer:
         poses = np.empty((len(slots), len(self._names), 4))
         poses[:, :count, :3], poses[:, :count, 3] = objects[..., :3], heading(objects[..., 3:])
         poses[:, count:] = self._destination_poses
+        by_skills = self._plans or viewpoints[0].episode.instruction.task is not None
         return Truth(
             poses=[dict(zip(self._names, row, strict=True)) for row in poses],
             goal=[view.episode.instruction.goal for view in viewpoints],
             sizes=[self._sizes] * len(slots),
+            task=[view.episode.task for view in viewpoints],
+            lids=self._lids(slots),
+            skills=self._skills if by_skills else None,
+            places=self._places(slots) if by_skills else (),
         )
+
+    def _lids(self, slots: Ints) -> Sequence[Mapping[str, float]]:
+        if not self._boxes:
+            return [MappingProxyType({})] * len(slots)
+        slid = self._recorder.joints[slots, self._recorder.last[slots], -len(self._boxes) :]
+        return [
+            dict(zip(self._boxes, row, strict=True)) for row in (slid / lid_travels(self._scene)).tolist()
+        ]
+
+    def _places(self, slots: Ints) -> list[dict[str, str]]:
+        scene, recorder, now = self._scene, self._recorder, (slots, self._recorder.last[slots])
+        sizes, regions, names = scene.sizes, scene.regions, list(scene.destinations)
+        held = pinched(recorder.contacts[now], recorder.opening[now])
+        return [
+            dict(zip(scene.things, locate(poses, sizes, in_hand, regions, names), strict=True))
+            for poses, in_hand in zip(recorder.object_poses[now], held, strict=True)
+        ]
 
 
 def heading(quaternions: Floats) -> Floats:

@@ -37,12 +37,14 @@ def report(rows: Sequence[Row], format: str, details: bool = False, notes: Seque
 
 def summary(rows: Sequence[Row], notes: Sequence[str]) -> str:
     """The least that is safe to read, for a terminal, where what comes last stays in view."""
-    return render([_choices(rows), _outcomes(rows), _findings(rows, notes)], rows, "table")
+    chores = [table] if (table := _chores(rows)).rows else []
+    return render([_choices(rows), *chores, _outcomes(rows), _findings(rows, notes)], rows, "table")
 
 
 def outcome_tables(rows: Sequence[Row]) -> list[Table]:
     return [
         _outcomes(rows),
+        *([chores] if (chores := _chores(rows)).rows else []),
         _grounding(rows, "object", "destination"),
         _grounding(rows, "destination", "object"),
         _control(rows),
@@ -69,8 +71,7 @@ def _outcomes(rows: Sequence[Row]) -> Table:
     else:
         notes.append("No episode is an error or missing.")
     notes += _clipping(rows)
-    if seeing := dict.fromkeys(row["policy"] for row in rows if row["privileged"]):
-        notes.append(f"Privileged, with access to true poses and goals: {'; '.join(seeing)}.")
+    notes += _privileges(rows)
     return Table(
         "Outcomes",
         ["policy", "split", "n", "success", *RATE_HEADER, *kinds.values()],
@@ -82,6 +83,43 @@ def _outcomes(rows: Sequence[Row]) -> Table:
         ],
         notes,
     )
+
+
+def _privileges(rows: Sequence[Row]) -> Iterator[str]:
+    planners = {row["policy"]: row["planner_uses"] for row in rows if row["planner_uses"] is not None}
+    if seeing := dict.fromkeys(
+        r["policy"] for r in rows if r["privileged"] and not planners.get(r["policy"])
+    ):
+        yield f"Privileged, with access to true poses and goals: {'; '.join(seeing)}."
+    if told := [f"{label} ({uses.replace(' ', ', ')})" for label, uses in planners.items() if uses]:
+        yield f"Privileged planners, with what the scene tells them: {'; '.join(told)}."
+    if planners:
+        yield "Planners' skills are carried out by the scripted controller, which reads true poses."
+
+
+def _chores(rows: Sequence[Row]) -> Table:
+    """It has no rows for a suite of single steps."""
+    rows = [row for row in rows if row["by_chore"]]
+    kinds = list({entry["chore"]: None for row in rows for entry in row["by_chore"]})
+    lines = []
+    for row in rows:
+        entries = {entry["chore"]: entry for entry in row["by_chore"]}
+        counts = [
+            linked(fraction(entries[kind]["success"], entries[kind]["n"]), row, chore=kind)
+            if kind in entries
+            else "-"
+            for kind in kinds
+        ]
+        lines.append(
+            [
+                row["policy"],
+                row["split"],
+                *counts,
+                *map(percent, (row["success_rate"], row["success_normalised"])),
+            ]
+        )
+    note = "The last column is success over that of `oracle`, if the folder has it, on the same episodes."
+    return Table("Success by chore", ["policy", "split", *kinds, "all\n%", "% of\noracle"], lines, [note])
 
 
 def _clipping(rows: Sequence[Row]) -> list[str]:

@@ -11,6 +11,7 @@ from vlaprobe.evaluate.attribution import Verdict
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.skills import Attempt, Skill
 
 Judged = tuple[Episode, Trace, Verdict]
 _TEXT, _FLOATS = pa.string(), pa.list_(pa.float32())
@@ -21,6 +22,7 @@ TASK = pa.schema(
         ("instruction", "template", "object_words", "destination_words", "object", "destination"), _TEXT
     )
     | {"steps": pa.int64(), "clipped": pa.int64(), "layout": _FLOATS}
+    | {"chore": _TEXT, "skills": pa.list_(_TEXT)}
 )
 VERDICT = pa.schema(
     dict.fromkeys(("outcome", "cause", "chosen_object", "chosen_destination", "basis", "evidence"), _TEXT)
@@ -38,6 +40,12 @@ _TRACE_VALUES = pa.schema(
         "intent": pa.list_(_TEXT),  # null if none was stated, empty for NO_PARSE
         "error": _TEXT,
         "ordered": pa.bool_(),
+        "boxes": pa.list_(_TEXT),
+        "lids": _FLOATS,
+        "to_shut": pa.list_(_TEXT),
+        "attempts": pa.list_(
+            pa.struct({"text": _TEXT, "frame": pa.int64(), "skill": pa.list_(_TEXT), "obstacle": _TEXT})
+        ),
     }
 )
 _TRACE_ARRAYS = (
@@ -55,7 +63,13 @@ LOCATION = pa.schema({"part": _TEXT, "row": pa.int64()})  # where an episode's t
 REVISION = pa.unify_schemas([KEY, LOCATION, VERDICT])
 _VALUES = pa.unify_schemas([SUMMARY, _TRACE_VALUES])
 # Columns that the first releases did not write. They read as null there.
-ADDED = [_VALUES.field(name) for name in ("failed_subgoal", "due_object", "due_destination", "ordered")]
+ADDED = [
+    _VALUES.field(name)
+    for name in (
+        *("chore", "skills", "failed_subgoal", "due_object", "due_destination"),
+        *("ordered", "boxes", "lids", "to_shut", "attempts"),
+    )
+]
 
 
 def to_table(label: str, results: Sequence[Judged]) -> pa.Table:
@@ -72,6 +86,10 @@ def to_table(label: str, results: Sequence[Judged]) -> pa.Table:
             "layout": episode.layout.ravel().tolist(),
             "goal": trace.goal,
             "intent": () if trace.intent is NO_PARSE else trace.intent,
+            "chore": episode.task.kind,
+            "skills": [attempt.text for attempt in trace.attempts] or None,
+            "attempts": [attempt._asdict() for attempt in trace.attempts],
+            "lids": None if trace.lids is None else trace.lids.ravel(),
         }
         for episode, trace, verdict in results
     ]
@@ -106,8 +124,16 @@ def to_traces(table: pa.Table) -> Iterator[Trace]:
             "destinations": tuple(row["destinations"]),
             "intent": _intent(row["intent"]),
             "ordered": bool(row["ordered"]),
+            "boxes": tuple(row["boxes"] or ()),
+            "lids": np.array(row["lids"], np.float32).reshape(frames, -1) if row["lids"] else None,
+            "to_shut": tuple(row["to_shut"] or ()),
+            "attempts": tuple(map(_attempt, row["attempts"] or ())),
         }
         yield Trace(**values)
+
+
+def _attempt(stored: dict[str, Any]) -> Attempt:
+    return Attempt(**stored)._replace(skill=stored["skill"] and Skill(*stored["skill"]))
 
 
 def _intent(stored: list[str] | None) -> Intent:

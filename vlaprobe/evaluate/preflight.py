@@ -77,7 +77,7 @@ class _Examiner:
             _save_views(first.images, image)
         steps_per_query = len(Schedule(policy).take(first.chunk))
         seconds_per_step, batch = self._time(steps_per_query)
-        limit = step_limit(policy, None)
+        limit = step_limit(policy, self._suite.scene, None)
         steps = int(np.clip(_TRIAL_SECONDS / (seconds_per_step * _EPISODES), steps_per_query, limit))
 
         base = self._try(episodes, steps).traces

@@ -25,7 +25,9 @@ class Recorder:
         self.actions = np.zeros((slots, frames, ACTION_SIZE), np.float32)  # the one that led to each frame
         self.hand = np.zeros((slots, frames, 6), np.float32)
         self.opening = np.zeros((slots, frames), np.float32)
-        self.joints = np.zeros((slots, frames, len(ROBOTS[scene.robot].start_joints)), np.float32)
+        self.joints = np.zeros(
+            (slots, frames, len(ROBOTS[scene.robot].start_joints) + len(scene.boxes)), np.float32
+        )
         self.object_poses = np.zeros((slots, frames, count, 7), np.float32)
         self.contacts = np.zeros((slots, frames, count, 2), bool)
 

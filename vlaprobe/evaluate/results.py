@@ -14,6 +14,7 @@ from vlaprobe.evaluate import outcomes, parts
 from vlaprobe.evaluate.analysis.cells import Cell, make_cells
 from vlaprobe.evaluate.analysis.figures import summarise
 from vlaprobe.evaluate.analysis.findings import with_findings
+from vlaprobe.evaluate.analysis.normalising import with_normalised
 from vlaprobe.evaluate.folder import RunFolder
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.evaluate.trace import Trace
@@ -57,10 +58,13 @@ class Run:
             | summarise(cell, self.settings.suite, split)
             | {"steps": 0, "clipped_steps": 0}
             | clipping.get((label, split), {})
-            | {"privileged": self.policies[label].privileged}
+            | {
+                "privileged": self.policies[label].privileged,
+                "planner_uses": self.policies[label].planner_uses,
+            }
             for (label, split), cell in self.cells.items()
         ]
-        return with_findings(rows)
+        return with_findings(with_normalised(rows, self._oracle()))
 
     @cached_property
     def cells(self) -> dict[tuple[str, str], Cell]:
@@ -151,6 +155,9 @@ class Run:
     @cached_property
     def _errors(self) -> pa.Table:
         return self.results.filter(pc.field("outcome") == "error")
+
+    def _oracle(self) -> str | None:
+        return next((label for label, record in self.policies.items() if record.is_oracle), None)
 
     def _clipping(self) -> dict[tuple[str, str], Row]:
         sums = self.results.group_by(["policy", "split"]).aggregate([("steps", "sum"), ("clipped", "sum")])

@@ -22,7 +22,6 @@ from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.world import World
 
-TIME_LIMIT_SECONDS = 30.0  # SimplerEnv gives the same robot 12 s, or 24 s for its longest task
 _BATCH = 128
 _BATCH_PIXELS = 2**24  # keeps a default batch of large pictures to about 50 MB
 _BATCH_FRAMES = 2**23  # keeps the traces under way in a lane to about 1.5 GB
@@ -35,8 +34,8 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def step_limit(policy: Policy, max_steps: int | None) -> int:
-    return max_steps or math.ceil(TIME_LIMIT_SECONDS * policy.control_hz)
+def step_limit(policy: Policy, scene: Scene, max_steps: int | None) -> int:
+    return max_steps or math.ceil(scene.seconds * policy.control_hz)
 
 
 def default_batch(policy: Policy) -> int:
@@ -58,7 +57,7 @@ def play(
     act: Callable[[Observation], object] | None = None,
 ) -> None:
     """`play_in` the built-in world."""
-    steps = step_limit(policy, max_steps)
+    steps = step_limit(policy, scene, max_steps)
     paint = make_painter(scene, policy) if policy.cameras else None
 
     def open_world(slots: int, threads: int, parallel_map: ParallelMap) -> Simulation:

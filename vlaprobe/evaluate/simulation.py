@@ -9,6 +9,7 @@ from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.observer import ParallelMap, Viewpoint
 from vlaprobe.evaluate.trace import Ending, Trace
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.skills import Attempt
 
 Faults = dict[int, str]  # the slots whose state cannot be trusted, with the reason
 
@@ -31,6 +32,7 @@ class Conduct(TypedDict):
     intent: Intent
     error: str | None
     clipped: int
+    attempts: tuple[Attempt, ...]
 
 
 class Simulation(Protocol):

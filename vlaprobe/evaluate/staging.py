@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.policy import Policy
+from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.errors import InputError
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.scene import Scene
@@ -23,7 +24,11 @@ def stage(
 
     The robot is `robot`, or else the one that the policies were made for, or else the suite's own.
     """
-    for policy in policies.values():
+    for label, policy in policies.items():
+        if isinstance(policy, ScriptedPolicy):
+            policy.check_suite(suite)
+        if policy.goal_image:
+            suite.refuse_chores(f"{label} needs a goal image, which shows one object in one destination")
         policy.study(suite.training(draw))
         check_declarations(policy)
     suite = suite.with_options(robot=robot or _declared_robot(policies))

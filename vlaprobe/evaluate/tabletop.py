@@ -15,6 +15,7 @@ from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.actions import ACTION_SIZE
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.model import lid_travels
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.world import World
 
@@ -39,15 +40,16 @@ class Tabletop:
         self._recorder = Recorder(scene, world.slots, 1 + max_steps + self.settle_steps)
         self._observer = Observer(scene, policy, self._recorder, paint, parallel_map)
         self._sizes = scene.sizes.astype(np.float32)
-        self._regions = np.array(
-            [[*place.centre, 0, *np.divide(place.size, 2)] for place in scene.destinations.values()],
-            np.float32,
-        )
+        self._regions = scene.regions
+        self._boxes, self._lid_travels = tuple(scene.boxes), lid_travels(scene).astype(np.float32)
 
     def start(self, episodes: Mapping[int, Episode]) -> Faults:
         slots, layouts = np.array(list(episodes)), np.array([episode.layout for episode in episodes.values()])
         goals = [episode.instruction.goal for episode in episodes.values()]
         self._recorder.start(slots, self._world.reset(slots, layouts, goals))
+        if chores := {slot: episode for slot, episode in episodes.items() if episode.instruction.task}:
+            tasks, opened = zip(*((one.task, one.open_box) for one in chores.values()), strict=True)
+            self._recorder.start(np.array([*chores]), self._world.assign(np.array([*chores]), tasks, opened))
         if held := [slot for slot, episode in episodes.items() if episode.held]:
             self._recorder.start(np.array(held), self._world.hand_over(np.array(held)))
         return {}
@@ -77,13 +79,18 @@ class Tabletop:
         return NO_PARSE if any(name in scene.absent for name in stated) else stated
 
     def trace(self, slot: int, episode: Episode, conduct: Conduct) -> Trace:
+        task, frames = episode.task, self._recorder.frames(slot)
         return Trace(
-            goal=(episode.instruction.goal,),
+            goal=task.steps,
             objects=tuple(self._scene.things),
             object_sizes=self._sizes,
             destinations=tuple(self._scene.destinations),
             regions=self._regions,
             step_seconds=1 / self._policy.control_hz,
+            ordered=task.ordered,
+            boxes=self._boxes,
+            lids=frames["joints"][:, -len(self._boxes) :] / self._lid_travels if self._boxes else None,
+            to_shut=task.shut,
             **conduct,
-            **self._recorder.frames(slot),
+            **frames,
         )

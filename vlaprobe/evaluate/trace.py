@@ -8,6 +8,7 @@ import numpy as np
 from vlaprobe.adapters.policy import Intent
 from vlaprobe.arrays import Bools, Floats
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.skills import Attempt
 
 Ending = Literal["success", "done", "limit", "error"]
 
@@ -35,9 +36,13 @@ class Trace:
     opening: Floats  # (frames,): 0 closed to 1 open
     object_poses: Floats  # (frames, objects, 7): position and wxyz quaternion
     contacts: Bools  # (frames, objects, 2): whether each finger touches it
-    joints: Floats  # (frames, joints), fingers included; only for drawing the episode again
+    joints: Floats  # (frames, joints), fingers and lids included; only for drawing the episode again
     clipped: int = 0  # steps whose action was cut to the arm's reach or the action space's range
     ordered: bool = False  # the subgoals count only in their order
+    boxes: tuple[str, ...] = ()  # the destinations that have lids
+    lids: Floats | None = None  # (frames, boxes): 0 shut to 1 open
+    to_shut: tuple[str, ...] = ()  # the boxes that the goal wants closed
+    attempts: tuple[Attempt, ...] = ()  # a planner's skills
 
 
 def positions(joints: Floats, object_poses: Floats) -> Floats:

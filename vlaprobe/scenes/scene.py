@@ -6,9 +6,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from vlaprobe.arrays import Floats
-from vlaprobe.records import Record
+from vlaprobe.records import Record, added
+from vlaprobe.scenes.goal import Task
 from vlaprobe.scenes.layouts import LayoutRule
 from vlaprobe.scenes.robots import RobotName
+from vlaprobe.scenes.stocking import Stock, stock
 from vlaprobe.scenes.things import Colour, Destination, Thing
 
 _Point = tuple[float, float, float]
@@ -67,6 +69,8 @@ class Scene(Record):
     camera: Camera = Camera()
     renderer: Literal["builtin", "opengl"] = "builtin"
     meshes: bool = False  # draw the robot with its maker's meshes
+    # An episode's default time limit. SimplerEnv gives the same robot 12 s, or 24 s for its longest task.
+    seconds: Annotated[float, Field(gt=0, le=1000)] = added(30.0)
     # Objects of training that a split has taken away. To name one is a mistake of the policy's, not an error.
     absent: Annotated[tuple[str, ...], Field(exclude=True)] = ()
 
@@ -74,6 +78,22 @@ class Scene(Record):
     def things(self) -> dict[str, Thing]:
         """All that can move, in the order of layouts, positions and traces."""
         return self.objects | self.clutter
+
+    @property
+    def boxes(self) -> dict[str, Destination]:
+        """The destinations that have lids, in the order of their joints."""
+        return {name: place for name, place in self.destinations.items() if place.lid}
+
+    @property
+    def table_holds(self) -> int:
+        """How many things `layout` is for. With boxes, that leaves one place in all free."""
+        return min(len(self.things), max(len(self.things) + 1 - len(self.boxes), 0))
+
+    @property
+    def regions(self) -> Floats:
+        """`(destinations, 5)`, as in a trace."""
+        rows = [[*place.centre, 0, *np.divide(place.size, 2)] for place in self.destinations.values()]
+        return np.array(rows, np.float32)
 
     @property
     def sizes(self) -> Floats:
@@ -84,8 +104,14 @@ class Scene(Record):
         """The layout of every episode with this index, in every split that has this scene's rule."""
         return self.sample_layout(np.random.default_rng([seed, index]))
 
+    def start_of(self, task: Task | None, rng: np.random.Generator) -> Stock:
+        """A layout, and any box that is open. Only where there are boxes does the task matter."""
+        return stock(self, task, rng) if task and self.boxes else Stock(self.sample_layout(rng), None)
+
     def sample_layout(self, rng: np.random.Generator) -> Floats:
         """`(things, 3)` rows of x, y and yaw. Clutter leaves the objects where they would be without it."""
+        if self.boxes:
+            return stock(self, Task(()), rng).layout
         layout = self.layout.sample(len(self.objects), rng)
         if not self.clutter:
             return layout
@@ -96,4 +122,6 @@ class Scene(Record):
         names = [*self.objects, *self.clutter, *self.destinations]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"{twice!r} is more than one of an object, clutter and a destination")
+        if self.boxes and self.clutter:
+            raise ValueError("a scene with lids takes no clutter: list those things as objects")
         return self

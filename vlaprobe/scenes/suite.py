@@ -3,9 +3,8 @@
 import itertools
 import math
 import os
-import string
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
@@ -17,14 +16,16 @@ from vlaprobe.arrays import Floats
 from vlaprobe.assets import ASSETS
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.plugins import load_plugin, plugins
-from vlaprobe.records import Record, reading, refuse_if_huge
+from vlaprobe.records import Record, added, reading, refuse_if_huge
 from vlaprobe.scenes import spreadsheet
-from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.chores import Casting, Chore, slots_in
+from vlaprobe.scenes.goal import Goal, Task
 from vlaprobe.scenes.relations import ROBOT, describe
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.splits import SceneChange, SplitRule
 
 TRAINING_SPLIT = "train"
+_LEAST_OF_A_CHORE = 60  # instructions in a split; they repeat, since a plan depends on the layout too
 _SLOTS = ("object", "destination", "object_synonym", "destination_synonym")
 
 
@@ -52,10 +53,18 @@ class Words(Record):
 @dataclass(frozen=True)
 class Instruction:
     text: str
-    goal: Goal
+    goal: Goal  # the first step, if there are several
     template: str
     object_words: str  # how the text names each half of the goal
     destination_words: str
+    task: Task | None = None  # in a suite of chores
+
+    @property
+    def meaning(self) -> Hashable:
+        """Equal for instructions that ask for the same."""
+        if not (task := self.task):
+            return self.goal
+        return task.steps if task.ordered else frozenset(task.steps), frozenset(task.shut)
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,7 @@ class Suite(Record):
     scene: Scene
     words: dict[str, Words]
     templates: dict[str, _Texts] = {}
+    chores: dict[str, Chore] = added({})  # tasks of several steps, in place of the pairs and templates
     splits: Annotated[dict[str, SplitRule], Field(min_length=1)]
     study: SplitRule | None = None  # what policies learn from, if it is not a split to be played
 
@@ -94,6 +104,11 @@ class Suite(Record):
                     self.situated(split, one, scene.layout_of(0, i), i) for i, one in enumerate(listed)
                 ]
         return splits
+
+    def refuse_chores(self, why: str) -> None:
+        """For whatever needs each instruction to be one object and one destination."""
+        if self.chores:
+            raise InputError(f"{why}, and the goals of {self.name} have several steps")
 
     def situated(self, split: str, instruction: Instruction, layout: Floats, index: int) -> Instruction:
         """The instruction as it is said at this layout, which matters only in a split of relations."""
@@ -176,6 +191,9 @@ class Suite(Record):
                     [Instruction(one.text, one.goal, one.text, *one.goal) for one in rule.instructions]
                 )
                 continue
+            if self.chores:
+                splits.append(self._named_chores(rule, rule.templates, np.random.default_rng(draw)))
+                continue
             templates, pairs = self.templates[rule.templates], self.pairs(rule)
             if (key := (rule.templates, rule.pairs, len(pairs))) not in drawn:
                 counts = [[len(self.words[identity].names) for identity in goal] for goal in pairs]
@@ -184,6 +202,31 @@ class Suite(Record):
             splits.append([self._word(templates[t], pairs[p], drawn[key][t][p]) for t, p in order])
         return splits
 
+    def _named_chores(self, rule: SplitRule, wording: str, rng: np.random.Generator) -> list[Instruction]:
+        """The chores take turns."""
+        scene, lists = rule.scene.apply(self.scene), []
+        for kind, chore in self.chores.items():
+            templates, castings = chore.templates[wording], chore.castings(scene, rule.pairs)
+            order = _balanced_order(len(templates), len(castings))
+            lists.append([(kind, templates[t], castings[c]) for t, c in order])
+        turns = range(max(_LEAST_OF_A_CHORE, *map(len, lists)))
+        return [self._word_chore(*listed[turn % len(listed)], rng) for turn in turns for listed in lists]
+
+    def _word_chore(
+        self, kind: str, template: str, casting: Casting, rng: np.random.Generator
+    ) -> Instruction:
+        chore, slots = self.chores[kind], {}
+        for role, identity in casting.items():
+            words = self.words[identity]
+            name = words.names[rng.integers(len(words.names))]
+            slots[f"{role}_synonym"] = synonym = words.synonym or name
+            slots[role] = (
+                synonym if f"{{{role}_synonym}}" in template and f"{{{role}}}" not in template else name
+            )
+        task, first = chore.task(kind, casting), chore.steps[0]
+        text = template.format(**slots)
+        return Instruction(text, task.steps[0], template, slots[first.object], slots[first.destination], task)
+
     def _word(self, template: str, goal: Goal, picks: Sequence[int]) -> Instruction:
         slots, used = {}, []
         for role, identity, pick in zip(Goal._fields, goal, picks, strict=True):
@@ -191,7 +234,7 @@ class Suite(Record):
             slots[role] = words.names[pick % len(words.names)]
             slots[f"{role}_synonym"] = words.synonym or slots[role]
             used.append(slots[f"{role}_synonym" if f"{{{role}_synonym}}" in template else role])
-        return Instruction(template.format(**slots), goal, template, *used)
+        return Instruction(template.format(**slots), goal, template, used[0], used[1])
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
@@ -205,6 +248,12 @@ class Suite(Record):
         if self.training_rule and self.training_rule.scene != SceneChange():
             raise InputError("training takes [scene] as it is; other splits may change it")
         self._check_words(self.scene)
+        if self.chores and (self.templates or self.held_out_pairs):
+            raise InputError("each chore has its own templates and held_out; remove the suite's")
+        for kind, chore in self.chores.items():
+            with reading(f"chore {kind!r}"):
+                chore.check(self.scene)
+                chore.check_held_out(self.scene)
         for split, rule in [*self.splits.items(), *([("study", self.study)] if self.study else [])]:
             with reading(f"split {split!r}"):
                 if "/" in split or not split.strip():
@@ -220,6 +269,13 @@ class Suite(Record):
     def _check_split(self, rule: SplitRule) -> None:
         scene = rule.scene.apply(self.scene)
         self._check_words(scene)
+        if self.chores:
+            for kind, chore in self.chores.items():
+                with reading(f"chore {kind!r}"):
+                    self._check_chore(chore, rule, scene)
+            return
+        if scene.boxes:
+            raise InputError("a scene with lids needs [chores]")
         for listed in rule.instructions:
             listed.goal.check(scene.objects, scene.destinations)
         for target in rule.targets:
@@ -237,17 +293,29 @@ class Suite(Record):
         if not (pairs := self.pairs(rule)):
             raise InputError("it has no pairs: see held_out_pairs")
         for template, goal in itertools.product(self.templates[rule.templates], pairs):
-            for role, identity in goal._asdict().items():
-                if f"{{{role}_synonym}}" in template and not self.words[identity].synonym:
-                    raise InputError(f"{template!r} needs a synonym for {identity!r} in [words]")
+            self._check_synonyms(template, goal._asdict())
+
+    def _check_chore(self, chore: Chore, rule: SplitRule, scene: Scene) -> None:
+        if rule.templates is None or rule.targets or rule.relations:
+            raise InputError("a split of chores takes templates, pairs and scene alone")
+        if rule.templates not in chore.templates:
+            raise UnknownNameError("list of templates", rule.templates, chore.templates)
+        chore.check(scene)
+        if not (castings := chore.castings(scene, rule.pairs)):
+            raise InputError("it has no goals: see held_out")
+        for template, casting in itertools.product(chore.templates[rule.templates], castings):
+            self._check_synonyms(template, casting)
+
+    def _check_synonyms(self, template: str, casting: Casting) -> None:
+        for role, identity in casting.items():
+            if f"{{{role}_synonym}}" in template and not self.words[identity].synonym:
+                raise InputError(f"{template!r} needs a synonym for {identity!r} in [words]")
 
 
 def _check_slots(template: str) -> None:
-    for _, slot, style, conversion in string.Formatter().parse(template):
-        if slot is not None and slot not in _SLOTS:
+    for slot in slots_in(template):
+        if slot not in _SLOTS:
             raise UnknownNameError("template slot", slot, _SLOTS)
-        if style or conversion:
-            raise InputError(f"write the slot as {{{slot}}}, with nothing after its name")
 
 
 def _balanced_order(templates: int, pairs: int) -> list[tuple[int, int]]:

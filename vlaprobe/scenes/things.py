@@ -1,6 +1,7 @@
 """What lies on the table: objects, as primitives or meshes, and destinations."""
 
 import base64
+import math
 import os
 import re
 from pathlib import Path
@@ -10,11 +11,15 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from vlaprobe.arrays import Floats, Ints
-from vlaprobe.records import Record, refuse_if_huge
+from vlaprobe.records import Record, added, refuse_if_huge
 
 _Unit = Annotated[float, Field(ge=0, le=1)]
 Colour = tuple[_Unit, _Unit, _Unit]
 _SMALLEST, _LARGEST = 0.001, 0.5
+WALL_THICKNESS = 0.004
+LID_GAP, LID_THICKNESS = 0.001, 0.004  # a lid runs on its joint, just clear of the walls
+KNOB = (0.018, 0.018, 0.018)
+SHUT_BELOW, OPEN_ABOVE = 0.06, 0.85  # shares of a lid's way
 _OBJ_PART = re.compile(rb"^[ \t]*[og]\s", re.MULTILINE)
 
 
@@ -100,14 +105,61 @@ class Thing(Record):
         return self
 
 
+class Lid(Record):
+    """It slides level, by a knob at its centre."""
+
+    slide: tuple[float, float]  # from shut to open, in x and y
+    colour: Colour
+
+    @property
+    def travel(self) -> float:
+        return math.hypot(*self.slide)
+
+    @model_validator(mode="after")
+    def _check_slide(self) -> Self:
+        if not _SMALLEST <= self.travel <= _LARGEST:
+            raise ValueError(f"a lid slides from {_SMALLEST} to {_LARGEST} m")
+        return self
+
+
 class Destination(Record):
-    """A rectangle on the table: a tray if it has walls, else a flat zone."""
+    """A rectangle on the table: a box if it has a lid, a tray if it has walls, else a flat zone."""
 
     centre: tuple[float, float]
     size: tuple[PositiveFloat, PositiveFloat]  # inside the walls
     wall_height: NonNegativeFloat = 0.0
     colour: Colour
+    lid: Lid | None = added(None)
+    holds: Annotated[int, Field(ge=1, le=100)] = added(
+        1
+    )  # objects that skills may put in it, in a row along x
 
     @property
     def extents(self) -> Floats:
         return np.array([*self.size, self.wall_height])
+
+    @property
+    def height(self) -> float:
+        """With any lid and its knob."""
+        return self.wall_height + (LID_GAP + LID_THICKNESS + KNOB[2] if self.lid else 0)
+
+    @property
+    def spots(self) -> Floats:
+        """`(holds, 2)`, the farthest first, so that it hides none of the others."""
+        shares = 0.5 - (np.arange(self.holds) + 0.5) / self.holds
+        return np.asarray(self.centre + np.outer(shares, (self.size[0], 0)))
+
+    def knob(self, opening: float) -> Floats:
+        """Its x and y, with the lid so far along its way."""
+        return np.asarray(self.centre + opening * np.array(self.lid.slide if self.lid else (0, 0)))
+
+    def shares_lid_room(self, other: "Destination") -> bool:
+        """Whether both lids cannot be open at once."""
+        apart = np.add(self.size, other.size) / 2 + 2 * WALL_THICKNESS
+        return bool((np.abs(self.knob(1) - other.knob(1)) < apart).all())
+
+    @model_validator(mode="after")
+    def _check_lid(self) -> Self:
+        if self.lid and not self.wall_height:
+            raise ValueError("a lid needs walls: give a wall_height")
+        return self

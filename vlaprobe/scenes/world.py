@@ -9,9 +9,10 @@ import numpy as np
 from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.scenes.action_spaces import Arms
 from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE, pinched
-from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.checklist import Checklist
+from vlaprobe.scenes.goal import Goal, Task
 from vlaprobe.scenes.hand import START_POSE, hand_rpy
-from vlaprobe.scenes.model import build_model, start_positions
+from vlaprobe.scenes.model import build_model, lid_travels, start_positions
 from vlaprobe.scenes.physics import Physics
 from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.scene import Scene
@@ -31,7 +32,7 @@ class State:
 
     hand: Floats  # (n, 6): x, y, z, roll, pitch, yaw
     opening: Floats  # (n,): 0 closed to 1 open
-    joints: Floats  # (n, joints): the arm's angles, then each finger's travel
+    joints: Floats  # (n, joints): the arm's angles, each finger's travel, then each lid's
     objects: Floats  # (n, objects, 7): position and wxyz quaternion
     contacts: Bools  # (n, objects, 2): whether each finger touches it
     still: Bools  # (n,): every object rests
@@ -47,6 +48,8 @@ class World:
         self._period = period = 1 / control_hz
         self._robot = robot = ROBOTS[scene.robot]
         self._arm = len(robot.start_joints)
+        self._lid_travels = lid_travels(scene)
+        self._objects = self._arm + len(self._lid_travels)  # where theirs start, in positions and speeds
         self._physics = Physics(build_model(scene, visuals=False), slots, period, threads, physics_step)
         self._joint_stride = robot.joint_speed * period
         self._finger_stride = robot.finger_speed * period
@@ -65,12 +68,13 @@ class World:
         self._lopsided = np.array([thing.mesh is not None for thing in scene.things.values()])
         self._centres = np.array([place.centre for place in scene.destinations.values()])
         self._half_sizes = np.array([place.size for place in scene.destinations.values()]) / 2
-        self._tallest_wall = max(place.wall_height for place in scene.destinations.values())
+        self._tallest_wall = max(place.height for place in scene.destinations.values())
         self._target = np.zeros((slots, 6))
         self._target_joints = np.zeros((slots, robot.joints))
         self._told_to_open = np.ones(slots, bool)
         self._goal = np.zeros((slots, 2), int)
         self._carried = np.zeros((slots, len(sizes)), bool)
+        self._checklists: dict[int, Checklist] = {}  # by slot, for tasks of several steps
 
     def reset(self, slots: Ints, layouts: Floats, goals: Sequence[Goal]) -> State:
         objects, destinations = list(self._scene.objects), list(self._scene.destinations)
@@ -82,12 +86,22 @@ class World:
         self._target_joints[slots] = self._robot.start_joints[: self._robot.joints]
         self._goal[slots] = [(objects.index(g.object), destinations.index(g.destination)) for g in goals]
         self._carried[slots] = False
+        self._checklists = {slot: one for slot, one in self._checklists.items() if slot not in slots}
+        return self._observe(slots)
+
+    def assign(self, slots: Ints, tasks: Sequence[Task], open_boxes: Sequence[str | None]) -> State:
+        """After `reset`, replace the goals by tasks of several steps, and start with these boxes open."""
+        opened = [[box == one for box in self._scene.boxes] for one in open_boxes]
+        self._qpos[slots, self._arm : self._objects] = self._lid_travels * opened
+        self._physics.forward(slots, mujoco.mjtStage.mjSTAGE_VEL)
+        for slot, task in zip(slots.tolist(), tasks, strict=True):
+            self._checklists[slot] = Checklist(self._scene, task)
         return self._observe(slots)
 
     def hand_over(self, slots: Ints) -> State:
         """After `reset`, start with the goal's object between closed fingers. Only friction holds it."""
         targets = self._goal[slots, 0]
-        columns = self._arm + 7 * targets[:, None] + np.arange(7)
+        columns = self._objects + 7 * targets[:, None] + np.arange(7)
         self._qpos[slots[:, None], columns] = (*START_POSE[:3], 1, 0, 0, 0)
         widths = self._sizes[targets, :2]
         crosswise = widths[:, 0] < widths[:, 1]
@@ -136,7 +150,7 @@ class World:
 
     def _stays_clear(self, slots: Ints, squeeze: Floats) -> Bools:
         """Whether the hand, with anything it holds firmly, passes above all else on the way to its target."""
-        heights, target = self._qpos[slots, self._arm + 2 :: 7], self._target[slots]
+        heights, target = self._qpos[slots, self._objects + 2 :: 7], self._target[slots]
         held = self._contacts(slots).all(axis=2) & ~squeeze.any(axis=1, keepdims=True)
         now = self._hand_pos[slots, 0, 2]
         tilt = np.abs(target[:, 3:5]).sum(axis=1) + np.abs(self._hand_mat[slots, 0, 7:]).sum(axis=1)
@@ -156,12 +170,12 @@ class World:
         return touching
 
     def _resting(self, slots: Ints) -> Bools:
-        speeds = np.abs(self._qvel[slots, self._arm :].reshape(len(slots), -1, 6))
+        speeds = np.abs(self._qvel[slots, self._objects :].reshape(len(slots), -1, 6))
         return np.asarray((speeds < _REST_SPEED).all(axis=2))
 
     def _observe(self, slots: Ints) -> State:
         n, qpos = len(slots), self._qpos[slots]
-        objects = qpos[:, self._arm :].reshape(n, -1, 7)
+        objects = qpos[:, self._objects :].reshape(n, -1, 7)
         contacts, resting = self._contacts(slots), self._resting(slots)
         opening = np.clip(
             qpos[:, self._robot.joints : self._arm].mean(axis=1) / self._robot.finger_travel, 0, 1
@@ -170,7 +184,7 @@ class World:
         return State(
             hand=self._hand(slots),
             opening=opening,
-            joints=qpos[:, : self._arm],
+            joints=qpos[:, : self._objects],
             objects=objects,
             contacts=contacts,
             still=np.asarray(resting.all(axis=1)),
@@ -189,4 +203,10 @@ class World:
         strays = carried & delivered
         strays[rows, target] = False
         success: Bools = placed[rows, target] & inside[rows, target, destination] & ~strays.any(axis=1)
+        if self._checklists:
+            resting_in = inside & placed[..., None]
+            lids = self._qpos[slots, self._arm : self._objects] / self._lid_travels
+            for row, slot in enumerate(slots.tolist()):
+                if checklist := self._checklists.get(slot):
+                    success[row] = checklist.met(inside[row], resting_in[row], lids[row])
         return success

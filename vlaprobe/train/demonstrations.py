@@ -89,6 +89,7 @@ def demonstrate(
     progress: bool = True,
 ) -> Demonstrations:
     """The first `count` episodes in which the expert succeeds despite the noise."""
+    suite.refuse_chores("motions are demonstrated for one object and one destination")
     scene, episodes = training_episodes(suite, split, seed, draw)
     expert, tried = Expert(scene), 0
     kept: list[tuple[Episode, Trace]] = []

@@ -42,10 +42,12 @@ def training_episodes(
     for instruction in instructions:
         if leak := _held_out(instruction, said, suite):
             raise InputError(f"split {split} cannot be demonstrated: {leak} is held out of training")
-    return scene, (
-        _TrainingEpisode(split, index, instruction, scene.sample_layout(training_rng(seed, index)), seed)
-        for index, instruction in enumerate(itertools.cycle(instructions))
-    )
+
+    def episode(index: int, instruction: Instruction) -> Episode:
+        layout, open_box = scene.start_of(instruction.task, training_rng(seed, index))
+        return _TrainingEpisode(split, index, instruction, layout, seed, open_box=open_box)
+
+    return scene, itertools.starmap(episode, enumerate(itertools.cycle(instructions)))
 
 
 def _held_out(instruction: Instruction, said: set[tuple[str, Goal]], suite: Suite) -> str | None:

@@ -18,6 +18,7 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from vlaprobe.adapters.execution import Schedule, check_declarations, read_reply
+from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.remote import background, served
 from vlaprobe.adapters.remote.codecs import OPENPI
@@ -59,6 +60,11 @@ class Server:
         batch: int | None = None,
         key: str | None = None,
     ) -> None:
+        if isinstance(policy, Planner):
+            raise InputError(
+                f"{policy.label or type(policy).__name__} is a planner: its skills need the simulator's own "
+                "controller, which no client of openpi's protocol has"
+            )
         if policy.privileged:
             raise InputError(
                 f"{policy.label or type(policy).__name__} is privileged: it reads true poses and goals, "

@@ -84,6 +84,7 @@ function describe(episode, details) {
     error: episode.outcome === "error" && episode.cause,
     "failed at": episode.failed_subgoal,
     evidence: details?.evidence,
+    skills: details?.skills && html("ol", {}, ...details.skills.map((text) => html("li", {}, text))),
     basis: { stated: "its stated intent", motion: "its motion" }[details?.basis],
     replay: played && html("code", {}, command),
   };

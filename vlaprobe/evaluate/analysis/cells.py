@@ -17,7 +17,7 @@ from vlaprobe.scenes.suite import Instruction
 
 ROLES = ("object", "destination")
 MEASURES = ("success", *ROLES, "carried_out")
-_TASK = ("instruction", "template", *ROLES, "object_words", "destination_words")
+_TASK = ("instruction", "template", *ROLES, "object_words", "destination_words", "chore")
 _VERDICT: tuple[str, ...] = ("outcome", "cause", "chosen_object", "chosen_destination", "carried_out")
 _VERDICT += ("failed_subgoal", "due_object", "due_destination")
 
@@ -146,12 +146,15 @@ def _values(column: pa.ChunkedArray) -> NDArray[Any]:
 
 def _tasks(
     settings: Settings, split: str, listed: list[Instruction], indices: list[int]
-) -> dict[str, list[str]]:
+) -> dict[str, list[Any]]:
     """From the suite, for episodes that were not played: they have a template and a pair too."""
     if settings.suite.splits[split].relations:  # worded for each layout
         episodes = make_episodes(settings.suite, [(split, i) for i in indices], settings.seed, settings.draw)
         said = [episode.instruction for episode in episodes]
     else:
         said = [listed[index % len(listed)] for index in indices]
-    fields = [vars(one) | one.goal._asdict() | {"instruction": one.text} for one in said]
+    fields = [
+        vars(one) | one.goal._asdict() | {"instruction": one.text, "chore": one.task and one.task.kind}
+        for one in said
+    ]
     return {name: [one[name] for one in fields] for name in _TASK}

@@ -20,6 +20,7 @@ DETAILS = (
     "by_template",
     "by_word",
     "by_pair",
+    "by_chore",
     "bias",
 )
 
@@ -35,7 +36,7 @@ def summarise(cell: Cell, suite: Suite, split: str) -> Row:
         **_grounding(cell, "object", "destination", targets),
         **_grounding(cell, "destination", "object", len(options["destination"])),
         **_control(cell),
-        "success_chance": 1 / (targets * len(options["destination"])),
+        "success_chance": None if suite.chores else 1 / (targets * len(options["destination"])),
         "causes": _causes(cell),
         **{f"{role}_confusion": _confusion(cell, role, options[role]) for role in ROLES},
         "mix_ups": _mix_ups(cell),
@@ -46,6 +47,7 @@ def summarise(cell: Cell, suite: Suite, split: str) -> Row:
             for entry in _breakdown(cell, {"named": role, "words": f"{role}_words"})
         ],
         "by_pair": _breakdown(cell, {role: role for role in ROLES}),
+        "by_chore": _chores(cell, suite),
         "bias": position_bias(cell, scene),
     }
 
@@ -165,6 +167,11 @@ def _mix_ups(cell: Cell) -> list[Row]:
         {"role": role, "named": named, "chosen": chosen, "n": n}
         for (role, named, chosen), n in counts.most_common()
     ]
+
+
+def _chores(cell: Cell, suite: Suite) -> list[Row]:
+    entries = _breakdown(cell, {"chore": "chore"}) if suite.chores else []
+    return sorted(entries, key=lambda entry: list(suite.chores).index(entry["chore"]))
 
 
 def _breakdown(cell: Cell, columns: Mapping[str, str]) -> list[Row]:

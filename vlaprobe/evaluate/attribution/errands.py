@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from vlaprobe.arrays import Bools
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.commitment import Commitment
+from vlaprobe.evaluate.attribution.course import sight
 from vlaprobe.evaluate.attribution.motion import Motion, spans
 from vlaprobe.evaluate.attribution.reading import Reading, read_motion
 from vlaprobe.evaluate.trace import Trace
+
+_SLIDING = 0.05  # of a lid's way, in a second
 
 
 @dataclass(frozen=True)
@@ -31,15 +35,42 @@ class Errand:
         return next(iter(self.reading.objects), None)
 
 
+def has_errands(trace: Trace) -> bool:
+    return len(trace.goal) > 1 or bool(trace.boxes)
+
+
 def find_errands(whole: Motion) -> Iterator[Errand]:
-    """In order, and together covering the trace. Each is read as if it were an episode of its own."""
-    start = 0
-    for end in sorted({*_departures(whole), whole.last}):
-        while turn := _turn(errand := _read(whole, start, end)):
-            yield _read(whole, start, start + turn)
-            start += turn
-        yield errand
-        start = end
+    """In order. Each is read as if it were an episode of its own. Work on a lid belongs to none."""
+    departures = list(_departures(whole))
+    for stretch in spans(~at_lids(whole)):
+        start = stretch.start
+        if _covered(whole, start)[0].all():
+            continue
+        for end in sorted({*(frame for frame in departures if frame in stretch), stretch[-1]}):
+            while turn := _turn(errand := _read(whole, start, end)):
+                yield _read(whole, start, start + turn)
+                start += turn
+            yield errand
+            start = end
+
+
+def at_lids(whole: Motion) -> Bools:
+    """The frames in which an empty hand slides a lid, with its coming and going."""
+    frames, margin = np.zeros(whole.last + 1, bool), whole.frames(limit.LATE_SECONDS)
+    if (lids := whole.trace.lids) is not None:
+        sliding = (
+            np.abs(np.diff(lids, axis=0, prepend=lids[:1])).max(axis=1) > _SLIDING * whole.trace.step_seconds
+        )
+        for slide in spans(sliding):
+            frames[max(slide.start - margin, 0) : slide.stop + margin] = True
+    return np.asarray(frames & ~whole.pinched.any(axis=1))
+
+
+def _covered(whole: Motion, frame: int) -> tuple[Bools, Bools]:
+    """The objects and the destinations that are under a lid."""
+    trace, (places, lids) = whole.trace, sight(whole.trace, frame)
+    covered = [box for box, state in lids.items() if state != "open"]
+    return np.isin(list(places.values()), covered), np.isin(trace.destinations, covered)
 
 
 def _departures(whole: Motion) -> Iterator[int]:
@@ -63,22 +94,32 @@ def _turn(errand: Errand) -> int | None:
 def _read(whole: Motion, start: int, end: int) -> Errand:
     """Objects that were put down earlier are left out, unless they are taken again.
 
-    Otherwise the hand would seem to go for them whenever it sets the next one beside them.
+    Otherwise the hand would seem to go for them whenever it sets the next one beside them. So is all
+    that a lid covers.
     """
     done_with = whole.carried[:start].any(axis=0) & ~whole.carried[start : end + 1].any(axis=0)
     done_with &= whole.to_destinations(whole.object_xy[start]).min(axis=1) <= 0
-    kept = np.flatnonzero(~done_with if not done_with.all() else done_with).tolist()
-    motion = Motion(excerpt(whole.trace, start, end, kept))
+    hidden, covered = _covered(whole, start)
+    motion = Motion(excerpt(whole.trace, start, end, _all_but(done_with | hidden), _all_but(covered)))
     return Errand(start, motion, read_motion(motion))
 
 
-def excerpt(trace: Trace, start: int, end: int, objects: list[int]) -> Trace:
-    """Frames `start` to `end`, with these objects alone."""
+def _all_but(left_out: Bools) -> list[int]:
+    """Or all, since the rules need something to measure from."""
+    return np.flatnonzero(~left_out | left_out.all()).tolist()
+
+
+def excerpt(trace: Trace, start: int, end: int, objects: list[int], destinations: list[int]) -> Trace:
+    """Frames `start` to `end`, with these objects and destinations alone."""
     frames = slice(start, end + 1)
     return replace(
         trace,
         objects=tuple(trace.objects[index] for index in objects),
         object_sizes=trace.object_sizes[objects],
+        destinations=tuple(trace.destinations[index] for index in destinations),
+        regions=trace.regions[destinations],
+        boxes=(),
+        lids=None,
         ending=trace.ending if end == len(trace.hand) - 1 else "done",
         actions=trace.actions[start:end],
         hand=trace.hand[frames],

@@ -1,11 +1,15 @@
 """Which rules judge a trace."""
 
+from vlaprobe.evaluate.attribution.errands import has_errands
+from vlaprobe.evaluate.attribution.plans import judge_plan
 from vlaprobe.evaluate.attribution.subgoals import judge_subgoals
 from vlaprobe.evaluate.attribution.verdict import Verdict, judge_one
 from vlaprobe.evaluate.trace import Trace
 
 
 def judge(trace: Trace) -> Verdict:
-    if trace.error is None and len(trace.goal) > 1:
-        return judge_subgoals(trace)
-    return judge_one(trace)
+    if trace.error is not None:
+        return judge_one(trace)
+    if trace.attempts:
+        return judge_plan(trace)
+    return judge_subgoals(trace) if has_errands(trace) else judge_one(trace)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vlaprobe.evaluate.attribution.errands import Errand, excerpt, find_errands
+from vlaprobe.evaluate.attribution.course import sight
+from vlaprobe.evaluate.attribution.errands import Errand, at_lids, excerpt, find_errands
 from vlaprobe.evaluate.attribution.handling import delivered
 from vlaprobe.evaluate.attribution.motion import Motion
 from vlaprobe.evaluate.attribution.verdict import Verdict, judge_one
@@ -38,7 +39,7 @@ def judge_subgoals(trace: Trace) -> Verdict:
         )
         return about(verdict, telling.subgoal)
     if not tries:
-        return about(judge_one(replace(trace, goal=trace.goal[:1])), trace.goal[0])
+        return about(_without_a_try(whole), trace.goal[0])
 
     unmet = [goal for goal in trace.goal if goal in unmet or _undone(whole, goal)]
     for one in tries:
@@ -46,6 +47,12 @@ def judge_subgoals(trace: Trace) -> Verdict:
             return about(one.verdict, one.subgoal)
         if one.subgoal in unmet:
             return _fumbled([other for other in tries if other.subgoal == one.subgoal])
+    lids = sight(trace, whole.last).lids
+    if not unmet and (box := next((box for box in trace.to_shut if lids[box] != "shut"), None)):
+        verdict = replace(tries[-1].verdict, cause="missed_lid", evidence=f"it left {box} {lids[box]}")
+        if lids[box] == "open":
+            verdict = replace(verdict, outcome="planning", cause="missing_step")
+        return about_lid(about(verdict, tries[-1].subgoal), box)
     if not unmet:
         # The world asks for more than a trace's regions do.
         return _fumbled([max(tries, key=lambda one: _from_edge(whole, one.subgoal))])
@@ -62,29 +69,49 @@ def about(verdict: Verdict, subgoal: Goal) -> Verdict:
     )
 
 
+def about_lid(verdict: Verdict, box: str) -> Verdict:
+    return replace(verdict, failed_subgoal=f"{box} shut")
+
+
+def _without_a_try(whole: Motion) -> Verdict:
+    trace = whole.trace
+    if at_lids(whole).any():
+        evidence = f"it moved a lid, and never went on to {' in '.join(trace.goal[0])}"
+        return Verdict("planning", "missing_step", basis="motion", evidence=evidence)
+    if trace.boxes and not whole.idle:  # a hand at a knob has chosen nothing that lies under it
+        return Verdict("undetermined", "ambiguous", basis="motion", evidence="it went for no object in view")
+    return judge_one(replace(trace, goal=trace.goal[:1]))
+
+
 def _follow(trace: Trace, errands: Sequence[Errand]) -> tuple[list[_Try], list[Goal]]:
     """The errands that showed a choice, and the subgoals that none of them achieved."""
     tries: list[_Try] = []
     pending = list(trace.goal)
     for errand in errands:
         stated = trace.intent if errand.start == 0 else None
+        if isinstance(stated, Goal) and stated.object not in errand.motion.trace.objects:
+            stated = None  # it is under a lid, so this errand is about something else
         shown = errand.to_object, errand.reading.destination
         thing, place = stated if isinstance(stated, Goal) else (None, None)
         thing, place = (one.name if one else said for one, said in zip(shown, (thing, place), strict=True))
         # An empty hand that lingers where it has delivered chooses nothing new.
-        if thing is None and (tries or place is None):
+        if thing is None and (tries or place is None or trace.boxes):
             continue
         tried = {one.subgoal for one in tries}
         subgoal = _served(trace, pending, tried, thing, place)
         part = replace(errand.motion.trace, goal=(subgoal,), intent=stated, success=False)
         verdict = _counted_from(errand.start, judge_one(part))
+        blocked = subgoal.destination not in part.destinations
+        if blocked and verdict.cause == "wrong_destination" and place not in trace.boxes:
+            continue  # it put the object down to free its hand for the lid
         if trace.ordered and subgoal in pending[1:] and pending[0] not in tried:
             evidence = f"{verdict.evidence}; that is due only after {' in '.join(pending[0])}"
             tries.append(_Try(pending[0], Verdict("planning", "missing_step", evidence=evidence), errand))
             continue
         tries.append(_Try(subgoal, verdict, errand))
         for goal in pending[:1] if trace.ordered else pending.copy():
-            if goal.object in part.objects and delivered(errand.motion, *goal):
+            in_view = goal.object in part.objects and goal.destination in part.destinations
+            if in_view and delivered(errand.motion, *goal):
                 pending.remove(goal)
     return tries, pending
 
@@ -114,7 +141,8 @@ def _undone(whole: Motion, goal: Goal) -> bool:
     trace = whole.trace
     if goal != [one for one in trace.goal if one.object == goal.object][-1]:
         return False
-    return not delivered(Motion(excerpt(trace, whole.last, whole.last, [*range(len(trace.objects))])), *goal)
+    thing, place = trace.objects.index(goal.object), trace.destinations.index(goal.destination)
+    return not delivered(Motion(excerpt(trace, whole.last, whole.last, [thing], [place])), *goal)
 
 
 def _from_edge(whole: Motion, goal: Goal) -> float:

@@ -131,7 +131,7 @@ def _audit(
         "differs_in": _differences(suite, split, said, taught),
         "instructions": len(said),
         "templates": len({one.template for one in said}),
-        "pairs": len({one.goal for one in said}),
+        "pairs": len({one.meaning for one in said}),
         "objects": list(scene.objects),
         "destinations": list(scene.destinations),
         "example": episodes[0].instruction.text,
@@ -146,11 +146,11 @@ def _differences(
 ) -> list[str]:
     if split == TRAINING_SPLIT or not taught:
         return []
-    scene, known_goals = suite.scene_of(split), {one.goal for one in taught}
+    scene, known_goals = suite.scene_of(split), {one.meaning for one in taught}
     familiar = suite.scene.objects | suite.scene.destinations
     changes = {
         "wording": not {one.template for one in said} <= {one.template for one in taught},
-        "pairs": any(one.goal not in known_goals and familiar.keys() >= {*one.goal} for one in said),
+        "pairs": any(one.meaning not in known_goals and familiar.keys() >= {*one.goal} for one in said),
         "relations": bool(suite.splits[split].relations),
     }
     changes |= {key: getattr(scene, key) != getattr(suite.scene, key) for key in SceneChange.model_fields}

@@ -30,6 +30,7 @@ def obstacles(scene: Scene) -> Iterator[Problem]:
             yield Problem("unreachable", f"{name} is {1000 * width:.0f} mm wide, and {opening}")
     corners = [corner for area in scene.layout.areas for corner in itertools.product(area.x, area.y)]
     places = [("the layout's corner", corner) for corner in corners]
+    places += [(f"the open lid of {name}", tuple(box.knob(1).tolist())) for name, box in scene.boxes.items()]
     for name, (x, y) in places + [(name, place.centre) for name, place in scene.destinations.items()]:
         pose = np.array([[x, y, _TEST_HEIGHT, 0, 0, 0]])
         reached, _ = robot.inverse_kinematics(pose, robot.start_joints[None, : robot.joints])
@@ -44,7 +45,7 @@ def overlaps(scene: Scene, episodes: Sequence[Episode]) -> Iterator[Problem]:
     starts = np.array([episode.layout[:, :2] for episode in episodes])
     for name, place in scene.destinations.items():
         inside = np.all(np.abs(starts - place.centre) <= place.extents[:2] / 2, axis=2)
-        if count := np.count_nonzero(np.any(inside, axis=1)):
+        if not place.lid and (count := np.count_nonzero(np.any(inside, axis=1))):
             yield Problem("ambiguous", f"an object starts in {name} in {count} of {len(starts)} episodes")
 
 

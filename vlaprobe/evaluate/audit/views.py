@@ -26,21 +26,45 @@ SHEET_TILES = 12
 
 
 def hidden(scene: Scene, layouts: Floats) -> Iterator[Problem]:
-    """Compares each thing's pixels with those it has when alone, with the arm turned away."""
+    """Compares each thing's pixels with those it has when alone, with the arm turned away.
+
+    An object in a box is looked at with that box open, and must not show at all while it is shut.
+    """
     scene = scene.model_copy(update={"renderer": "builtin"})
     seen = _bodies(scene, start_positions(scene, layouts))
     for name in [*scene.objects, *scene.destinations]:
+        homes = _boxes_of(scene, name, layouts)
+        shown = _bodies(scene, start_positions(scene, layouts, homes))[name] if any(homes) else seen[name]
         cleared = layouts.copy()
         cleared[:, [other != name for other in scene.things], 0] = _FAR_AWAY
-        positions = start_positions(scene, cleared)
+        own = {
+            other: place if other == name else place.model_copy(update={"centre": (_FAR_AWAY, 0)})
+            for other, place in scene.destinations.items()
+        }
+        alone = scene.model_copy(update={"destinations": own, "meshes": False})
+        positions = start_positions(alone, cleared)
         positions[:, 0] = np.pi
-        own = {other: place for other, place in scene.destinations.items() if other == name}
-        whole = _bodies(scene.model_copy(update={"destinations": own, "meshes": False}), positions)[name]
+        whole = _bodies(alone, positions)[name]
         area = whole.sum(axis=(1, 2))
         cut = (area == 0) | whole[:, [0, -1]].any(axis=(1, 2)) | whole[:, :, [0, -1]].any(axis=(1, 2))
-        covered = seen[name].sum(axis=(1, 2)) < _LEAST_SHOWN * area
+        boxed = np.array([home is not None for home in homes])
+        covered = shown.sum(axis=(1, 2)) < _LEAST_SHOWN * area
         yield from _in_episodes(cut, f"{name} is not wholly in the main camera's view")
         yield from _in_episodes(covered, f"more than half of {name} is covered")
+        yield from _in_episodes(boxed & seen[name].any(axis=(1, 2)), f"{name} shows while its box is shut")
+
+
+def _boxes_of(scene: Scene, name: str, layouts: Floats) -> list[str | None]:
+    """The one that it starts in, in each layout."""
+    if name not in scene.things:
+        return [None] * len(layouts)
+    return [
+        next(
+            (box for box, one in scene.boxes.items() if (abs(xy - one.centre) < one.extents[:2] / 2).all()),
+            None,
+        )
+        for xy in layouts[:, list(scene.things).index(name), :2]
+    ]
 
 
 def _bodies(scene: Scene, positions: Floats) -> dict[str, Bools]:
@@ -75,13 +99,14 @@ def save_contact_sheet(
 
 
 def _tiles(scene: Scene, episodes: Sequence[Episode]) -> Iterator[Image.Image]:
-    positions = start_positions(scene, np.array([episode.layout for episode in episodes]))
+    layouts = np.array([episode.layout for episode in episodes])
+    positions = start_positions(scene, layouts, [episode.open_box for episode in episodes])
     font = ImageFont.load_default(14)
     for episode, frame in zip(episodes, Cameras(scene).draw("main", _TILE, positions), strict=True):
         tile = Image.new("RGB", (_TILE[1], _TILE[0] + _CAPTION), "white")
         tile.paste(Image.fromarray(frame))
         pen, said = ImageDraw.Draw(tile), episode.instruction
-        heading = f"{episode.split}/{episode.index}: {said.goal.object} to {said.goal.destination}"
+        heading = f"{episode.split}/{episode.index}: {', '.join(map(' to '.join, episode.task.steps))}"
         pen.text((0, _TILE[0] + 4), " ".join(heading.split()), "#666666", font)
         pen.text((0, _TILE[0] + 22), textwrap.fill(said.text, _CAPTION_LETTERS, max_lines=2), "black", font)
         yield tile

@@ -33,6 +33,7 @@ def leaks(
         rule = suite.splits[split]
         texts = itertools.chain(
             _leaked_pairs(suite.pairs(rule) if rule.pairs == "held_out" else (), taught),
+            _leaked_tasks(said if rule.pairs == "held_out" else (), taught),
             _leaked_sentences(suite, split, said, taught),
             _leaked_words(suite, split, said, taught),
             _leaked_scene(suite, split),
@@ -46,6 +47,14 @@ def _leaked_pairs(held_out: Sequence[Goal], taught: Sequence[Instruction]) -> It
             yield f"the held-out pair {_pair(goal)} is taught, in {example.text!r}"
 
 
+def _leaked_tasks(held_out: Sequence[Instruction], taught: Sequence[Instruction]) -> Iterator[str]:
+    """Two objects may be held out in one order, and taught in the other."""
+    examples = {one.meaning: one.text for one in taught if one.task}
+    for meaning, text in {one.meaning: one.text for one in held_out}.items():
+        if meaning in examples:
+            yield f"the held-out goal of {text!r} is taught, in {examples[meaning]!r}"
+
+
 def _leaked_sentences(
     suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
 ) -> Iterator[str]:
@@ -57,7 +66,8 @@ def _leaked_sentences(
             yield f"{text!r} is a training instruction"
     elif rule.templates is not None and training and rule.templates != training.templates:
         known = {_plain(one.template) for one in taught}
-        for template in suite.templates[rule.templates]:
+        lists = [chore.templates for chore in suite.chores.values()] or [suite.templates]
+        for template in itertools.chain(*(named[rule.templates] for named in lists)):
             if _plain(template) in known:
                 yield f"{template!r} is a training template"
 
@@ -75,6 +85,13 @@ def _leaked_words(
                 held_out[" ".join(words.marks)] = identity
             elif words.synonym and f"{{{role}_synonym}}" in one.template:
                 held_out[words.synonym] = identity
+        for identity in itertools.chain(*one.task.steps) if one.task else ():
+            if (
+                (synonym := suite.words[identity].synonym)
+                and "_synonym}" in one.template
+                and synonym in one.text
+            ):
+                held_out[synonym] = identity
     for phrase, identity in held_out.items():
         if vocabulary.issuperset(_words(phrase)):
             yield f"{phrase!r} is held out for {identity}, but training has every word of it"
@@ -117,11 +134,12 @@ def _shared_names(suite: Suite, split: str) -> Iterator[str]:
 
 def _two_goals(said: Sequence[Instruction]) -> Iterator[str]:
     """One example for each template."""
-    meanings: dict[str, Goal] = {}
+    meanings: dict[str, Instruction] = {}
     found: dict[str, str] = {}
     for one in said:
-        if (first := meanings.setdefault(_plain(one.text), one.goal)) != one.goal:
-            found.setdefault(one.template, f"{one.text!r} means both {_pair(first)} and {_pair(one.goal)}")
+        if (first := meanings.setdefault(_plain(one.text), one)).meaning != one.meaning:
+            both = (", ".join(map(_pair, it.task.steps if it.task else [it.goal])) for it in (first, one))
+            found.setdefault(one.template, f"{one.text!r} means both {' and '.join(both)}")
     yield from found.values()
 
 

@@ -22,7 +22,7 @@ from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.running import episodes_of
 from vlaprobe.evaluate.saver import Saver
 from vlaprobe.evaluate.session import Session, open_session
-from vlaprobe.scenes.suite import Suite
+from vlaprobe.scenes.suite import Suite, load_suite
 
 DEFAULT_EPISODES = 54  # docs/probes.md has what this many can find
 
@@ -39,6 +39,8 @@ def probe(
     With `out`, everything is kept in `out/probes`, and only what has no result there is played.
     The `options` are those of `run`.
     """
+    suite = load_suite(suite)
+    suite.refuse_chores("probes vary the one object and the one destination of an instruction")
     with (
         open_session(policies, suite, **options) as session,
         TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as path,

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _EPISODES_IN_A_FILE = 500
 _FROM_CELLS = (
-    *("instruction", "template", "outcome", "cause", "carried_out", "failed_subgoal"),
+    *("instruction", "template", "chore", "outcome", "cause", "carried_out", "failed_subgoal"),
     *(name.format(role) for role in ROLES for name in ("{}", "{}_words", "chosen_{}")),
 )
 _KIND = ("policy", "split", "outcome", "cause")
@@ -48,13 +48,13 @@ class Browser:
                 {"name": name, "label": label, "folder": str(run.path)} for label, name in labels.items()
             ]
             kept = run.results.select(
-                ["policy", "split", "index", "part", "row", "evidence", "basis", "steps"]
+                ["policy", "split", "index", "part", "row", "evidence", "basis", "steps", "skills"]
             )
             for row in kept.to_pylist():
                 number = first[row["policy"], row["split"]] + row["index"]
                 self._stored[number] = run, row | {"number": number}
         self._details = {
-            number: {key: row[key] for key in ("evidence", "basis", "steps")}
+            number: {key: row[key] for key in ("evidence", "basis", "steps", "skills")}
             for number, (_, row) in self._stored.items()
         }
         self._media = [0] * len(self)

@@ -6,10 +6,13 @@ from itertools import groupby
 
 import numpy as np
 
+from vlaprobe.evaluate.attribution.course import follow
+from vlaprobe.evaluate.attribution.errands import find_errands, has_errands
 from vlaprobe.evaluate.attribution.motion import Motion, spans
-from vlaprobe.evaluate.attribution.reading import read_motion
+from vlaprobe.evaluate.attribution.reading import Reading, read_motion
 from vlaprobe.evaluate.trace import Trace
 
+_LONGEST_SKILL = 40
 _GESTURES = {
     "grasped": "grasps",
     "closed": "closes",
@@ -28,7 +31,7 @@ _ENDINGS = {
 @dataclass(frozen=True)
 class Event:
     frame: int
-    kind: str  # `gesture`, `right` or `wrong` for a commitment, or `end`
+    kind: str  # `gesture`, `right` or `wrong` for a commitment or a skill, or `end`
     text: str
 
 
@@ -45,7 +48,8 @@ def finite_part(trace: Trace) -> Trace:
     end = max(int(np.isfinite(poses).all(axis=1).cumprod().sum()), 1)
     names = ("hand", "opening", "object_poses", "contacts", "joints")
     cut = {name: getattr(trace, name)[:end] for name in names}
-    return replace(trace, actions=trace.actions[: end - 1], **cut)
+    lids = None if trace.lids is None else trace.lids[:end]
+    return replace(trace, actions=trace.actions[: end - 1], lids=lids, **cut)
 
 
 def read_timeline(trace: Trace) -> Timeline:
@@ -64,7 +68,20 @@ def read_timeline(trace: Trace) -> Timeline:
 
 
 def _events(motion: Motion) -> Iterator[Event]:
-    gestures, objects, destination = read_motion(motion)
+    if motion.trace.attempts:
+        for step in follow(motion.trace):
+            wrong = step.attempt.obstacle or step.chooses_wrongly
+            yield Event(step.attempt.frame, "wrong" if wrong else "right", step.attempt.text[:_LONGEST_SKILL])
+    elif has_errands(motion.trace):
+        for errand in find_errands(motion):
+            for event in _read_events(errand.motion, errand.reading):
+                yield replace(event, frame=errand.start + event.frame)
+    else:
+        yield from _read_events(motion, read_motion(motion))
+
+
+def _read_events(motion: Motion, reading: Reading) -> Iterator[Event]:
+    gestures, objects, destination = reading
     verbs = {(gesture.frame, gesture.verb) for gesture in gestures}
     # A grasp is a closing too, and a long stay is many short ones.
     distinct = (g for g in gestures if g.verb != "closed" or (g.frame, "grasped") not in verbs)

@@ -1,0 +1,163 @@
+"""Policies that choose skills as text, which the scripted controller carries out."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from vlaprobe.adapters.controller import CLOSED, OPEN, Action, Senses
+from vlaprobe.adapters.policy import Observation, Policy, Reply
+from vlaprobe.adapters.skill_controller import SkillController
+from vlaprobe.arrays import Pixels
+from vlaprobe.errors import InputError
+from vlaprobe.scenes.actions import ACTION_SIZE
+from vlaprobe.scenes.expert import caption, next_skill
+from vlaprobe.scenes.situations import Sighting, Situation, lid_state
+from vlaprobe.scenes.skills import DONE, Attempt, Skills
+
+Hint = Literal["skills", "affordances", "caption", "expert"]
+
+
+@dataclass(frozen=True)
+class PlanObservation:
+    """What `n` episodes look like between skills. Each property needs its name in `Planner.uses`."""
+
+    instruction: Sequence[str]
+    images: Mapping[str, Pixels]  # camera -> (n, height, width, 3) RGB, top row first
+    history: Sequence[tuple[str, ...]]  # each episode's skills so far, as the planner wrote them
+    memory: Sequence[dict[Any, Any]]  # each episode's own, empty at its start
+    rng: Sequence[np.random.Generator]  # each episode's own
+    _uses: Collection[Hint]
+    _truth: Sequence[tuple[Skills, Situation]]
+
+    def __len__(self) -> int:
+        return len(self.instruction)
+
+    @property
+    def skills(self) -> list[list[str]]:
+        """Every skill of the scene, possible now or not."""
+        return [list(skills.texts.values()) for skills, _ in self._hint("skills")]
+
+    @property
+    def affordances(self) -> list[list[str]]:
+        """The skills that are possible now."""
+        return [
+            [text for skill, text in skills.texts.items() if not skills.obstacle(skill, now)]
+            for skills, now in self._hint("affordances")
+        ]
+
+    @property
+    def caption(self) -> list[str]:
+        """A true description of what is in view."""
+        return [caption(skills, now) for skills, now in self._hint("caption")]
+
+    @property
+    def expert(self) -> list[str]:
+        """The expert's next skill."""
+        return [skills.texts[next_skill(skills, now)] for skills, now in self._hint("expert")]
+
+    def _hint(self, name: Hint) -> Sequence[tuple[Skills, Situation]]:
+        if name not in self._uses:
+            raise AttributeError(f"obs.{name} is privileged: add {name!r} to the planner's `uses`")
+        return self._truth
+
+
+@dataclass(frozen=True)
+class SkillReply(Reply):
+    """One skill for each episode. Their chunks differ in length, and are padded."""
+
+    lengths: Sequence[int] = ()
+    attempts: Sequence[Attempt] = ()  # none, to leave the judge only the motion
+
+
+@dataclass
+class _Episode:
+    skills: Skills
+    controller: SkillController
+    now: Situation
+    history: tuple[str, ...] = ()
+    memory: dict[Any, Any] = field(default_factory=dict)  # the planner's own
+
+
+class _UsesHints:
+    """`Planner.privileged`."""
+
+    def __get__(self, planner: "Planner | None", kind: "type[Planner]") -> bool:
+        return bool((kind if planner is None else planner).uses)
+
+
+class Planner(Policy):
+    """Write `plan`. It is called, and `cameras` are drawn, only between skills."""
+
+    cameras: Mapping[str, tuple[int, int]] = {"main": (224, 224)}
+    uses: tuple[Hint, ...] = ()  # what it takes from the scene; with any, reports call it privileged
+    noise_mm: float = 0.0  # the standard deviation of each x and y that the controller perceives
+    privileged = cast(bool, _UsesHints())
+
+    @abstractmethod
+    def plan(self, obs: PlanObservation) -> Sequence[str]:
+        """The next skill of each episode, such as "take the red cube", or "done" to end it."""
+
+    def act(self, obs: Observation) -> SkillReply:
+        episodes = [self._episode(obs, i) for i in range(len(obs))]
+        seen = PlanObservation(
+            obs.instruction,
+            obs.images,
+            history=[one.history for one in episodes],
+            memory=[one.memory for one in episodes],
+            rng=obs.rng,
+            _uses=self.uses,
+            _truth=[(one.skills, one.now) for one in episodes],
+        )
+        attempts, motions, done = [], [], []
+        for i, (one, text) in enumerate(zip(episodes, _texts(self.plan(seen), len(obs)), strict=True)):
+            skill = one.skills.parse(text)
+            obstacle = one.skills.obstacle(skill, one.now) if skill else "it is no skill"
+            motion: list[Action] = [(0.0,) * 6 + (CLOSED if one.now.held else OPEN,)]
+            if skill and skill != DONE and not obstacle:
+                motion = one.controller.carry_out(skill, one.now, obs.lids[i])
+            one.history += (text,)
+            attempts.append(Attempt(text, int(obs.step[i]), skill, obstacle))
+            motions.append(motion)
+            done.append(skill == DONE or len(one.history) == one.now.task.skills)
+        chunks = np.zeros((len(obs), max(map(len, motions)), ACTION_SIZE))
+        for chunk, motion in zip(chunks, motions, strict=True):
+            chunk[: len(motion)] = motion
+        return SkillReply(chunks, done, lengths=list(map(len, motions)), attempts=attempts)
+
+    def _episode(self, obs: Observation, i: int) -> _Episode:
+        """Brought up to date. The controller reads true poses, which `plan` never sees."""
+        truth, memory = obs.truth("poses"), obs.memory[i]
+        senses = Senses(truth.poses[i], float(obs.gripper[i]))
+        if not memory:
+            assert truth.skills  # for every planner
+            controller = SkillController(truth.skills.scene, senses, obs.rng[i], self.noise_mm / 1000)
+            memory["episode"] = _Episode(truth.skills, controller, Situation(truth.task[i]))
+        episode: _Episode = memory["episode"]
+        lids = {box: lid_state(opening) for box, opening in truth.lids[i].items()}
+        episode.controller.senses, episode.now = senses, episode.now.after(Sighting(truth.places[i], lids))
+        return episode
+
+
+class Expert(Planner):
+    """Takes the scene's advice at every step."""
+
+    cameras: Mapping[str, tuple[int, int]] = {}
+    uses: tuple[Hint, ...] = ("expert",)
+
+    def __init__(self, *, noise_mm: float = 0.0) -> None:
+        if not 0 <= noise_mm < np.inf:
+            raise InputError(f"noise_mm must be zero or more, not {noise_mm}")
+        self.noise_mm = noise_mm
+
+    def plan(self, obs: PlanObservation) -> Sequence[str]:
+        return obs.expert
+
+
+def _texts(returned: object, n: int) -> list[str]:
+    texts = list(returned) if isinstance(returned, list | tuple | np.ndarray) else []
+    if len(texts) != n or not all(isinstance(text, str) for text in texts):
+        raise ValueError(f"plan returned {returned!r:.200}; expected a list of {n} texts")
+    return [text.encode(errors="replace").decode() for text in texts]  # a lone surrogate cannot be stored

@@ -1,0 +1,103 @@
+"""A planner's episode as steps: each skill that it asked for, with the situation before and after."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+
+from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.actions import pinched
+from vlaprobe.scenes.goal import Goal, Task
+from vlaprobe.scenes.situations import HAND, TABLE, Sighting, Situation, lid_state, locate
+from vlaprobe.scenes.skills import DONE, Attempt, Skill
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int  # from 1
+    attempt: Attempt
+    end: int  # the frame
+    before: Situation
+    after: Situation
+    taken: str | None  # the object of the latest `take`, this one included, whether or not that worked
+    origin: str | None  # where that object lay then
+
+    @property
+    def skill(self) -> Skill:
+        """An unparsable text changes as little as `done`."""
+        return self.attempt.skill or DONE
+
+    @property
+    def quoted(self) -> str:
+        return f"skill {self.number}, {self.attempt.text[:80]!r}"
+
+    @property
+    def moved(self) -> bool:
+        return self.attempt.obstacle is None and self.skill != DONE
+
+    @property
+    def subject(self) -> str | None:
+        """The object that it was meant to move."""
+        return {"take": self.taken, "put": self.before.held or self.taken}.get(self.skill.verb)
+
+    @property
+    def subgoal(self) -> Goal:
+        """The one that it best serves: its object's next, or else the first that is due."""
+        now = self.before
+        return min([*now.unmet, *reversed(now.task.steps)], key=lambda goal: goal.object != self.subject)
+
+    @property
+    def worked(self) -> bool:
+        verb, target = self.skill
+        if verb in ("open", "close"):
+            return self.after.lids[target] == ("open" if verb == "open" else "shut")
+        return self.subject is None or self.after.places[self.subject] == (HAND if verb == "take" else target)
+
+    @property
+    def upset(self) -> list[str]:
+        """The objects that it was not about, and knocked out of a goal's destination or into one."""
+        before, after, wanted = self.before.places, self.after.places, self.before.task.destinations
+        return [
+            name
+            for name in before
+            if name != self.subject and before[name] != after[name] and {before[name], after[name]} & wanted
+        ]
+
+    @property
+    def destination(self) -> str | None:
+        """The one that it chooses. To put a thing back, or down so as to open a box, is no choice."""
+        verb, place = self.skill
+        if verb != "put" or place in self.before.task.destinations:
+            return place if verb == "put" else None
+        makes_room = self.before.covered(self.subgoal.destination) and place not in self.before.lids
+        return None if place in (TABLE, self.origin) or makes_room else place
+
+    @property
+    def chooses_wrongly(self) -> bool:
+        """Also where the skill is impossible, as a hand commits to an object even on a miss."""
+        task = self.before.task
+        if self.skill.verb == "take":
+            return self.skill.target not in task.objects
+        own = [goal.destination for goal in task.steps if goal.object == self.subject] or task.destinations
+        return self.destination not in (None, *own)
+
+
+def follow(trace: Trace) -> Iterator[Step]:
+    frames = [*(attempt.frame for attempt in trace.attempts), len(trace.hand) - 1]
+    start = Situation(Task(trace.goal, trace.ordered, trace.to_shut))
+    _, *situations = accumulate((sight(trace, frame) for frame in frames), Situation.after, initial=start)
+    taken, origin = situations[0].held, None
+    for index, attempt in enumerate(trace.attempts):
+        before, after = situations[index : index + 2]
+        if attempt.skill and attempt.skill.verb == "take" and attempt.skill.target != before.held:
+            taken, origin = attempt.skill.target, before.places[attempt.skill.target]
+        yield Step(index + 1, attempt, frames[index + 1], before, after, taken, origin)
+
+
+def sight(trace: Trace, frame: int) -> Sighting:
+    (held,) = pinched(trace.contacts[[frame]], trace.opening[[frame]])
+    places = locate(trace.object_poses[frame], trace.object_sizes, held, trace.regions, trace.destinations)
+    lids = [] if trace.lids is None else trace.lids[frame].tolist()
+    return Sighting(
+        dict(zip(trace.objects, places, strict=True)),
+        dict(zip(trace.boxes, map(lid_state, lids), strict=True)),
+    )
