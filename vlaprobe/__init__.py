@@ -23,10 +23,12 @@ if TYPE_CHECKING:
     from vlaprobe.evaluate.comparing import compare as compare
     from vlaprobe.evaluate.export import scene as scene
     from vlaprobe.evaluate.language import parse as parse
+    from vlaprobe.evaluate.libero.wrapper import record_libero as record_libero
     from vlaprobe.evaluate.merging import merge as merge
     from vlaprobe.evaluate.preflight import check as check
     from vlaprobe.evaluate.probes import open_probes as open_probes
     from vlaprobe.evaluate.probes import probe as probe
+    from vlaprobe.evaluate.recording import Recorder as Recorder
     from vlaprobe.evaluate.rejudging import attribute as attribute
     from vlaprobe.evaluate.report.replaying import replay as replay
     from vlaprobe.evaluate.report.reporting import report as report
@@ -47,6 +49,7 @@ _HOMES = {
     "PlanObservation": "adapters.planner",
     "Planner": "adapters.planner",
     "Policy": "adapters.policy",
+    "Recorder": "evaluate.recording",
     "Reply": "adapters.policy",
     "Run": "evaluate.results",
     "RunStoppedError": "errors",
@@ -65,6 +68,7 @@ _HOMES = {
     "parse": "evaluate.language",
     "policy": "adapters.functions",
     "probe": "evaluate.probes",
+    "record_libero": "evaluate.libero.wrapper",
     "replay": "evaluate.report.replaying",
     "report": "evaluate.report.reporting",
     "run": "evaluate.running",

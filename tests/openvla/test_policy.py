@@ -67,7 +67,7 @@ def test_provenance_follows_the_weights_and_the_settings(policy, folder):
 
 def test_another_robots_actions_are_refused_before_the_weights_are_read(folder):
     libero = {"q01": [-0.9] * 3 + [-0.1] * 3 + [0], "q99": [0.9] * 3 + [0.1] * 3 + [1]}
-    folder.update("dataset_statistics.json", libero_spatial={"action": libero})
+    folder.update("dataset_statistics.json", robomimic={"action": libero})
     (folder.path / "model.safetensors.index.json").unlink()
     with pytest.raises(InputError, match="another robot"):
         OpenVLAPolicy(folder.path)

@@ -28,7 +28,7 @@ class OneObservation:
             return OneObservation(value, self._index)
         if isinstance(value, Mapping):
             return {camera: frames[self._index] for camera, frames in value.items()}
-        return value[self._index]
+        return None if value is None else value[self._index]
 
 
 class FunctionPolicy(Policy):

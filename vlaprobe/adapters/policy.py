@@ -40,6 +40,7 @@ class Window:
     gripper: Floats
     joints: Floats
     real: Bools
+    libero_state: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Observation:
     window: Window
     goal_images: Mapping[str, Pixels]  # like `images`, with the goal achieved; see `Policy.goal_image`
     _truth: Truth | None = None
+    libero_state: Floats | None = None  # (n, 8), in LIBERO alone: its own state, as its data sets hold it
 
     def __len__(self) -> int:
         return len(self.instruction)

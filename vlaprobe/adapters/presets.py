@@ -143,6 +143,8 @@ def _simpler(senses: Senses) -> Floats:
 
 
 def _libero(senses: Senses) -> Floats:
+    if senses.libero_state is not None:
+        return senses.libero_state
     # Pointing down is half a turn. As in robosuite, the angle runs on past pi, so the axis never flips.
     w, axis = np.split(_quaternions(senses.ee_rpy, _LIBERO_DOWN), [1], axis=-1)
     length = np.linalg.norm(axis, axis=-1, keepdims=True)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from vlaprobe.errors import InputError
 from vlaprobe.plugins import plugins
+from vlaprobe.scenes import libero
 from vlaprobe.scenes.suite import built_in_suites, load_suite
 
 
@@ -59,9 +60,9 @@ def usage() -> dict[str, str]:
 
 
 def available() -> dict[str, dict[str, Any]]:
-    """The `policies` with what they are, and `suites` with the instructions in each split."""
+    """The `policies` with what they are, `suites` with each split's size, and `libero`'s step limits."""
     suites = {
         name: {split: len(instructions) for split, instructions in load_suite(name).instructions().items()}
         for name in {**built_in_suites(), **plugins("suites")}
     }
-    return {"policies": usage(), "suites": suites}
+    return {"policies": usage(), "suites": suites, "libero": dict(libero.STEP_LIMITS)}

@@ -8,8 +8,11 @@ from functools import cache
 import numpy as np
 
 from vlaprobe.arrays import Floats
+from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.goal import Task
 from vlaprobe.scenes.suite import Instruction, Suite
+
+NO_LAYOUT = np.zeros((0, 3))
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Episode:
     split: str
     index: int
     instruction: Instruction
-    layout: Floats  # (things, 3): x, y, yaw
+    layout: Floats  # (things, 3): x, y, yaw; no rows in another simulator
     seed: int
     held: bool = False  # the named object starts in the hand
     open_box: str | None = None  # the one that starts so
@@ -32,8 +35,13 @@ class Episode:
         return np.random.default_rng([self.seed, self.index, 1, zlib.crc32(self.split.encode())])
 
 
-def make_episodes(suite: Suite, names: Iterable[tuple[str, int]], seed: int, draw: int) -> Iterator[Episode]:
+def make_episodes(
+    suite: Suite | ExternalSuite, names: Iterable[tuple[str, int]], seed: int, draw: int
+) -> Iterator[Episode]:
     """The episodes with these (split, index) names. Splits share layouts, index for index."""
+    if isinstance(suite, ExternalSuite):
+        yield from (Episode(*name, suite.task(*name).said, NO_LAYOUT, seed) for name in names)
+        return
     instructions, scene_of = suite.instructions(draw), cache(suite.scene_of)
     for split, index in names:
         said = instructions[split][index % len(instructions[split])]

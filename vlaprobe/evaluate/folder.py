@@ -5,6 +5,7 @@ policies/    one JSON file for each label: what the policy was
 plans/       JSON files of episodes asked for in each split; the largest count stands
 episodes/    Parquet parts, one row an episode
 verdicts/    Parquet revisions: the verdicts that `attribute` changed
+tasks/       in a recorded folder, in place of plans: see register.py
 """
 
 import json
@@ -13,26 +14,39 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import NonNegativeInt, TypeAdapter
+from pydantic import Discriminator, NonNegativeInt, Tag, TypeAdapter
 
 from vlaprobe.adapters.identity import digest
 from vlaprobe.arrays import Bools, Ints
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate import parquet, parts
+from vlaprobe.evaluate.register import Register
 from vlaprobe.records import Record, reading
+from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.suite import Suite
 
 FORMAT = 1
 _STAMP = b"vlaprobe.stamp"  # in a part's metadata
 _PLAN = TypeAdapter(dict[str, NonNegativeInt])
+
+
+def _kind_of(suite: object) -> str:
+    external = "simulator" in suite if isinstance(suite, dict) else isinstance(suite, ExternalSuite)
+    return "external" if external else "own"
+
+
+_AnySuite = Annotated[
+    Annotated[Suite, Tag("own")] | Annotated[ExternalSuite, Tag("external")], Discriminator(_kind_of)
+]
 
 
 class Settings(Record):
@@ -43,8 +57,21 @@ class Settings(Record):
     max_steps: int | None  # None is the default time limit, at each policy's own rate
     mujoco: str
     world: str  # a hash of the robot's and the room's MJCF
-    suite: Suite  # with the run's robot and looks in its scene
+    suite: _AnySuite  # with the run's robot and looks in its scene
     menagerie: str | None = None  # the version that gave the robots' meshes, if they were drawn
+
+    @property
+    def own_suite(self) -> Suite:
+        """For work that needs the scene itself."""
+        if isinstance(self.suite, ExternalSuite):
+            raise InputError(
+                f"{self.suite.name} is of another simulator, whose scenes vlaprobe does not have"
+            )
+        return self.suite
+
+    @property
+    def recorded(self) -> bool:
+        return isinstance(self.suite, ExternalSuite) and self.suite.recorded
 
 
 class PolicyRecord(Record):
@@ -107,6 +134,13 @@ class RunFolder:
                 raise ValueError(f"format {found} is not {FORMAT}; a newer vlaprobe may open it")
             return Settings.model_validate(content)
 
+    def settings_with_tasks(self) -> Settings:
+        """A recorded folder's suite holds the tasks of its episodes so far."""
+        if not self.settings.recorded:
+            return self.settings
+        suite = self.settings.suite.model_copy(update={"splits": Register(self).splits()})
+        return self.settings.model_copy(update={"suite": suite})
+
     def policies(self) -> dict[str, PolicyRecord]:
         records = self._read_all(
             "policies/*.json", lambda f: PolicyRecord.model_validate_json(f.read_bytes())
@@ -115,6 +149,8 @@ class RunFolder:
 
     def plan(self) -> dict[str, int]:
         """Episodes in each split, for every policy."""
+        if self.settings.recorded:
+            return {split: len(tasks) for split, tasks in Register(self).splits().items()}
         plans = list(self._read_all("plans/*.json", lambda file: _PLAN.validate_json(file.read_bytes())))
         counts = {
             split: max((p.get(split, 0) for p in plans), default=0) for split in self.settings.suite.splits
@@ -220,7 +256,7 @@ class RunFolder:
         name = name or f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
         self.write(f"{subfolder}/{name}", parquet.encode(table))
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes, if_absent: bool = False) -> None:
         target = self.path / name
         temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
         with reading(f"cannot write {target}"):
@@ -230,7 +266,11 @@ class RunFolder:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
-                temporary.replace(target)
+                if if_absent:
+                    with suppress(FileExistsError):
+                        target.hardlink_to(temporary)
+                else:
+                    temporary.replace(target)
             finally:
                 temporary.unlink(missing_ok=True)
 

@@ -40,6 +40,11 @@ def _run_folders(root: Path) -> list[RunFolder]:
 def _check(folders: list[RunFolder]) -> None:
     known: dict[str, PolicyRecord] = {}
     for folder in folders:
+        if folder.settings.recorded:
+            raise InputError(
+                f"{folder.path} was recorded, and numbers its own episodes. Recorders can share one folder, "
+                "and `report` and `compare` take several."
+            )
         refuse_conflicts(folder, folders[0].settings, known, remedy="Such folders cannot be merged.")
         known |= folder.policies()
 

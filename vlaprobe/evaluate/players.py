@@ -11,11 +11,15 @@ from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.backlog import Backlog, Job
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.folder import PolicyRecord, Settings
+from vlaprobe.evaluate.libero.venue import Venue, refuse_options
 from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.parts import Judged
 from vlaprobe.evaluate.runner import default_batch, play
 from vlaprobe.evaluate.staging import stage
+from vlaprobe.evaluate.trace import Trace
 from vlaprobe.evaluate.watchdog import Watchdog
+from vlaprobe.scenes import libero
+from vlaprobe.scenes.libero.catalogue import Catalogue
 from vlaprobe.scenes.suite import Suite, load_suite
 
 Design = Callable[[Settings, Iterable[Job]], Iterator[Episode]]  # takes each job only when it is needed
@@ -27,7 +31,7 @@ class Request:
     """What was asked for, checked as far as it can be before a checkpoint takes minutes to load."""
 
     policies: Named | Sequence[Named]
-    suite: Suite
+    suite: Suite | Catalogue
     split: str | Sequence[str] | None
     robot: str | None
     limits: Limits
@@ -45,6 +49,11 @@ class Request:
         **numbers: object,
     ) -> Self:
         limits = Limits.check(**numbers)
+        if isinstance(suite, str) and suite in libero.STEP_LIMITS:
+            refuse_options(suite, robot=robot, renderer=renderer, meshes=meshes, draw=limits.draw)
+            catalogue = Catalogue.read(suite)
+            catalogue.suite.choose_splits(split)
+            return cls(policies, catalogue, split, robot, limits)
         suite = load_suite(suite).with_options(renderer=renderer, meshes=meshes)
         suite.choose_splits(split)
         return cls(policies, suite, split, robot, limits)
@@ -62,7 +71,9 @@ class Lineup:
 
     def scenes(self) -> list[list[str]]:
         """The splits that share each scene, and so can share a batch."""
-        return [list(splits) for _, splits in self.settings.suite.by_scene(self.splits)]
+        if not isinstance(suite := self.settings.suite, Suite):
+            return [[split] for split in self.splits]
+        return [list(splits) for _, splits in suite.by_scene(self.splits)]
 
 
 class Player(Protocol):
@@ -76,15 +87,22 @@ class LocalPlayer:
     def __init__(self, request: Request) -> None:
         self._limits = limits = request.limits
         self._policies = policies = load_all(request.policies)
-        suite, splits = stage(
-            request.suite, policies, robot=request.robot, split=request.split, draw=limits.draw
-        )
+        self._libero: Venue | None = None
+        if isinstance(request.suite, Catalogue):
+            self._libero = Venue(request.suite, policies, limits)
+            settings, splits = self._libero.settings, request.suite.suite.choose_splits(request.split)
+        else:
+            suite, splits = stage(
+                request.suite, policies, robot=request.robot, split=request.split, draw=limits.draw
+            )
+            settings = current_settings(suite, limits.seed, limits.draw, limits.max_steps)
+        batch = self._libero.batch if self._libero else default_batch
         self._acts = {label: Watchdog(policy.act, limits.timeout) for label, policy in policies.items()}
         self.lineup = Lineup(
-            current_settings(suite, limits.seed, limits.draw, limits.max_steps),
+            settings,
             splits,
             {label: describe(label, policy) for label, policy in policies.items()},
-            {label: limits.batch or default_batch(policy) for label, policy in policies.items()},
+            {label: limits.batch or batch(policy) for label, policy in policies.items()},
             frozenset(label for label, policy in policies.items() if policy.one_at_a_time),
         )
 
@@ -98,12 +116,19 @@ class LocalPlayer:
         self, label: str, split: str, episodes: Iterator[Episode], count: int, keep: Keep
     ) -> None:
         """On the scene of `split`."""
+
+        def sink(ended: list[tuple[Episode, Trace]], under_way: float) -> None:
+            keep([(one, trace, judge(trace)) for one, trace in ended], under_way)
+
+        if self._libero:
+            self._libero.play(self._policies[label], episodes, count, sink, self._acts[label])
+            return
         play(
             self._policies[label],
-            self.lineup.settings.suite.scene_of(split),
+            self.lineup.settings.own_suite.scene_of(split),
             episodes,
             count,
-            lambda ended, under_way: keep([(one, trace, judge(trace)) for one, trace in ended], under_way),
+            sink,
             max_steps=self._limits.max_steps,
             batch=self._limits.batch,
             workers=self._limits.workers,

@@ -33,7 +33,7 @@ class Run:
     ) -> None:
         self.folder = RunFolder(path)
         self.path = self.folder.path
-        self.settings = self.folder.settings
+        self.settings = self.folder.settings  # refuses what is no run folder
         self.new_errors = new_errors  # among the episodes that the call which returned this has just played
         latest = len(self.folder.revision_files())
         if revision is not None and not 0 <= revision <= latest:
@@ -44,6 +44,7 @@ class Run:
         # Results first: their policies and plans were written before them, also by a run that is still going.
         self.results = self.folder.results(self.revision)
         self.policies, self.plan = self.folder.policies(), self.folder.plan()
+        self.settings = self.folder.settings_with_tasks()
         self.folder.warn_of_parts_set_aside()
 
     def episodes(self) -> list[Row]:
@@ -139,7 +140,7 @@ class Run:
         from vlaprobe.scenes.cameras import Cameras
 
         looks = {"renderer": "builtin", "meshes": False} if plain else {}
-        return Cameras(self.settings.suite.scene_of(split).model_copy(update=looks))
+        return Cameras(self.settings.own_suite.scene_of(split).model_copy(update=looks))
 
     def __str__(self) -> str:
         return self.summary()

@@ -82,6 +82,10 @@ def _fill(folder: RunFolder, session: Session) -> int:
     wanted, (first, stride) = {}, limits.shard
     for split, count in plan.items():
         wanted[split], first = np.arange(first, count, stride), (first - count) % stride
+        if not isinstance(lineup.settings.suite, Suite):  # task by task, since each has a scene to build
+            templates = [one.template for one in instructions[split]]
+            tasks = np.array(list(map(templates.index, templates)))[wanted[split] % len(templates)]
+            wanted[split] = wanted[split][np.argsort(tasks, kind="stable")]
     errors = 0
     for label in lineup.policies:
         todo = {

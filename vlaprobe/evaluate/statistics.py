@@ -51,7 +51,7 @@ def _lower_bound(templates: Sequence[tuple[int, int]]) -> float:
     return level * low
 
 
-def chance_corrected(rate: float, options: int) -> float | None:
+def chance_corrected(rate: float, options: float) -> float | None:
     """0 for a blind choice among the options, 1 for always right. None where there is nothing to choose."""
     return (rate * options - 1) / (options - 1) if options > 1 else None
 

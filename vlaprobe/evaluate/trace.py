@@ -20,7 +20,7 @@ class Trace:
     After the policy's last step, a few frames may follow in which the hand holds still and objects settle.
     """
 
-    goal: tuple[Goal, ...]  # subgoals, often one
+    goal: tuple[Goal, ...]  # subgoals, often one; none if the task is of another kind
     objects: tuple[str, ...]
     object_sizes: Floats  # (objects, 3): full extents
     destinations: tuple[str, ...]

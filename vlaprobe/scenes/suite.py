@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import tomllib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
@@ -17,7 +17,7 @@ from vlaprobe.assets import ASSETS
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.plugins import load_plugin, plugins
 from vlaprobe.records import Record, added, reading, refuse_if_huge
-from vlaprobe.scenes import spreadsheet
+from vlaprobe.scenes import libero, spreadsheet
 from vlaprobe.scenes.chores import Casting, Chore, slots_in
 from vlaprobe.scenes.goal import Goal, Task
 from vlaprobe.scenes.relations import ROBOT, describe
@@ -163,11 +163,7 @@ class Suite(Record):
 
     def choose_splits(self, names: str | Sequence[str] | None) -> list[str]:
         """The named splits in the suite's order, or all of them."""
-        wanted = [names] if isinstance(names, str) else names or self.splits
-        for name in wanted:
-            if name not in self.splits:
-                raise UnknownNameError("split", name, self.splits)
-        return [name for name in self.splits if name in wanted]
+        return chosen_splits(self.splits, names)
 
     def pairs(self, rule: SplitRule) -> list[Goal]:
         """The goals that fill a split's templates."""
@@ -256,8 +252,7 @@ class Suite(Record):
                 chore.check_held_out(self.scene)
         for split, rule in [*self.splits.items(), *([("study", self.study)] if self.study else [])]:
             with reading(f"split {split!r}"):
-                if "/" in split or not split.strip():
-                    raise InputError("a split needs a name without '/', since episodes are named split/index")
+                check_split_name(split)
                 self._check_split(rule)
         return self
 
@@ -312,6 +307,19 @@ class Suite(Record):
                 raise InputError(f"{template!r} needs a synonym for {identity!r} in [words]")
 
 
+def check_split_name(split: str) -> None:
+    if "/" in split or not split.strip():
+        raise InputError("a split needs a name without '/', since episodes are named split/index")
+
+
+def chosen_splits(splits: Collection[str], names: str | Sequence[str] | None) -> list[str]:
+    wanted = [names] if isinstance(names, str) else names or splits
+    for name in wanted:
+        if name not in splits:
+            raise UnknownNameError("split", name, splits)
+    return [name for name in splits if name in wanted]
+
+
 def _check_slots(template: str) -> None:
     for slot in slots_in(template):
         if slot not in _SLOTS:
@@ -336,6 +344,8 @@ def load_suite(source: str | os.PathLike[str] | Suite) -> Suite:
     """A built-in suite by name, a TOML file, or a CSV file of instructions on the `cubes` scene."""
     if isinstance(source, Suite):
         return source
+    if source in libero.STEP_LIMITS:
+        raise InputError(f"{source} is played by LIBERO itself, and only `run` takes it")
     if source not in built_in_suites() and source in plugins("suites"):
         if not isinstance(offered := load_plugin("suites", str(source)), Path | Suite):
             raise InputError(f"the plugin {source} is neither a pathlib.Path nor a Suite")
@@ -343,7 +353,9 @@ def load_suite(source: str | os.PathLike[str] | Suite) -> Suite:
     built_in = built_in_suites()
     path = built_in.get(str(source), Path(os.path.expanduser(source)))
     if not path.suffix and not path.is_file():
-        raise UnknownNameError("suite", str(source), [*built_in, "or a .toml or .csv file"])
+        raise UnknownNameError(
+            "suite", str(source), [*built_in, *libero.STEP_LIMITS, "or a .toml or .csv file"]
+        )
     with reading(source):
         refuse_if_huge(path)
         if path.suffix.lower() in spreadsheet.SUFFIXES:

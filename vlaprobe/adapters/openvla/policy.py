@@ -1,10 +1,12 @@
-"""OpenVLA as a policy, with the image steps of upstream's Bridge evaluation."""
+"""OpenVLA as a policy, with the image steps of upstream's Bridge and LIBERO evaluations."""
 
 import warnings
 from collections.abc import Mapping
 
+import numpy as np
+
 from vlaprobe.adapters import images
-from vlaprobe.adapters.action_statistics import check_bridge_actions
+from vlaprobe.adapters.action_statistics import ACTION_SIZE, check_bridge_actions
 from vlaprobe.adapters.openvla.config import IMAGE_SIZE
 from vlaprobe.adapters.openvla.files import STATISTICS_FILE, ModelFiles, Source
 from vlaprobe.adapters.openvla.model import OpenVLA
@@ -13,13 +15,15 @@ from vlaprobe.arrays import Floats, Pixels
 from vlaprobe.errors import InputError
 
 _BRIDGE_CAMERA = (480, 640)
+_LIBERO_CAMERA = (256, 256)
 _AUGMENTED = "--image_aug"  # upstream's fine-tuning puts this in the run folder's name
 
 
 class OpenVLAPolicy(Policy):
     """`crop` keeps the middle 90% of the picture, for a model trained with random crops.
 
-    `dataset` names the action statistics. The other arguments are those of `OpenVLA.load`.
+    `dataset` names the action statistics; one that starts with `libero` brings LIBERO's conventions.
+    The other arguments are those of `OpenVLA.load`.
     """
 
     def __init__(
@@ -40,22 +44,31 @@ class OpenVLAPolicy(Policy):
         # Whatever the small files can refuse is refused before the weights are downloaded.
         files = ModelFiles.open(source, revision=revision, base=base, statistics=statistics)
         self._statistics = files.statistics(dataset)
-        check_bridge_actions(self._statistics, named=dataset is not None)
-        self.crop = _trained_with_crops(files) if crop is None else crop
+        self._libero = self._statistics.dataset.startswith("libero") and len(self._statistics) == ACTION_SIZE
+        if self._libero:
+            self.action_space, self.robot = "libero", "panda"
+        else:
+            check_bridge_actions(self._statistics, named=dataset is not None)
+        # Upstream's LIBERO checkpoints were trained with random crops.
+        self.crop = (self._libero or _trained_with_crops(files)) if crop is None else crop
         self.model = OpenVLA(files, dtype=dtype, device=device, fused=fused)
-        self.cameras = {"main": _BRIDGE_CAMERA}
+        self.cameras = {"main": _LIBERO_CAMERA if self._libero else _BRIDGE_CAMERA}
         self.max_batch = self.model.max_batch
         self._checkpoints = {"checkpoint": files.checkpoint.identity()}
         if files.lora:
             self._checkpoints["base"] = files.base.identity()
 
     def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
+        frame = frame[:, ::-1] if self._libero else frame  # its data sets hold mirror images
         frame = images.resize(images.jpeg_round_trip(frame), (IMAGE_SIZE, IMAGE_SIZE))
         return images.centre_crop(frame) if self.crop else frame
 
     def act(self, obs: Observation) -> Floats:
-        # The model's gripper value already means what the simulator's does: 0 closed, 1 open.
-        return self.model.predict(obs.images["main"], obs.instruction, self._statistics.dataset)
+        actions = self.model.predict(obs.images["main"], obs.instruction, self._statistics.dataset)
+        # The model's gripper value is 0 closed and 1 open, as Bridge's is. LIBERO's is 1 closed and -1 open.
+        if self._libero:
+            actions[:, -1] = np.sign(0.5 - actions[:, -1])
+        return actions
 
     def provenance(self) -> Mapping[str, object]:
         return {

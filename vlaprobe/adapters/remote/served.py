@@ -21,6 +21,7 @@ METADATA_KEY = "vlaprobe"
 IMAGE_KEYS = {"main": "observation/image", "wrist": "observation/wrist_image"}
 _GOAL_KEYS = {"main": "goal/image", "wrist": "goal/wrist_image"}
 _SENSES: dict[str, tuple[int, ...]] = {"ee_pos": (3,), "ee_rpy": (3,), "gripper": (), "joints": (-1,)}
+_SENSES["libero_state"] = (8,)
 _KEYS = {name: f"observation/{name}" for name in (*_SENSES, "real")} | {"step": "step", "memory": "step"}
 _MOST_IN_FLIGHT = 64
 
@@ -64,7 +65,8 @@ def write_request(obs: Observation, i: int) -> dict[str, Any]:
     request = {"prompt": obs.instruction[i], "step": obs.step[i]}
     request |= {IMAGE_KEYS[camera]: frames[row] for camera, frames in window.images.items()}
     request |= {_GOAL_KEYS[camera]: frames[i] for camera, frames in obs.goal_images.items()}
-    request |= {_KEYS[name]: getattr(window, name)[row] for name in (*_SENSES, "real")}
+    senses = {name: getattr(window, name) for name in (*_SENSES, "real")}
+    request |= {_KEYS[name]: values[row] for name, values in senses.items() if values is not None}
     if obs.step[i] == 0:
         request["rng"] = json.dumps(obs.rng[i].bit_generator.state)  # msgpack has no 128-bit integers
     return request

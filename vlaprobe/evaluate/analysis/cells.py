@@ -13,7 +13,7 @@ from vlaprobe.arrays import Bools, Ints
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.evaluate.episodes import make_episodes
 from vlaprobe.evaluate.folder import Settings
-from vlaprobe.scenes.suite import Instruction
+from vlaprobe.scenes.suite import Instruction, Suite
 
 ROLES = ("object", "destination")
 MEASURES = ("success", *ROLES, "carried_out")
@@ -122,10 +122,11 @@ def make_cells(
             for name, values in _tasks(settings, split, instructions[split], missing.tolist()).items():
                 columns[name][missing] = values
             columns["template_number"] = np.array([numbers[one] for one in columns["template"].tolist()], int)
-            shape = (len(suite.scene_of(split).things), 3)
-            layouts = results["layout"].take(rows).combine_chunks().flatten().to_numpy()
-            columns["layout"] = np.full((planned, *shape), np.nan, np.float32)
-            columns["layout"][stored["index"][rows]] = layouts.reshape(-1, *shape)
+            if isinstance(suite, Suite):
+                shape = (len(suite.scene_of(split).things), 3)
+                layouts = results["layout"].take(rows).combine_chunks().flatten().to_numpy()
+                columns["layout"] = np.full((planned, *shape), np.nan, np.float32)
+                columns["layout"][stored["index"][rows]] = layouts.reshape(-1, *shape)
             cells[label, split] = Cell(columns)
     if unlisted.any():
         policy, split, index = (stored[name][unlisted.argmax()] for name in ("policy", "split", "index"))
@@ -148,7 +149,7 @@ def _tasks(
     settings: Settings, split: str, listed: list[Instruction], indices: list[int]
 ) -> dict[str, list[Any]]:
     """From the suite, for episodes that were not played: they have a template and a pair too."""
-    if settings.suite.splits[split].relations:  # worded for each layout
+    if isinstance(settings.suite, Suite) and settings.suite.splits[split].relations:  # worded by layout
         episodes = make_episodes(settings.suite, [(split, i) for i in indices], settings.seed, settings.draw)
         said = [episode.instruction for episode in episodes]
     else:

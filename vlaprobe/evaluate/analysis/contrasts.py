@@ -11,6 +11,7 @@ from vlaprobe.evaluate.analysis.cells import Cell
 from vlaprobe.evaluate.analysis.figures import rate_figures
 from vlaprobe.evaluate.statistics import holm
 from vlaprobe.evaluate.tables import Row
+from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.suite import Suite
 
 LEVEL = 0.05
@@ -28,7 +29,7 @@ def policy_differences(cells: Cells, measure: str) -> list[Row]:
     return _with_claims(rows)
 
 
-def split_gaps(cells: Cells, suite: Suite, measure: str) -> list[Row]:
+def split_gaps(cells: Cells, suite: Suite | ExternalSuite, measure: str) -> list[Row]:
     """Every two splits for every policy, as one family of tests."""
     templates = {split: {one.template for one in said} for split, said in suite.instructions().items()}
     rows = [

@@ -1,7 +1,9 @@
 """Everything that is counted for one policy on one split. docs/tables.md defines each key."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+from statistics import harmonic_mean
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from vlaprobe.evaluate.analysis.cells import ROLES, Cell
 from vlaprobe.evaluate.attribution import OUTCOMES
 from vlaprobe.evaluate.statistics import chance_corrected, template_interval, wilson
 from vlaprobe.evaluate.tables import Row
+from vlaprobe.scenes.external import ExternalSuite, ExternalTask
 from vlaprobe.scenes.suite import Suite
 
 DETAILS = (
@@ -25,18 +28,23 @@ DETAILS = (
 )
 
 
-def summarise(cell: Cell, suite: Suite, split: str) -> Row:
-    scene = suite.scene_of(split)
-    options = {"object": list(scene.things), "destination": list(scene.destinations)}
-    targets = len(suite.splits[split].targets or scene.objects)
+def summarise(cell: Cell, suite: Suite | ExternalSuite, split: str) -> Row:
+    if isinstance(suite, ExternalSuite):
+        options, targets, places = _options_of([suite.task(split, index) for index in range(len(cell))])
+        held_out, bias, chores = False, [], []
+    else:
+        scene, rule = suite.scene_of(split), suite.splits[split]
+        options = {"object": list(scene.things), "destination": list(scene.destinations)}
+        targets, places = len(rule.targets or scene.objects), len(scene.destinations)
+        held_out, bias, chores = rule.pairs == "held_out", position_bias(cell, scene), _chores(cell, suite)
     return {
         **_outcomes(cell),
         "several_steps": bool(cell.known("due_object").any()),
-        "held_out_pairs": suite.splits[split].pairs == "held_out",
+        "held_out_pairs": held_out,
         **_grounding(cell, "object", "destination", targets),
-        **_grounding(cell, "destination", "object", len(options["destination"])),
+        **_grounding(cell, "destination", "object", places),
         **_control(cell),
-        "success_chance": None if suite.chores else 1 / (targets * len(options["destination"])),
+        "success_chance": None if chores else 1 / (targets * places),
         "causes": _causes(cell),
         **{f"{role}_confusion": _confusion(cell, role, options[role]) for role in ROLES},
         "mix_ups": _mix_ups(cell),
@@ -47,9 +55,17 @@ def summarise(cell: Cell, suite: Suite, split: str) -> Row:
             for entry in _breakdown(cell, {"named": role, "words": f"{role}_words"})
         ],
         "by_pair": _breakdown(cell, {role: role for role in ROLES}),
-        "by_chore": _chores(cell, suite),
-        "bias": position_bias(cell, scene),
+        "by_chore": chores,
+        "bias": bias,
     }
+
+
+def _options_of(tasks: Sequence[ExternalTask]) -> tuple[dict[str, list[str]], float, float]:
+    """All that any task's scene has, and the numbers of objects and of places that give the mean chance."""
+    tasks = [task for task in tasks if task.goal] or tasks
+    names = {"object": [task.objects for task in tasks], "destination": [task.destinations for task in tasks]}
+    targets, places = (harmonic_mean([len(one) or 1 for one in names[role]]) for role in ROLES)
+    return {role: list(dict.fromkeys(chain(*names[role]))) for role in ROLES}, targets, places
 
 
 def rate_figures(name: str, cell: Cell, hit: Bools, counted: Bools, unknown: Bools | None = None) -> Row:
@@ -87,7 +103,7 @@ def _choices(cell: Cell, role: str) -> Row:
     return {f"{role}_right": _count(right), f"{role}_shown": _count(shown)}
 
 
-def _grounding(cell: Cell, role: str, other: str, options: int) -> Row:
+def _grounding(cell: Cell, role: str, other: str, options: float) -> Row:
     right, shown = cell.trials(role)
     figures = rate_figures(role, cell, right, shown)
     rate, low, high = (figures[f"{role}_{key}"] for key in ("rate", "template_low", "template_high"))

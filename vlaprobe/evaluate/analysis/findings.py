@@ -32,6 +32,7 @@ _CAUSES = {
     "timeout": "run out of time, with no wrong choice",
     "idle": "never move the hand",
     "ambiguous": "move without showing a choice",
+    "unattributable": "are of tasks, such as a knob or a drawer, whose failures cannot be attributed",
 }
 _OUTCOMES = {
     "grounding": "are of grounding: it did not choose the named goal",

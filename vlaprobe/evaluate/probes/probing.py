@@ -42,7 +42,7 @@ def probe(
     suite = load_suite(suite)
     suite.refuse_chores("probes vary the one object and the one destination of an instruction")
     with (
-        open_session(policies, suite, **options) as session,
+        open_session(policies, load_suite(suite), **options) as session,
         TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as path,
     ):
         prober = _Prober(RunFolder(path), session)
@@ -53,7 +53,7 @@ def probe(
 
 
 def _trials(settings: Settings, jobs: Iterable[Job]) -> Iterator[Trial]:
-    designer, (named, same) = Designer(settings.suite, settings.draw), tee(jobs)
+    designer, (named, same) = Designer(settings.own_suite, settings.draw), tee(jobs)
     return map(designer.trial, (job[0] for job in named), episodes_of(settings, same))
 
 
@@ -61,7 +61,7 @@ class _Prober:
     def __init__(self, run: RunFolder, session: Session) -> None:
         self._run, self._session, self._lineup = run, session, session.player.lineup
         counts = dict.fromkeys(self._lineup.splits, session.limits.episodes or DEFAULT_EPISODES)
-        self._plans = plan_experiments(self._lineup.settings.suite, counts)
+        self._plans = plan_experiments(self._lineup.settings.own_suite, counts)
         self._folders = {name: RunFolder(Path(run.path, SUBFOLDER, name)) for name in self._plans}
         self._in_run = run.ledger()
         self._ledgers = {name: folder.ledger() for name, folder in self._folders.items()}

@@ -38,7 +38,7 @@ class Probes:
             experiments = {
                 name: by_name[name][label] if name in runs else Experiment() for name in EXPERIMENTS
             }
-            claims = weigh_claims(experiments, self.settings.suite)
+            claims = weigh_claims(experiments, self.settings.own_suite)
             self.findings += supported(label, claims)
             self._figures += [{"policy": label} | row for row in figures(experiments, claims)]
             self.errors.update(message for one in experiments.values() for message in one.errors.values())

@@ -19,6 +19,7 @@ from vlaprobe.evaluate.report.timeline import finite_part
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.things import Thing
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ class Browser:
         filmed = {number for number, rank in ranks.items() if rank < videos}
         cameras, things = cache(Run.cameras), cache(_things)
         for run, row, trace in self._traces(filmed):
+            if isinstance(run.settings.suite, ExternalSuite):
+                continue
             if filming.fits(camera := cameras(run, row["split"], plain=True), trace):
                 file = folder / f"video-{row['number']}.jpg"
                 self._videos[row["number"]] = pool.submit(stories.write_video, camera, trace, file)
@@ -112,7 +115,8 @@ class Browser:
 
 
 def _things(run: Run, split: str) -> dict[str, Thing]:
-    return run.settings.suite.scene_of(split).things
+    suite = run.settings.suite
+    return {} if isinstance(suite, ExternalSuite) else suite.scene_of(split).things
 
 
 def _columns(cell: Cell, policy: str, split: str) -> Iterator[tuple[str, list[Any]]]:

@@ -19,6 +19,7 @@ from vlaprobe.evaluate.report.palette import LOOKS
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.records import reading
+from vlaprobe.scenes.external import ExternalSuite
 
 if TYPE_CHECKING:
     from vlaprobe.evaluate.report.reporting import Report
@@ -110,8 +111,11 @@ def _comparisons(groups: Sequence[Sequence[Run]]) -> Iterator[Row]:
 def _provenance(run: Run) -> Row:
     suite = run.settings.suite
     settings = run.settings.model_dump(mode="json") | {"suite": suite.name}
-    settings |= suite.scene.model_dump(include={"robot", "renderer", "meshes"})
     settings["max_steps"] = settings["max_steps"] or "the default time limit"
+    if not isinstance(suite, ExternalSuite):
+        settings |= suite.scene.model_dump(include={"robot", "renderer", "meshes"})
+    elif suite.recorded:  # the rest was the recording script's to choose
+        settings = {key: settings[key] for key in ("suite", "mujoco")}
     outcome = run.results["outcome"].to_pylist()
     settings |= {
         "episodes": ", ".join(f"{split} {count}" for split, count in run.plan.items()),

@@ -19,6 +19,7 @@ from vlaprobe.evaluate.results import Source, open_all
 from vlaprobe.evaluate.trace import Trace, positions
 from vlaprobe.records import reading
 from vlaprobe.scenes.cameras import CAMERAS, Cameras
+from vlaprobe.scenes.external import ExternalSuite
 
 _SUFFIXES = (".gif", ".mp4", ".png", ".jpg", ".jpeg")
 _WIDTHS = range(64, 4097, 8)  # H.264 takes only even heights
@@ -56,9 +57,16 @@ def replay(
 
     (opened,) = open_all([run])
     ((row, stored),) = opened.traces([opened.find(episode, policy)])
+    if isinstance(suite := opened.settings.suite, ExternalSuite):
+        simulator = "a simulation of your own" if suite.recorded else suite.simulator
+        raise InputError(
+            f"{opened.path} was played in {simulator}, whose scenes vlaprobe cannot draw. "
+            "`report --format html` shows each episode from above."
+        )
     try:
         trace, cameras = finite_part(stored), opened.cameras(row["split"], plain)
     except InputError as error:
+        opened.cameras(row["split"], plain=True)  # raises what --plain would not cure
         raise InputError(f"{error}\n--plain draws it without the run's OpenGL or meshes.") from error
     if not fits(cameras, trace):
         raise InputError(f"{episode} was played with another robot or simulator, which vlaprobe cannot draw")

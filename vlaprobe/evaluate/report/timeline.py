@@ -54,8 +54,9 @@ def finite_part(trace: Trace) -> Trace:
 
 def read_timeline(trace: Trace) -> Timeline:
     motion = Motion(trace)
-    # An error has no verdict, so its motion is not read for choices either.
-    events = [] if trace.error is not None else sorted(_events(motion), key=lambda event: event.frame)
+    # An error has no verdict, so its motion is not read for choices either; nor is it without a goal.
+    judged = trace.error is None and trace.goal
+    events = sorted(_events(motion), key=lambda event: event.frame) if judged else []
     return Timeline(
         [*events, Event(motion.last, "end", _ENDINGS[trace.ending])],
         list(spans(motion.closed)),

@@ -1,0 +1,105 @@
+"""A run on one of LIBERO's suites: what it refuses, its settings, and its workers."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+
+from vlaprobe.adapters.execution import check_declarations
+from vlaprobe.adapters.planner import Planner
+from vlaprobe.adapters.policy import Observation, Policy
+from vlaprobe.errors import InputError
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.evaluate.folder import Settings
+from vlaprobe.evaluate.libero.simulation import LiberoSimulation
+from vlaprobe.evaluate.limits import Limits
+from vlaprobe.evaluate.observer import ParallelMap
+from vlaprobe.evaluate.runner import Sink, available_cores, default_batch, play_in
+from vlaprobe.scenes.libero import CONTROL_HZ, STEP_LIMITS
+from vlaprobe.scenes.libero.catalogue import Catalogue, folder_of
+from vlaprobe.scenes.libero.process import Process, required
+
+_MOST_SLOTS = 8  # in a lane, by default: each is a process with a scene of its own
+
+
+def refuse_options(name: str, **options: object) -> None:
+    for option, value in options.items():
+        if value and (option, value) != ("robot", "panda"):
+            raise InputError(f"{name} has LIBERO's own Panda, pictures and words, so it takes no --{option}")
+
+
+class Venue:
+    def __init__(self, catalogue: Catalogue, policies: Mapping[str, Policy], limits: Limits) -> None:
+        self._catalogue, self._limits, suite = catalogue, limits, catalogue.suite
+        for label, policy in policies.items():
+            policy.study(suite.training())
+            check_declarations(policy)
+            _check_fit(label, policy)
+        cameras = any(policy.cameras for policy in policies.values())
+        self._idle = [Process()]
+        with required():  # missing assets or OpenGL are a refusal now, not an error in every episode
+            self._idle[0].call("build", folder_of(suite.name), next(iter(catalogue.problems)), cameras)
+        self.settings = Settings(
+            seed=limits.seed,
+            draw=limits.draw,
+            max_steps=limits.max_steps,
+            mujoco=catalogue.mujoco,
+            world=catalogue.world,
+            suite=suite,
+        )
+
+    def batch(self, policy: Policy) -> int:
+        cores = self._limits.workers or available_cores()
+        return self._limits.batch or min(default_batch(policy), math.ceil(cores / 2), _MOST_SLOTS)
+
+    def play(
+        self,
+        policy: Policy,
+        episodes: Iterator[Episode],
+        count: int,
+        sink: Sink,
+        act: Callable[[Observation], object],
+    ) -> None:
+        """Workers are kept for the next call, unless this one is cut short with a question unanswered."""
+        spare, self._idle = self._idle, []
+        used: list[Process] = []
+
+        def open_lane(slots: int, _threads: int, parallel_map: ParallelMap) -> LiberoSimulation:
+            processes = [_take(spare) for _ in range(slots)]
+            used.extend(processes)
+            return LiberoSimulation(self._catalogue, policy, processes, parallel_map)
+
+        seconds = STEP_LIMITS[self._catalogue.suite.name] / CONTROL_HZ
+        max_steps = self._limits.max_steps or max(1, math.floor(round(seconds * policy.control_hz, 6)))
+        batch, workers = self.batch(policy), self._limits.workers
+        play_in(
+            open_lane,
+            policy,
+            episodes,
+            count,
+            sink,
+            max_steps=max_steps,
+            batch=batch,
+            workers=workers,
+            act=act,
+        )
+        self._idle = spare + used
+
+
+def _take(spare: list[Process]) -> Process:
+    """Lanes open at once, each on its own thread."""
+    try:
+        return spare.pop()
+    except IndexError:
+        return Process()
+
+
+def _check_fit(label: str, policy: Policy) -> None:
+    steps = CONTROL_HZ / policy.control_hz
+    if isinstance(policy, Planner):
+        raise InputError(f"{label} is a planner, and LIBERO has no controller for its skills")
+    if policy.action_space == "droid":
+        raise InputError(f"{label}'s actions are joint velocities, but LIBERO's controller moves the hand")
+    if policy.goal_image:
+        raise InputError(f"{label} needs pictures of the goal, which LIBERO does not have")
+    if steps != 1 and (policy.action_space == "libero" or not math.isclose(steps, round(steps))):
+        rates = "" if policy.action_space == "libero" else ", or a whole fraction of it"
+        raise InputError(f"{label} acts at {policy.control_hz:g} Hz, but LIBERO takes {CONTROL_HZ} Hz{rates}")

@@ -1,0 +1,57 @@
+"""One of LIBERO's suites, with its three splits."""
+
+import logging
+from dataclasses import dataclass
+from typing import Self
+
+from vlaprobe.scenes.external import ExternalSuite
+from vlaprobe.scenes.libero import variations
+from vlaprobe.scenes.libero.problems import Problem
+from vlaprobe.scenes.libero.process import Process, required
+from vlaprobe.scenes.suite import TRAINING_SPLIT
+
+_FIRST_CHANGED_MUJOCO = (3, 4)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    suite: ExternalSuite
+    problems: dict[str, Problem]
+    mujoco: str
+    world: str  # a hash of the problems, their initial states and robosuite's version
+
+    @classmethod
+    def read(cls, name: str) -> Self:
+        with required():
+            found = Process().call("catalogue", folder_of(name))
+        if tuple(map(int, found["mujoco"].split(".")[:2])) >= _FIRST_CHANGED_MUJOCO:
+            logging.getLogger("vlaprobe").warning(
+                "LIBERO's environment has MuJoCo %s, in which its initial states settle differently. "
+                "Install mujoco==3.3.2 there for figures that compare with published ones.",
+                found["mujoco"],
+            )
+        problems = {source: Problem(source, parsed) for source, parsed in found["problems"].items()}
+        tasks = [problem.task() for problem in problems.values()]
+        splits = {
+            TRAINING_SPLIT: tasks,
+            "paraphrase": variations.paraphrases(tasks),
+            "retarget": variations.retargeted(list(problems.values())),
+        }
+        names = (name for task in tasks for name in task.objects + task.destinations)
+        suite = ExternalSuite(
+            name=name,
+            simulator="LIBERO",
+            splits={split: tuple(listed) for split, listed in splits.items() if listed},
+            words={name: variations.keywords(name) for name in names},
+        )
+        return cls(suite, problems, found["mujoco"], found["world"])
+
+    def trial(self, split: str, index: int) -> int:
+        """Which initial state an episode takes: the next that its task has not had in this split."""
+        sources = [task.source for task in self.suite.splits[split]]
+        laps, place = divmod(index, len(sources))
+        return laps * sources.count(sources[place]) + sources[:place].count(sources[place])
+
+
+def folder_of(name: str) -> str:
+    return name.replace("-", "_")

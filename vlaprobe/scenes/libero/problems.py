@@ -1,0 +1,79 @@
+"""What a LIBERO problem asks for, and what else a policy could have chosen in its scene."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vlaprobe.scenes.external import ExternalTask
+from vlaprobe.scenes.goal import Goal
+
+Condition = tuple[str, ...]
+_PLACEMENTS = ("on", "in")
+_DISHES = re.compile("plate|bowl$|ramekin|frypan")  # kinds of object that others are put on
+_DOORS = re.compile("cabinet|microwave")  # kinds of fixture that must be open to take an object
+
+
+class Problem:
+    """From `parsed_problem`. Names are LIBERO's own, so look-alikes differ: akita_black_bowl_1 and _2."""
+
+    def __init__(self, name: str, parsed: Mapping[str, Any]) -> None:
+        self.name = name
+        self.movable, self.fixed = (
+            {one: kind for kind, names in parsed[key].items() for one in names}
+            for key in ("objects", "fixtures")
+        )
+        self.owners: dict[str, str] = {region: entry["target"] for region, entry in parsed["regions"].items()}
+        self.start: list[Condition] = list(map(tuple, parsed["initial_state"]))
+        self.conditions: list[Condition] = list(map(tuple, parsed["goal_state"]))
+
+    @property
+    def prompt(self) -> str:
+        """What published evaluations send: the file's name, which may differ from the text inside it."""
+        return re.sub(r"^[A-Z_]+SCENE\d+_", "", self.name).replace("_", " ")
+
+    @property
+    def to_keep(self) -> list[Condition]:
+        """Conditions that are no placement and hold from the start, as of a stove that is already on."""
+        return [one for one in self.conditions if one[0] not in _PLACEMENTS and one in self.start]
+
+    def task(
+        self, instruction: str | None = None, conditions: Sequence[Condition] | None = None
+    ) -> ExternalTask:
+        conditions = conditions or self.conditions
+        wanted = [one for one in conditions if one not in self.to_keep]
+        goal = tuple(Goal(*one[1:]) for one in wanted) if all(map(self._is_placement, wanted)) else ()
+        targets, named = [one.object for one in goal], [one.destination for one in goal]
+        dishes = [name for name in self.movable if self.is_dish(name) and name not in targets]
+        regions = [region for region in self.owners if self._is_receptacle(region)]
+        return ExternalTask(
+            instruction=self.prompt if instruction is None else instruction,
+            template=self.prompt,
+            goal=goal,
+            objects=tuple(name for name in self.movable if name in targets or not self.is_container(name)),
+            destinations=tuple(dict.fromkeys([*dishes, *regions, *named])),
+            source=self.name,
+            conditions=tuple(conditions),
+        )
+
+    def is_container(self, name: str) -> bool:
+        """A basket or a tray: free to move, but there to be filled."""
+        return any(owner == name and "contain" in region for region, owner in self.owners.items())
+
+    def is_dish(self, name: str) -> bool:
+        return bool(_DISHES.search(self.movable.get(name, "")))
+
+    def _is_placement(self, condition: Condition) -> bool:
+        """Putting a bowl in a shut drawer takes opening it, although the goal does not say so."""
+        return (
+            condition[0] in _PLACEMENTS and condition[1] in self.movable and not self._is_shut(condition[2])
+        )
+
+    def _is_receptacle(self, region: str) -> bool:
+        """Regions of the table or the floor only say where things start, unless a goal names them."""
+        kind = (self.movable | self.fixed).get(self.owners[region], "table")
+        return not re.search("table$|floor$", kind) and not self._is_shut(region)
+
+    def _is_shut(self, place: str) -> bool:
+        owner = self.owners.get(place, place)
+        inside = _DOORS.search(self.fixed.get(owner, "")) and place.endswith("_region")
+        return bool(inside) and not {("open", place), ("open", owner)} & set(self.start)

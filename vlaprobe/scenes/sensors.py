@@ -1,0 +1,199 @@
+"""Reads a hand, its fingers, objects and destinations from any MuJoCo model.
+
+It also runs in other simulators' environments, so it needs only NumPy and MuJoCo.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from vlaprobe.arrays import Bools, Floats, Ints
+from vlaprobe.errors import InputError, UnknownNameError
+
+Place = str | tuple[str, float]  # a site, body or geom, perhaps with a half width in place of its own
+_KINDS = {
+    "site": mujoco.mjtObj.mjOBJ_SITE,
+    "body": mujoco.mjtObj.mjOBJ_BODY,
+    "geom": mujoco.mjtObj.mjOBJ_GEOM,
+}
+_COUNTS = {"site": "nsite", "body": "nbody", "geom": "ngeom"}
+_ABOVE_CENTRE = 0.05  # a floor is looked for from here down: flat markers are often sunk into what they mark
+_QUARTER_TURNS = np.array(
+    [
+        turn
+        for axes in itertools.permutations(np.eye(3))
+        for signs in itertools.product((1, -1), repeat=3)
+        if np.linalg.det(turn := np.multiply(axes, signs)) > 0
+    ]
+)
+
+
+class Frame(NamedTuple):
+    """One moment. Heights are from the surface on which the lowest object started."""
+
+    time: float
+    hand: Floats  # (3,)
+    hand_axes: Floats  # (3, 3): near the identity at the start
+    opening: float  # 0 closed to 1 open
+    objects: Floats  # (objects, 7): the centre of each bounding box, and a wxyz quaternion
+    contacts: Bools  # (objects, 2)
+
+
+class Sensors:
+    """Sizes and regions are taken once, now. Each object's frame is its body's, turned so that z is up."""
+
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        hand: str,
+        fingers: Sequence[str],
+        objects: Mapping[str, str],
+        destinations: Mapping[str, Place],
+    ) -> None:
+        if isinstance(fingers, str) or len(set(fingers)) != 2:
+            raise InputError(f"`fingers` names the bodies of two fingers, not {fingers!r}")
+        if not data.xquat.any():
+            raise InputError("`data` holds no positions yet: call mujoco.mj_forward(model, data) first")
+        self._model, self._data = model, data
+        self._hand_kind, self._hand = self._find("hand", hand, ("site", "body"))
+        self._hand_turn = _uprighting(self._hand_pose()[1])
+        self._fingers = [self._find("finger", name, ("body",))[1] for name in fingers]
+        self._shut, self._wide = self._finger_gaps()
+        self._bodies = [self._find("object", name, ("body",))[1] for name in objects.values()]
+
+        self._finger_of, self._object_of = np.full((2, model.ngeom + 1), -1)  # a flex's geom is -1
+        for owners, bodies in ((self._finger_of, self._fingers), (self._object_of, self._bodies)):
+            for number, body in enumerate(bodies):
+                owners[self._geoms_under(body)] = number
+
+        self.sizes, self._offsets = np.zeros((2, len(objects), 3))
+        self._turns = np.zeros((len(objects), 4))
+        for number, body in enumerate(self._bodies):
+            own = data.xmat[body].reshape(3, 3)
+            turn = _uprighting(own)
+            centre, self.sizes[number] = self._box(self._geoms_under(body), own @ turn)
+            self._offsets[number] = (centre - data.xpos[body]) @ own
+            mujoco.mju_mat2Quat(self._turns[number], turn.ravel())
+        boxes = (self._box(self._geoms_under(body), np.eye(3)) for body in self._bodies)
+        self._surface = min((centre[2] - size[2] / 2 for centre, size in boxes), default=0.0)
+        self.regions = np.array([self._region(place) for place in destinations.values()]).reshape(-1, 5)
+
+    def read(self) -> Frame:
+        data, (position, axes) = self._data, self._hand_pose()
+        poses, turns = np.empty((len(self._bodies), 7)), data.xquat[self._bodies]
+        for pose, turn, offset, upright in zip(poses, turns, self._offsets, self._turns, strict=True):
+            mujoco.mju_rotVecQuat(pose[:3], offset, turn)
+            mujoco.mju_mulQuat(pose[3:], turn, upright)
+        poses[:, :3] += data.xpos[self._bodies]
+        poses[:, 2] -= self._surface
+
+        pairs = data.contact.geom
+        fingers, things = self._finger_of[pairs], self._object_of[pairs[:, ::-1]]
+        touching = (fingers >= 0) & (things >= 0)
+        contacts = np.zeros((len(poses), 2), bool)
+        contacts[things[touching], fingers[touching]] = True
+        opening = (self._gap(data) - self._shut) / (self._wide - self._shut)
+        hand = position - (0, 0, self._surface)
+        return Frame(data.time, hand, axes @ self._hand_turn, min(max(opening, 0), 1), poses, contacts)
+
+    def _hand_pose(self) -> tuple[Floats, Floats]:
+        data = self._data
+        places, axes = (
+            (data.site_xpos, data.site_xmat) if self._hand_kind == "site" else (data.xpos, data.xmat)
+        )
+        return places[self._hand], axes[self._hand].reshape(3, 3)
+
+    def _find(self, role: str, name: str, kinds: Sequence[str]) -> tuple[str, int]:
+        for kind in kinds:
+            if (number := mujoco.mj_name2id(self._model, _KINDS[kind], str(name))) >= 0:
+                return kind, number
+        names = (
+            mujoco.mj_id2name(self._model, _KINDS[kind], number)
+            for kind in kinds
+            for number in range(getattr(self._model, _COUNTS[kind]))
+        )
+        raise UnknownNameError(f"{' or '.join(kinds)} for the {role}", name, filter(None, names))
+
+    def _lineage(self, body: int) -> set[int]:
+        return {body} | (self._lineage(int(self._model.body_parentid[body])) if body else set())
+
+    def _geoms_under(self, body: int) -> Ints:
+        """Of the body and all below it: those that collide, if any do."""
+        model, family = self._model, {body}
+        for child, parent in enumerate(model.body_parentid.tolist()):
+            if child and parent in family:
+                family.add(child)
+        geoms = np.flatnonzero(np.isin(model.geom_bodyid, list(family)))
+        if not geoms.size:
+            raise InputError(f"the body {model.body(body).name!r} has no geom")
+        solid = geoms[(model.geom_contype[geoms] | model.geom_conaffinity[geoms]) > 0]
+        return solid if solid.size else geoms
+
+    def _box(self, geoms: Ints, axes: Floats) -> tuple[Floats, Floats]:
+        """The centre in the world, and the full extents along the columns of `axes`."""
+        turns, bounds = axes.T @ self._data.geom_xmat[geoms].reshape(-1, 3, 3), self._model.geom_aabb[geoms]
+        centres = self._data.geom_xpos[geoms] @ axes + np.einsum("gij,gj->gi", turns, bounds[:, :3])
+        halves = np.einsum("gij,gj->gi", np.abs(turns), bounds[:, 3:])
+        low, high = (centres - halves).min(axis=0), (centres + halves).max(axis=0)
+        return axes @ (low + high) / 2, high - low
+
+    def _gap(self, data: mujoco.MjData) -> float:
+        left, right = self._fingers
+        return float(mujoco.mju_dist3(data.xipos[left], data.xipos[right]))
+
+    def _finger_gaps(self) -> tuple[float, float]:
+        """With each joint that moves only one finger at its narrowest, and then at its widest."""
+        model, scratch = self._model, mujoco.MjData(self._model)
+        left, right = map(self._lineage, self._fingers)
+        joints = np.flatnonzero(np.isin(model.jnt_bodyid, list(left ^ right)) & (model.jnt_limited > 0))
+
+        def gap_with(joint: int, position: float) -> float:
+            scratch.qpos[model.jnt_qposadr[joint]] = position
+            mujoco.mj_kinematics(model, scratch)
+            return self._gap(scratch)
+
+        gaps = [0.0, 0.0]
+        for end, pick in enumerate((np.argmin, np.argmax)):
+            for joint, limits in zip(joints.tolist(), model.jnt_range[joints], strict=True):
+                gaps[end] = gap_with(joint, limits[pick([gap_with(joint, one) for one in limits])])
+        if gaps[0] >= gaps[1]:
+            raise InputError("no joint with a range moves the fingers apart; are these the fingers' bodies?")
+        return gaps[0], gaps[1]
+
+    def _region(self, place: Place) -> list[float]:
+        name, half_width = (place, None) if isinstance(place, str) else place
+        if half_width is not None and not half_width > 0:
+            raise InputError(f"the half width of {name} must be above 0, not {half_width}")
+        kind, number = self._find("destination", name, ("site", "body", "geom"))
+        model, data = self._model, self._data
+        if kind == "site":
+            owner, centre, sides = model.site_bodyid[number], data.site_xpos[number], model.site_size[number]
+            sides = sides if model.site_type[number] == int(mujoco.mjtGeom.mjGEOM_BOX) else sides[[0, 0, 0]]
+            halves = np.abs(data.site_xmat[number].reshape(3, 3)) @ sides
+        else:
+            owner = number if kind == "body" else model.geom_bodyid[number]
+            geoms = self._geoms_under(number) if kind == "body" else np.array([number])
+            centre, size = self._box(geoms, np.eye(3))
+            halves = size / 2
+        top = centre[2] + max(_ABOVE_CENTRE, 0 if kind == "site" else halves[2] + 1e-3)
+        floor = self._floor(np.array([*centre[:2], top]), int(owner), otherwise=centre[2] - halves[2])
+        return [*centre[:2], floor - self._surface, *(halves[:2] if half_width is None else [half_width] * 2)]
+
+    def _floor(self, start: Floats, owner: int, otherwise: float) -> float:
+        """The height of the first thing below `start` that is no finger, and no object other than `owner`."""
+        model, hit, down = self._model, np.zeros(1, np.int32), np.array([0.0, 0.0, -1.0])
+        passed = {*self._bodies, *self._fingers} - self._lineage(owner)
+        while (distance := mujoco.mj_ray(model, self._data, start, down, None, 1, -1, hit)) >= 0:
+            start = start + (distance + 1e-6) * down
+            if not passed & self._lineage(int(model.geom_bodyid[hit[0]])):
+                return float(start[2])
+        return otherwise
+
+
+def _uprighting(axes: Floats) -> Floats:
+    """The exchange of axes that brings these nearest to the world's."""
+    return np.asarray(_QUARTER_TURNS[np.einsum("ij,tji->t", axes, _QUARTER_TURNS).argmax()])
