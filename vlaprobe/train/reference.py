@@ -1,9 +1,11 @@
 """Trains the reference network to do as the expert does."""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch.nn import functional
 
 from vlaprobe.adapters.devices import has_fast_bfloat16
@@ -21,18 +23,27 @@ class ReferenceLesson(Lesson):
     """Besides the action, it must say where every object is from the hand.
 
     That teaches it to see. It names no goal, so what the words mean is learnt from the actions alone.
+
+    `word_noise` blurs each sentence toward others of training. Without it, words that fall between two
+    known goals give the mean of their actions, and the hand stops between two objects.
     """
 
-    plan = Plan(episodes=8000, steps=20_000, batch=64, learning_rate=2e-3)
+    plan = Plan(episodes=5000, steps=8000, batch=64, learning_rate=2e-3)
 
-    def __init__(self, *, text_encoder: str = MINILM) -> None:
+    def __init__(
+        self, *, text_encoder: str = MINILM, word_noise: Annotated[float, Field(ge=0, le=10)] = 0.25
+    ) -> None:
         super().__init__()
         self._config = Config(text_encoder=text_encoder)
+        self._word_noise = word_noise
 
     def prepare(self, course: Course) -> None:
         self._policy = NetworkPolicy(self._config)
         self._shown = course.demonstrations()
         self._viewer = Viewer(self._shown, self._policy)
+        texts = sorted({episode.instruction.text for episode in self._shown.episodes})
+        sentences = np.array([self._policy.encoder.embed(text) for text in texts])
+        self._deviations = (sentences - sentences.mean(axis=0)) / np.sqrt(len(texts))
         self._bfloat16 = has_fast_bfloat16(course.device)
         self.network = self._policy.network
         self.locator = torch.nn.Linear(WIDTH, 3 * len(self._shown.scene.things))
@@ -40,7 +51,10 @@ class ReferenceLesson(Lesson):
     def batch(self, rng: np.random.Generator, size: int) -> Batch:
         shown, rows = self._shown, rng.integers(len(self._shown), size=size)
         offsets = shown.object_poses[rows, :, :3] - shown.hand[rows, None, :3]
-        return self._policy.inputs(self._viewer.observe(rows))._asdict() | {
+        inputs = self._policy.inputs(self._viewer.observe(rows))
+        blur = self._word_noise * rng.standard_normal((size, len(self._deviations))) @ self._deviations
+        return inputs._asdict() | {
+            "sentence": inputs.sentence + torch.from_numpy(blur).float(),
             "actions": torch.from_numpy(shown.actions[rows]),
             "offsets": torch.from_numpy(offsets).flatten(1),
         }
