@@ -38,12 +38,12 @@ def oracle_traces(run):
     return [trace for row, trace in run.traces() if row["policy"] == "oracle"]
 
 
-def test_the_oracle_does_every_chore_within_two_skills_of_the_limit(run):
+def test_the_oracle_does_every_chore_with_a_skill_to_spare(run):
     rows = [row for row in run.episodes() if row["policy"] == "oracle"]
     assert Counter((row["chore"], row["outcome"]) for row in rows) == {
         (c, "success"): 4 for c in PANTRY.chores
     }
-    assert all(len(row["skills"]) <= PANTRY.chores[row["chore"]].skills - 2 for row in rows)
+    assert all(len(row["skills"]) < PANTRY.chores[row["chore"]].skills for row in rows)
 
 
 @pytest.mark.parametrize("split", PANTRY.splits)

@@ -13,6 +13,7 @@ from vlaprobe.scenes.situations import HAND, TABLE, Situation
 from vlaprobe.scenes.skills import Skill
 
 _BELOW_KNOB_TOP = 0.008
+_PAST_THE_STOP = 0.007  # a knob creeps between the fingers, so push a lid home
 _TABLE_SPOTS = 9  # tried along each side of an area
 
 
@@ -69,7 +70,8 @@ class SkillController(Hand):
     def _slide(self, name: str, opening: float, wanted: float) -> Iterator[Action]:
         box = self._scene.destinations[name]
         x, y = self.perceived(box.knob(opening))
-        dx, dy = (box.knob(wanted) - box.knob(opening)).tolist()
+        way = box.knob(wanted) - box.knob(opening)
+        dx, dy = (way * (1 + _PAST_THE_STOP / np.linalg.norm(way))).tolist()
         z = box.height - _BELOW_KNOB_TOP
         yield from self._down(x, y, z, 0.0, OPEN, CLOSED)
         yield from self.move(x + dx, y + dy, z, 0.0, CLOSED)

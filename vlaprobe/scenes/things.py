@@ -19,7 +19,7 @@ _SMALLEST, _LARGEST = 0.001, 0.5
 WALL_THICKNESS = 0.004
 LID_GAP, LID_THICKNESS = 0.001, 0.004  # a lid runs on its joint, just clear of the walls
 KNOB = (0.018, 0.018, 0.018)
-SHUT_BELOW, OPEN_ABOVE = 0.06, 0.85  # shares of a lid's way
+SHUT_BELOW, OPEN_ABOVE = 0.015, 0.85  # shares of a lid's way; a shut lid must be out of the others' way
 _OBJ_PART = re.compile(rb"^[ \t]*[og]\s", re.MULTILINE)
 
 

@@ -12,6 +12,7 @@ from vlaprobe.evaluate.attribution.course import sight
 from vlaprobe.evaluate.attribution.motion import Motion, spans
 from vlaprobe.evaluate.attribution.reading import Reading, read_motion
 from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.goal import Task
 
 _SLIDING = 0.05  # of a lid's way, in a second
 
@@ -92,13 +93,17 @@ def _turn(errand: Errand) -> int | None:
 
 
 def _read(whole: Motion, start: int, end: int) -> Errand:
-    """Objects that were put down earlier are left out, unless they are taken again.
+    """Objects that were delivered earlier are left out, unless they are taken again.
 
     Otherwise the hand would seem to go for them whenever it sets the next one beside them. So is all
     that a lid covers.
     """
     done_with = whole.carried[:start].any(axis=0) & ~whole.carried[start : end + 1].any(axis=0)
-    done_with &= whole.to_destinations(whole.object_xy[start]).min(axis=1) <= 0
+    trace, inside = whole.trace, whole.to_destinations(whole.object_xy[start]) <= 0
+    done_with &= inside.any(axis=1)
+    for thing, place in Task(trace.goal).lasting:
+        index = trace.objects.index(thing)
+        done_with[index] &= inside[index, trace.destinations.index(place)]
     hidden, covered = _covered(whole, start)
     motion = Motion(excerpt(whole.trace, start, end, _all_but(done_with | hidden), _all_but(covered)))
     return Errand(start, motion, read_motion(motion))

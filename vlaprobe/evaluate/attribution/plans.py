@@ -15,7 +15,7 @@ from vlaprobe.scenes.skills import DONE, Skill
 def judge_plan(trace: Trace) -> Verdict:
     steps = list(follow(trace))
     if wrong := next((step for step in steps if step.chooses_wrongly), None):
-        return about(_wrong_choice(trace, wrong, steps), wrong.subgoal)
+        return _wrong_choice(trace, wrong, steps)
     if trace.success:
         return _after_right_choices("success", None, "", trace.goal[0], steps)
 
@@ -48,16 +48,18 @@ def _wrong_choice(trace: Trace, step: Step, steps: Sequence[Step]) -> Verdict:
         one for one in steps[step.number - 1 :] if one.skill.verb == "put" and one.subject == step.subject
     ]
     place = puts[0].destination if puts else None
+    served = step.subgoal
     if step.skill.verb == "put":
         cause = "wrong_destination"
     elif place in (None, *step.before.task.destinations):
-        cause, place = "wrong_object", place and step.subgoal.destination
+        cause, served = "wrong_object", Goal(served.object, place or served.destination)
     else:
         cause = "wrong_both"
     delivered = bool(place and puts[0].moved and puts[0].worked)
     verdict = Verdict("grounding", cause, step.subject, place, "stated", step.quoted)
     verdict = replace(verdict, carried_out=delivered if step.subject and step.moved else None)
-    return replace(verdict, outcome="success", cause=None) if trace.success else verdict
+    verdict = replace(verdict, outcome="success", cause=None) if trace.success else verdict
+    return about(verdict, served, failed=step.subgoal)
 
 
 def _after_right_choices(
@@ -94,8 +96,8 @@ def _slip(trace: Trace, step: Step) -> tuple[str, str]:
     index, place = trace.objects.index(step.subject), step.after.places[step.subject]
     if step.skill.verb == "take" and not motion.carried[frames, index].any():
         return "missed_grasp", f"{step.quoted}, never lifted it"
-    release = next((frame for frame in motion.releases if frame > step.attempt.frame), step.end)
-    if step.skill.verb == "take" or not motion.pinched[release - 1, index]:
+    lowered = motion.low[frames] & motion.pinched[frames, index]
+    if step.skill.verb == "take" or not lowered.any():
         return "dropped", f"{step.quoted}, lost {step.subject} on the way"
     if step.after.held:
         return "not_released", f"{step.quoted}, left {step.subject} in the hand"

@@ -22,6 +22,7 @@ class _Try:
     subgoal: Goal
     verdict: Verdict
     errand: Errand
+    before: Goal | None = None  # an earlier subgoal of an ordered goal, which it passed over
 
 
 def judge_subgoals(trace: Trace) -> Verdict:
@@ -44,7 +45,7 @@ def judge_subgoals(trace: Trace) -> Verdict:
     unmet = [goal for goal in trace.goal if goal in unmet or _undone(whole, goal)]
     for one in tries:
         if one.verdict.outcome != "control":
-            return about(one.verdict, one.subgoal)
+            return about(one.verdict, one.subgoal, one.before)
         if one.subgoal in unmet:
             return _fumbled([other for other in tries if other.subgoal == one.subgoal])
     lids = sight(trace, whole.last).lids
@@ -59,11 +60,11 @@ def judge_subgoals(trace: Trace) -> Verdict:
     return about(_never_begun(trace, tries, unmet[0]), unmet[0])
 
 
-def about(verdict: Verdict, subgoal: Goal) -> Verdict:
-    """`verdict`, with the subgoal that its choices answer."""
+def about(verdict: Verdict, subgoal: Goal, failed: Goal | None = None) -> Verdict:
+    """`verdict`, with the subgoal that its choices answer. That is the one that `failed`, by default."""
     return replace(
         verdict,
-        failed_subgoal=None if verdict.outcome == "success" else " in ".join(subgoal),
+        failed_subgoal=None if verdict.outcome == "success" else " in ".join(failed or subgoal),
         due_object=subgoal.object,
         due_destination=subgoal.destination,
     )
@@ -104,11 +105,12 @@ def _follow(trace: Trace, errands: Sequence[Errand]) -> tuple[list[_Try], list[G
         blocked = subgoal.destination not in part.destinations
         if blocked and verdict.cause == "wrong_destination" and place not in trace.boxes:
             continue  # it put the object down to free its hand for the lid
-        if trace.ordered and subgoal in pending[1:] and pending[0] not in tried:
+        early = trace.ordered and subgoal in pending[1:] and pending[0] not in tried
+        if early and thing == subgoal.object:
             evidence = f"{verdict.evidence}; that is due only after {' in '.join(pending[0])}"
             tries.append(_Try(pending[0], Verdict("planning", "missing_step", evidence=evidence), errand))
             continue
-        tries.append(_Try(subgoal, verdict, errand))
+        tries.append(_Try(subgoal, verdict, errand, pending[0] if early else None))
         for goal in pending[:1] if trace.ordered else pending.copy():
             in_view = goal.object in part.objects and goal.destination in part.destinations
             if in_view and delivered(errand.motion, *goal):
@@ -125,7 +127,7 @@ def _served(
         key=lambda goal: (
             goal.object != thing,
             goal not in pending,
-            goal.destination != place and (goal.object == thing or not trace.ordered),
+            goal.destination != place,
             goal in tried and goal.object != thing,
         ),
     )
