@@ -26,6 +26,7 @@ lint: $(VENV)/.has-lint $(VENV)/.has-train
 bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/episodes.py
 	MUJOCO_GL=osmesa $(BIN)/python benchmarks/frames.py
+	$(BIN)/python benchmarks/pantry.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/remote.py

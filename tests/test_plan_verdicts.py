@@ -13,6 +13,7 @@ import pytest
 import vlaprobe as vp
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.episodes import make_episodes
+from vlaprobe.evaluate.report.timeline import read_timeline
 from vlaprobe.evaluate.runner import play
 
 PANTRY = vp.load_suite("pantry")
@@ -260,3 +261,24 @@ def test_evidence_quotes_the_skill_and_the_obstacle():
     verdict = judge(played(takes_unseen)[0][0])
     assert verdict.evidence.endswith("'take the red_cube': red_cube is not in view")
     assert (verdict.chosen_object, verdict.chosen_destination) == ("red_cube", "tray")
+
+
+@pytest.mark.parametrize("suite", ["pantry", "cubes"])
+def test_any_plan_gets_a_verdict_with_or_without_its_skills(tmp_path, suite):
+    class Babbles(vp.Planner):
+        cameras, uses = {}, ("skills", "affordances", "expert")
+
+        def plan(self, obs):
+            options = zip(obs.rng, obs.skills, obs.affordances, obs.expert, strict=True)
+            return [rng.choice([rng.choice(a), rng.choice(b), *[c] * 3]) for rng, a, b, c in options]
+
+    planner = Babbles()
+    planner.noise_mm = 7
+    run = vp.run(
+        planner, suite, out=tmp_path, split="train", episodes=3 * EPISODES, workers=1, progress=False
+    )
+    assert run.complete and len({row["outcome"] for row in run.episodes()}) >= 3
+    for row, trace in run.traces():
+        for shown in (trace, dataclasses.replace(trace, attempts=())):
+            assert (judge(shown).outcome == "success") == trace.success == (row["failed_subgoal"] is None)
+            assert read_timeline(shown).events[-1].frame == len(trace.hand) - 1

@@ -10,7 +10,8 @@ from support import CUBES
 
 import vlaprobe as vp
 from vlaprobe.evaluate.episodes import make_episodes
-from vlaprobe.scenes.suite import _balanced_order, built_in_suites
+from vlaprobe.scenes.instructions import balanced_order
+from vlaprobe.scenes.suite import built_in_suites
 
 SUITE_TEXT = built_in_suites()["cubes"].read_text()
 
@@ -47,7 +48,7 @@ def test_instructions_know_the_words_they_use():
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.integers(1, 24), st.integers(1, 12))
 def test_every_prefix_is_balanced_over_templates_and_pairs(templates, pairs):
-    order = _balanced_order(templates, pairs)
+    order = balanced_order(templates, pairs)
     assert sorted(order) == list(itertools.product(range(templates), range(pairs)))
     for axis, size in enumerate((templates, pairs)):
         counts = np.cumsum(np.eye(size)[[cell[axis] for cell in order]], axis=0)

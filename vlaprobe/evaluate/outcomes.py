@@ -118,7 +118,9 @@ def _chores(rows: Sequence[Row]) -> Table:
                 *map(percent, (row["success_rate"], row["success_normalised"])),
             ]
         )
-    note = "The last column is success over that of `oracle`, if the folder has it, on the same episodes."
+    note = (
+        "The last column is success over the oracle's, if the folder has that policy, on the same episodes."
+    )
     return Table("Success by chore", ["policy", "split", *kinds, "all\n%", "% of\noracle"], lines, [note])
 
 

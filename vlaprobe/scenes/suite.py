@@ -1,16 +1,15 @@
 """A suite: a scene, the words for what is in it, and the splits of its instructions."""
 
 import itertools
-import math
 import os
 import tomllib
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from vlaprobe.arrays import Floats
 from vlaprobe.assets import ASSETS
@@ -19,61 +18,17 @@ from vlaprobe.plugins import load_plugin, plugins
 from vlaprobe.records import Record, added, reading, refuse_if_huge
 from vlaprobe.scenes import libero, spreadsheet
 from vlaprobe.scenes.chores import Casting, Chore, slots_in
-from vlaprobe.scenes.goal import Goal, Task
+from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.instructions import Instruction as Instruction
+from vlaprobe.scenes.instructions import Texts, balanced_order, chore_instructions
+from vlaprobe.scenes.instructions import Training as Training
+from vlaprobe.scenes.instructions import Words as Words
 from vlaprobe.scenes.relations import ROBOT, describe
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.splits import SceneChange, SplitRule
 
 TRAINING_SPLIT = "train"
-_LEAST_OF_A_CHORE = 60  # instructions in a split; they repeat, since a plan depends on the layout too
 _SLOTS = ("object", "destination", "object_synonym", "destination_synonym")
-
-
-def _not_blank(text: str) -> str:
-    if not text.strip():
-        raise ValueError("it is blank")
-    return text
-
-
-_Text = Annotated[str, AfterValidator(_not_blank)]
-_Texts = Annotated[tuple[_Text, ...], Field(min_length=1)]
-
-
-class Words(Record):
-    names: _Texts  # one is drawn for each instruction
-    synonym: _Text | None = None  # held out of training
-    keywords: tuple[_Text, ...] = ()  # the keyword parser needs all of them; by default, the first name
-
-    @property
-    def marks(self) -> tuple[str, ...]:
-        """The words that tell this one from the others."""
-        return self.keywords or self.names[:1]
-
-
-@dataclass(frozen=True)
-class Instruction:
-    text: str
-    goal: Goal  # the first step, if there are several
-    template: str
-    object_words: str  # how the text names each half of the goal
-    destination_words: str
-    task: Task | None = None  # in a suite of chores
-
-    @property
-    def meaning(self) -> Hashable:
-        """Equal for instructions that ask for the same."""
-        if not (task := self.task):
-            return self.goal
-        return task.steps if task.ordered else frozenset(task.steps), frozenset(task.shut)
-
-
-@dataclass(frozen=True)
-class Training:
-    """All that a policy may learn from a suite before it is tested: nothing in here is held out."""
-
-    instructions: tuple[Instruction, ...]
-    object_keywords: dict[str, tuple[str, ...]]
-    destination_keywords: dict[str, tuple[str, ...]]
 
 
 class Suite(Record):
@@ -82,7 +37,7 @@ class Suite(Record):
     held_out_pairs: tuple[Goal, ...] = ()
     scene: Scene
     words: dict[str, Words]
-    templates: dict[str, _Texts] = {}
+    templates: dict[str, Texts] = {}
     chores: dict[str, Chore] = added({})  # tasks of several steps, in place of the pairs and templates
     splits: Annotated[dict[str, SplitRule], Field(min_length=1)]
     study: SplitRule | None = None  # what policies learn from, if it is not a split to be played
@@ -188,40 +143,17 @@ class Suite(Record):
                 )
                 continue
             if self.chores:
-                splits.append(self._named_chores(rule, rule.templates, np.random.default_rng(draw)))
+                splits.append(
+                    chore_instructions(self.chores, self.words, rule, rule.scene.apply(self.scene), draw)
+                )
                 continue
             templates, pairs = self.templates[rule.templates], self.pairs(rule)
             if (key := (rule.templates, rule.pairs, len(pairs))) not in drawn:
                 counts = [[len(self.words[identity].names) for identity in goal] for goal in pairs]
                 drawn[key] = [[[int(rng.integers(n)) for n in both] for both in counts] for _ in templates]
-            order = _balanced_order(len(templates), len(pairs))
+            order = balanced_order(len(templates), len(pairs))
             splits.append([self._word(templates[t], pairs[p], drawn[key][t][p]) for t, p in order])
         return splits
-
-    def _named_chores(self, rule: SplitRule, wording: str, rng: np.random.Generator) -> list[Instruction]:
-        """The chores take turns."""
-        scene, lists = rule.scene.apply(self.scene), []
-        for kind, chore in self.chores.items():
-            templates, castings = chore.templates[wording], chore.castings(scene, rule.pairs)
-            order = _balanced_order(len(templates), len(castings))
-            lists.append([(kind, templates[t], castings[c]) for t, c in order])
-        turns = range(max(_LEAST_OF_A_CHORE, *map(len, lists)))
-        return [self._word_chore(*listed[turn % len(listed)], rng) for turn in turns for listed in lists]
-
-    def _word_chore(
-        self, kind: str, template: str, casting: Casting, rng: np.random.Generator
-    ) -> Instruction:
-        chore, slots = self.chores[kind], {}
-        for role, identity in casting.items():
-            words = self.words[identity]
-            name = words.names[rng.integers(len(words.names))]
-            slots[f"{role}_synonym"] = synonym = words.synonym or name
-            slots[role] = (
-                synonym if f"{{{role}_synonym}}" in template and f"{{{role}}}" not in template else name
-            )
-        task, first = chore.task(kind, casting), chore.steps[0]
-        text = template.format(**slots)
-        return Instruction(text, task.steps[0], template, slots[first.object], slots[first.destination], task)
 
     def _word(self, template: str, goal: Goal, picks: Sequence[int]) -> Instruction:
         slots, used = {}, []
@@ -324,14 +256,6 @@ def _check_slots(template: str) -> None:
     for slot in slots_in(template):
         if slot not in _SLOTS:
             raise UnknownNameError("template slot", slot, _SLOTS)
-
-
-def _balanced_order(templates: int, pairs: int) -> list[tuple[int, int]]:
-    """Every (template, pair) once, such that in any prefix the counts of each differ by at most one."""
-    # Neighbours in a file tend to be alike, so stride through it by the golden section.
-    stride = next(s for s in itertools.count(round(templates * 0.618)) if math.gcd(s, templates) == 1)
-    lap = math.lcm(templates, pairs)
-    return [(k * stride % templates, (k + k // lap) % pairs) for k in range(templates * pairs)]
 
 
 def built_in_suites() -> dict[str, Path]:

@@ -35,7 +35,7 @@ function drawTop(story, episode) {
 
   // Solid rings are chosen and dashed ones only named. Words say so too, so colour is never needed.
   function mark(name, role, [x, y], [halfWidth, halfHeight], round) {
-    const named = name === episode[role], chosen = name === episode[`chosen_${role}`];
+    const named = name === episode[`due_${role}`], chosen = name === episode[`chosen_${role}`];
     const kind = chosen ? (named ? "chosen" : "wrong") : named ? "named" : "";
     const [dx, dy] = [halfWidth + 3 * unit, halfHeight + 3 * unit];
     if (kind || role === "destination" || story.objects.length <= MOST_LABELS)

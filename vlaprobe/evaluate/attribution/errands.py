@@ -98,7 +98,7 @@ def _read(whole: Motion, start: int, end: int) -> Errand:
     Otherwise the hand would seem to go for them whenever it sets the next one beside them. So is all
     that a lid covers.
     """
-    done_with = whole.carried[:start].any(axis=0) & ~whole.carried[start : end + 1].any(axis=0)
+    done_with = np.asarray(whole.carried[:start].any(axis=0) & ~whole.carried[start : end + 1].any(axis=0))
     trace, inside = whole.trace, whole.to_destinations(whole.object_xy[start]) <= 0
     done_with &= inside.any(axis=1)
     for thing, place in Task(trace.goal).lasting:

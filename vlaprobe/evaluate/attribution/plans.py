@@ -37,8 +37,8 @@ def judge_plan(trace: Trace) -> Verdict:
         cause, evidence = _slip(trace, slips[0])
         evidence += ", and trying again used up its skills"
     else:
-        how = "said that it was done" if steps[-1].attempt.skill == DONE else "had used all its skills"
-        outcome, cause, evidence = "planning", "missing_step", f"after {steps[-1].quoted}, it {how}"
+        how = "came too soon" if steps[-1].attempt.skill == DONE else "was the last allowed"
+        outcome, cause, evidence = "planning", "missing_step", f"{steps[-1].quoted}, {how}"
     verdict = _after_right_choices(outcome, cause, evidence, subgoal, steps)
     return about_lid(verdict, end.unshut[0]) if end.unshut and not end.unmet else verdict
 
