@@ -31,7 +31,7 @@ def episodes_of(split, count=240):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out, options = tmp_path_factory.mktemp("pantry"), {"episodes": 16, "workers": 1, "progress": False}
-    return vp.run(["oracle", "expert,noise_mm=8"], "pantry", out=out, split="train", **options)
+    return vp.run(["oracle", "expert,noise_mm=14"], "pantry", out=out, split="train", **options)
 
 
 def oracle_traces(run):

@@ -8,7 +8,9 @@ import os
 from collections import Counter
 from functools import cache
 
+import numpy as np
 import pytest
+from support import Acts
 
 import vlaprobe as vp
 from vlaprobe.evaluate.attribution import judge
@@ -250,6 +252,20 @@ def test_a_planted_fault_is_found_from_the_skills(fault):
 @pytest.mark.parametrize("fault", IN_MOTION, ids=name)
 def test_a_planted_fault_is_found_from_motion_alone(fault):
     assert_found(fault, [dataclasses.replace(trace, attempts=()) for trace, _ in played(fault)])
+
+
+def test_from_motion_a_box_opened_in_vain_is_a_missing_step_and_a_bumped_lid_is_not(tmp_path):
+    opened = [trace for trace, _ in played(opens_and_closes) if not trace.contacts.any()]
+    assert {judge(dataclasses.replace(trace, attempts=())).cause for trace in opened} == {"missing_step"}
+
+    def wander(obs):
+        return np.array([rng.normal([0, 0, -0.006, 0, 0, 0, 0.5], 0.03, (4, 7)) for rng in obs.rng])
+
+    run = vp.run(
+        Acts(wander), "pantry", out=tmp_path, split="train", episodes=4, max_steps=200, progress=False
+    )
+    assert any(np.ptp(trace.lids, axis=0).max() > 0.1 for _, trace in run.traces())
+    assert not run.table()[0]["planning"]
 
 
 def test_the_step_limit_is_no_fault_of_the_plan(tmp_path):

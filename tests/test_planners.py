@@ -14,6 +14,7 @@ from vlaprobe.testing import assert_conforms
 
 PANTRY = vp.load_suite("pantry")
 SKILLS = Skills(PANTRY.scene)
+TAUGHT = PANTRY.training().instructions
 SEEDED = settings(derandomize=True, deadline=None)
 
 
@@ -124,7 +125,7 @@ def carried_out(skill, now):
 
 def wandered(rng, skills):
     """A situation some random skills into a random task."""
-    task = rng.choice(PANTRY.instructions()["train"][:60]).task
+    task = rng.choice(TAUGHT).task
     homes = [*(box for box in PANTRY.scene.boxes if box not in task.destinations), TABLE, TABLE]
     places = dict(zip(PANTRY.scene.objects, rng.sample(homes, 4), strict=True))
     now = Situation(task).after(Sighting(places, dict.fromkeys(PANTRY.scene.boxes, "shut")))

@@ -15,6 +15,7 @@ from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.goal import Task
 
 _SLIDING = 0.05  # of a lid's way, in a second
+_MEANT = 0.5  # of a lid's way; a shorter slide is a bump
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def has_errands(trace: Trace) -> bool:
 def find_errands(whole: Motion) -> Iterator[Errand]:
     """In order. Each is read as if it were an episode of its own. Work on a lid belongs to none."""
     departures = list(_departures(whole))
-    for stretch in spans(~at_lids(whole)):
+    for stretch in spans(~_at_lids(whole)):
         start = stretch.start
         if _covered(whole, start)[0].all():
             continue
@@ -55,7 +56,7 @@ def find_errands(whole: Motion) -> Iterator[Errand]:
             start = end
 
 
-def at_lids(whole: Motion) -> Bools:
+def _at_lids(whole: Motion) -> Bools:
     """The frames in which an empty hand slides a lid, with its coming and going."""
     frames, margin = np.zeros(whole.last + 1, bool), whole.frames(limit.LATE_SECONDS)
     if (lids := whole.trace.lids) is not None:
@@ -63,7 +64,8 @@ def at_lids(whole: Motion) -> Bools:
             np.abs(np.diff(lids, axis=0, prepend=lids[:1])).max(axis=1) > _SLIDING * whole.trace.step_seconds
         )
         for slide in spans(sliding):
-            frames[max(slide.start - margin, 0) : slide.stop + margin] = True
+            if np.abs(lids[slide[-1]] - lids[slide.start - 1]).max() > _MEANT:
+                frames[max(slide.start - margin, 0) : slide.stop + margin] = True
     return np.asarray(frames & ~whole.pinched.any(axis=1))
 
 

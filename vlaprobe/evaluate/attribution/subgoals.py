@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vlaprobe.evaluate.attribution.course import sight
-from vlaprobe.evaluate.attribution.errands import Errand, at_lids, excerpt, find_errands
+from vlaprobe.evaluate.attribution.errands import Errand, excerpt, find_errands
 from vlaprobe.evaluate.attribution.handling import delivered
-from vlaprobe.evaluate.attribution.motion import Motion
+from vlaprobe.evaluate.attribution.motion import Motion, spans
 from vlaprobe.evaluate.attribution.verdict import Verdict, judge_one
 from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.actions import EMPTY_BELOW
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.things import OPEN_ABOVE
 
 _STEP = re.compile(r"(?<=\bstep )\d+(?=:)")
 
@@ -76,12 +78,20 @@ def about_lid(verdict: Verdict, box: str) -> Verdict:
 
 def _without_a_try(whole: Motion) -> Verdict:
     trace = whole.trace
-    if at_lids(whole).any():
-        evidence = f"it moved a lid, and never went on to {' in '.join(trace.goal[0])}"
+    if _pulled_a_lid(whole):
+        evidence = f"it opened a box, and never went on to {' in '.join(trace.goal[0])}"
         return Verdict("planning", "missing_step", basis="motion", evidence=evidence)
     if trace.boxes and not whole.idle:  # a hand at a knob has chosen nothing that lies under it
         return Verdict("undetermined", "ambiguous", basis="motion", evidence="it went for no object in view")
     return judge_one(replace(trace, goal=trace.goal[:1]))
+
+
+def _pulled_a_lid(whole: Motion) -> bool:
+    """Whether one opened fully between closed fingers, which a wandering hand hardly does."""
+    if (lids := whole.trace.lids) is None:
+        return False
+    grips = spans(whole.closed & (whole.trace.opening > EMPTY_BELOW))
+    return any((lids[grip[-1]] - lids[grip.start]).max() > OPEN_ABOVE for grip in grips)
 
 
 def _follow(trace: Trace, errands: Sequence[Errand]) -> tuple[list[_Try], list[Goal]]:
