@@ -1,5 +1,6 @@
 """The reference network as a policy. It sees pictures, its own hand and the instruction, and nothing else."""
 
+import math
 from pathlib import Path
 from typing import Literal
 
@@ -45,7 +46,7 @@ class NetworkPolicy(Policy):
     def act(self, obs: Observation) -> Floats:
         inputs = self.inputs(obs)
         # Blocks of one size are summed in one order, so an episode does not depend on the batch around it.
-        blocks = (torch.arange(-(-len(obs) // _BLOCK) * _BLOCK) % len(obs)).split(_BLOCK)
+        blocks = torch.arange(math.ceil(len(obs) / _BLOCK) * _BLOCK).view(-1, _BLOCK) % len(obs)
         outputs = torch.cat([self.network(inputs.take(rows))[0] for rows in blocks])[: len(obs)].numpy()
         return np.column_stack([outputs[:, :-1] * MOVE_SPREAD, outputs[:, -1] > 0])
 
