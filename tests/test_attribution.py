@@ -9,6 +9,7 @@ from support import OPEN, SHUT, Acts, Follows, other_goal, pick, put, stay, trac
 
 import vlaprobe as vp
 from vlaprobe.evaluate.attribution import judge
+from vlaprobe.evaluate.calibration import samples
 
 HIGH = 0.1
 
@@ -131,6 +132,18 @@ CASES = {
         "named",
     ),
     "never releasing": (lambda p: pick(p["cube"]) + put(p["place"], SHUT), "not_released", "named", "named"),
+    "holding it over another place to the end": (
+        lambda p: pick(p["cube"]) + wait((*p["other_place"], HIGH, SHUT), 20),
+        "wrong_destination",
+        "named",
+        "other",
+    ),
+    "a long pause over another place": (
+        lambda p: pick(p["cube"]) + wait((*p["other_place"], HIGH, SHUT), 20) + put(p["place"], SHUT),
+        "not_released",
+        "named",
+        "named",
+    ),
     "passing overhead": (
         lambda p: rise(p["cube"]) + rise(p["place"]) + rise(p["cube"]),
         "ambiguous",
@@ -159,6 +172,24 @@ def test_verdicts_do_not_depend_on_the_scene_s_scale(case):
         }
         verdicts = (judge(trace), judge(dataclasses.replace(trace, **doubled)))
         assert len({dataclasses.replace(verdict, evidence="") for verdict in verdicts}) == 1
+
+
+def test_no_hesitation_undoes_a_delivery():
+    bobbing = [(0.16, 0.2, z, OPEN) for z in (0.02, 0.06)] * 15
+    route = Follows(
+        lambda p: (
+            rise((0.16, 0.2)) + bobbing + rise((0.16, 0.2)) + pick(p["other_cube"]) + put(p["other_place"])
+        )
+    )
+    assert {judge(trace).cause for trace in traces_of(route)} == {"wrong_both"}
+
+
+@pytest.mark.parametrize("family", ["parking", "sagging", "hesitating", "creeping", "bobbing"])
+def test_the_motions_of_a_trained_network_are_read(family):
+    clear = [one for one in samples(family, episodes=20, workers=1) if not one.shown.unclear]
+    verdicts = [(judge(one.trace), one.shown) for one in clear]
+    wrong = sum((v.chosen_object, v.chosen_destination) != (s.object, s.destination) for v, s in verdicts)
+    assert len(clear) >= 12 and wrong <= 1
 
 
 ENDINGS = {

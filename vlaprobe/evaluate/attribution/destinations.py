@@ -49,7 +49,8 @@ def _place_of(motion: Motion, gesture: Gesture) -> Commitment | None:
     reopens = any(abs(place - motion.place(gesture.frames)) < motion.reach for place in closed_at)
     if reopens and (at_object or not inside):
         return None
-    name, verb = motion.trace.destinations[index], "released" if gesture.verb == "released" else "lowered"
+    name = motion.trace.destinations[index]
+    verb = {"released": "released", "parked": "came to rest"}.get(gesture.verb, "lowered")
     where = "over" if inside else f"{1000 * distances[index]:.0f} mm outside"
     return Commitment(
         name, gesture.frame, gesture.frame, f"step {gesture.frame}: {verb} {where} {name}", clear=inside

@@ -9,7 +9,7 @@ import numpy as np
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.motion import Motion, spans
 
-Verb = Literal["grasped", "closed", "stayed", "dipped", "released"]
+Verb = Literal["grasped", "closed", "stayed", "dipped", "released", "parked"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Gesture:
 
 def find_gestures(motion: Motion) -> list[Gesture]:
     """In the order in which they were complete."""
-    gestures = [*_grasps(motion), *_releases(motion)]
+    gestures = [*_grasps(motion), *_releases(motion), *_parking(motion)]
     for visit in motion.visits:
         gestures += [*_closings(motion, visit), *_stays(motion, visit), *_dip(motion, visit)]
     return sorted(gestures, key=lambda gesture: gesture.frame)
@@ -59,7 +59,20 @@ def _stays(motion: Motion, visit: range) -> Iterator[Gesture]:
             # A slow hand on its way somewhere can seem still for a moment.
             if scale > 1 or not motion.passing(stay, limit.STAY_SECONDS):
                 for start in range(0, len(starts), count):
-                    yield Gesture("stayed", stay[start : start + count])
+                    if not motion.creeping(frames := stay[start : start + count]):
+                        yield Gesture("stayed", frames)
+
+
+def _parking(motion: Motion) -> Iterator[Gesture]:
+    """Holding an object over one spot, at any height, for the episode's last seconds. It is no pause."""
+    scale = max(limit.STAY_SCALES)
+    frames = range(motion.last + 1)[-motion.frames(scale * limit.STAY_SECONDS) - 1 :]
+    if (
+        motion.holds(frames[0])
+        and motion.holds(frames[-1])
+        and motion.still(frames, scale, level=False).any()
+    ):
+        yield Gesture("parked", frames)
 
 
 def _dip(motion: Motion, visit: range) -> Iterator[Gesture]:

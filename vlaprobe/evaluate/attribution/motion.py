@@ -89,8 +89,9 @@ class Motion:
         return bool(self.carried[frame].any())
 
     def lowered(self, frame: int) -> bool:
-        """Whether the hand is low, and was clearly higher a moment before."""
-        earlier = self.z[max(frame - self.frames(limit.LONG_STAY_SECONDS), 0) : frame + 1]
+        """Whether the hand is low, and was clearly higher a moment before, since it was last down."""
+        last_down = max((visit.stop for visit in self.visits if visit.stop <= frame), default=0)
+        earlier = self.z[max(frame - self.frames(limit.LONG_STAY_SECONDS), last_down) : frame + 1]
         return bool(self.low[frame] and earlier.max() - self.z[frame] > 2 * limit.MOVED * self.size)
 
     def to_destinations(self, points: Points | np.complex128) -> Floats:
@@ -142,6 +143,16 @@ class Motion:
             return False
         alignment = sum(a * b for a, b in zip(before, after, strict=True))
         return bool(alignment > limit.SAME_WAY * math.hypot(*before) * math.hypot(*after))
+
+    def creeping(self, frames: range) -> bool:
+        """Whether a hand that has long been down is going on through `frames`, too slowly to be passing."""
+        span, now = self.frames(limit.LONG_STAY_SECONDS), frames[0]
+        if now < span or not self.low[now - span : now].all():
+            return False
+        end = min(now + span, self.last)
+        before, after = self.xy[now] - self.xy[now - span], (self.xy[end] - self.xy[now]) * span / (end - now)
+        same_way = (before * after.conjugate()).real > limit.SAME_WAY * abs(before * after)
+        return bool(same_way and min(abs(before), abs(after)) > limit.CREPT * self.size)
 
     @cached_property
     def idle(self) -> bool:

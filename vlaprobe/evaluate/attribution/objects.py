@@ -9,7 +9,7 @@ from vlaprobe.arrays import Floats
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.commitment import Commitment, nearest
 from vlaprobe.evaluate.attribution.gestures import Gesture
-from vlaprobe.evaluate.attribution.motion import Motion, on_table
+from vlaprobe.evaluate.attribution.motion import Motion, on_table, spans
 from vlaprobe.evaluate.attribution.purpose import Purpose
 from vlaprobe.evaluate.attribution.pushes import with_push
 
@@ -33,11 +33,12 @@ def object_commitments(motion: Motion, gestures: Sequence[Gesture], purpose: Pur
     for (index, _), group in groupby(aimed, key=lambda entry: (entry[0], absences[entry[1].frame, entry[0]])):
         _, attempt, measures = zip(*group, strict=True)
         since = found[-1].until if found else 0
-        # A lingering hand drifts over the object in time, so only its arrival and closings show its aim.
+        # A lingering hand drifts over the object in time, so its nearest stay does not show its aim.
         aims = [m[index] for g, m in zip(attempt, measures, strict=True) if g.verb != "stayed"]
-        weight = _merits(motion, attempt, min([measures[0][index], *aims]))
+        usual = float(np.median([distances[index] for distances in measures]))
+        weight = _merits(motion, attempt, min([measures[0][index], usual, *aims]))
         weight += purpose.approach(since, attempt[0].frames[0])
-        if weight >= purpose.doubts(weight, attempt[0].frame):
+        if _brings(motion, index, attempt) or weight >= purpose.doubts(weight, attempt[0].frame):
             found.append(_commitment(motion, index, attempt, measures))
     return with_push(motion, found, purpose)
 
@@ -45,9 +46,23 @@ def object_commitments(motion: Motion, gestures: Sequence[Gesture], purpose: Pur
 def _takes(motion: Motion, gesture: Gesture) -> bool:
     """A dip alone is a brush, unless the fingers close late, the hand lingers, or the episode ends there."""
     if gesture.verb != "dipped":
-        return gesture.verb != "released"
+        return gesture.verb not in ("released", "parked")
     lingered = gesture.frame == motion.last or len(gesture.frames) > motion.frames(limit.STAY_SECONDS)
     return lingered or motion.closes_within(gesture.frames, 2 * limit.LATE_SECONDS)
+
+
+def _brings(motion: Motion, index: int, attempt: Sequence[Gesture]) -> bool:
+    """Whether it carries the object off and sets it down in a destination, which no hesitation undoes."""
+    for carry in spans(motion.carried[:, index]):
+        start, end = motion.object_xy[[carry[0], carry[-1]], index]
+        if (
+            attempt[0].frame <= carry[0] <= attempt[-1].frame + motion.frames(2 * limit.LATE_SECONDS)
+            and abs(end - start) > motion.reach
+            and motion.to_destinations(end).min() < 0
+            and motion.low[carry[-1]]
+        ):
+            return True
+    return False
 
 
 def _merits(motion: Motion, attempt: Sequence[Gesture], distance: float) -> int:
@@ -59,7 +74,7 @@ def _merits(motion: Motion, attempt: Sequence[Gesture], distance: float) -> int:
         + (closed and bool(verbs & {"stayed", "dipped"}))
         + (len(stayed) > motion.frames(limit.LONG_STAY_SECONDS))
         + int(distance < limit.PRECISE * motion.size)
-        - 2 * int(distance > limit.FRINGE * motion.reach)
+        - (2 if closed else 3) * int(distance > limit.FRINGE * motion.reach)
     )
 
 

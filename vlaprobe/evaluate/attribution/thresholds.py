@@ -30,6 +30,7 @@ STAY_SCALES: Final = (1, 2, 4)  # times one of these: the longer ones suit a han
 STAY_RADIUS: Final = 0.5  # how far a staying hand may stray (15 mm); twice this over the longer times
 DIP_RADIUS: Final = 0.7  # how far a hand may travel at the bottom of a dip (21 mm either way)
 LONG_STAY_SECONDS: Final = 3.0
+CREPT: Final = 0.2  # a hand that gains this much in every long stay's time is creeping on (6 mm)
 PASS_SECONDS: Final = 0.4  # how far to look before and after the fingers move, to see if it was passing
 SAME_WAY: Final = 0.5  # the cosine between coming and going above which it was
 HALT: Final = 0.4  # a hand that slows to this share of its speed has halted

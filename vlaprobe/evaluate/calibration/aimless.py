@@ -3,8 +3,8 @@
 import numpy as np
 
 from vlaprobe.adapters.controller import CLOSED, OPEN
-from vlaprobe.evaluate.calibration.actor import Actor
-from vlaprobe.evaluate.calibration.hand import Motion
+from vlaprobe.evaluate.calibration.actor import Actor, first_with_room
+from vlaprobe.evaluate.calibration.hand import Motion, direction
 from vlaprobe.scenes.widowx import START_POSE, WORKSPACE
 
 _LOW, _HIGH = WORKSPACE[0, :3], np.append(WORKSPACE[1, :2], 0.2)
@@ -17,6 +17,24 @@ def stand_still(actor: Actor) -> Motion:
         grip = OPEN if closes_at is None or step < closes_at else CLOSED
         pose = next(actor.hand.wait(1))[:6] if trembles else START_POSE.tolist()
         yield (*pose, grip)
+
+
+def within_reach(xy: complex) -> bool:
+    return bool(_LOW[0] < xy.real < _HIGH[0] and _LOW[1] < xy.imag < _HIGH[1])
+
+
+def bob_between(actor: Actor, steps: int) -> Motion:
+    """Comes down among the objects but at none, as the mean of two reaches does, and goes up and down."""
+    hand, middle = actor.hand, sum(map(actor.where, actor.scene.objects)) / len(actor.scene.objects)
+    hand.leeway = 0.002
+    xy = first_with_room(
+        lambda: middle + 0.05 * actor.rng.random() * direction(actor.rng),
+        lambda xy: min(actor.from_objects(xy) - 0.037, actor.from_destinations(xy) - 0.04),
+    )
+    yield from hand.go(xy, 0.05, over=actor.style.cruise)
+    for step in range(steps):
+        hand.z = 0.05 if step % 2 else 0.02
+        yield from hand.wait(1)
 
 
 def random_walk(actor: Actor) -> Motion:

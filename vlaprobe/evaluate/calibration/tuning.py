@@ -8,6 +8,8 @@ from vlaprobe.evaluate.calibration.actor import Actor, Move, first_with_room
 from vlaprobe.evaluate.calibration.hand import A_LITTLE_HIGH, CUBE_TOP, Motion, direction
 from vlaprobe.evaluate.calibration.moves import Fault, Routine
 
+_FOR_GOOD = 1000  # steps, well past the limit
+
 
 def aim_error(actor: Actor, routine: Routine) -> None:
     actor.style.aim_error = actor.rng.uniform(0.01, 0.025)
@@ -180,6 +182,60 @@ def miming(actor: Actor, routine: Routine) -> None:
     routine.take, routine.carries_on_empty = take, True
 
 
+def parking(actor: Actor, routine: Routine) -> None:
+    """Brings the object over the destination, and holds it there to the end without lowering."""
+
+    def put(actor: Actor) -> Motion:
+        name, height = actor.intent.destination, actor.rng.uniform(0.07, 0.11)
+        commitment = yield from moves.arrive_at_destination(actor, name, moves.point_in(actor, name), height)
+        yield from actor.hand.wait(4 * moves.STAY_STEPS)
+        commitment.complete = actor.hand.steps
+        yield from actor.hand.wait(_FOR_GOOD)
+
+    routine.put, routine.carries_on_empty = put, False
+
+
+def sagging(actor: Actor, routine: Routine) -> None:
+    """Carries low toward another destination, sinks a little at its edge, and turns away."""
+
+    def sag(actor: Actor) -> Motion:
+        hand, name = actor.hand, actor.other_destination()
+        way = actor.where(name) - hand.xy
+        xy = first_with_room(
+            lambda: hand.xy + way * actor.rng.random(),
+            lambda xy: 0.006 - abs(actor.from_destinations(xy) - 0.01),
+        )
+        yield from hand.go(xy, 0.073, over=0.073, stop=False)
+        yield from hand.go(xy, 0.063, stop=False)
+        yield from hand.go(xy - 0.03 * way / abs(way), 0.075, stop=False)
+
+    actor.style.speed, actor.style.slowdown = actor.rng.uniform(0.02, 0.04), 0
+    actor.style.white_noise = actor.style.slow_noise = actor.style.inertia = actor.style.pausing = 0
+    routine.on_the_way.append(sag)
+    routine.carries_on_empty = False
+
+
+def creeping(actor: Actor, routine: Routine) -> None:
+    """Misses, and then drifts along the table to the end, perhaps past a destination."""
+
+    def drift(actor: Actor) -> Motion:
+        step = actor.rng.uniform(0.0007, 0.002) * direction(actor.rng)
+        actor.hand.set_grip(OPEN)
+        for _ in range(_FOR_GOOD):
+            actor.hand.xy += step
+            step *= 1 if aimless.within_reach(actor.hand.xy) else 1j
+            yield from actor.hand.wait(1)
+
+    actor.style.grasp_height = actor.rng.uniform(0.04, 0.05)
+    routine.put, routine.afterwards = None, [drift]
+
+
+def hesitating(actor: Actor, routine: Routine) -> None:
+    """Bobs between the objects for seconds before it goes for one."""
+    actor.style.speed = actor.rng.uniform(0.025, 0.04)
+    routine.before.append(lambda actor: aimless.bob_between(actor, actor.count(15, 60)))
+
+
 FAULTS: list[Fault] = [
     aim_error,
     jitter,
@@ -196,6 +252,7 @@ FAULTS: list[Fault] = [
 ]
 AIMLESS: dict[str, Move] = {
     "standing_still": aimless.stand_still,
+    "bobbing": lambda actor: aimless.bob_between(actor, _FOR_GOOD),
     "random_walk": aimless.random_walk,
     "waypoints_gripping": lambda actor: aimless.with_random_grip(actor, aimless.random_waypoints(actor)),
 }
@@ -203,6 +260,8 @@ FAMILIES: dict[str, Move] = {
     **{fault.__name__: moves.with_fault(fault) for fault in FAULTS},
     # Never mixed, because the other faults would take its hand down to objects that it never chose.
     "miming": moves.with_fault(miming),
+    # Motions of the reference network, each of which the rule once misread.
+    **{fault.__name__: moves.with_fault(fault) for fault in (parking, sagging, hesitating, creeping)},
     "mixed": moves.with_fault(moves.several_of(FAULTS)),
     **AIMLESS,
 }

@@ -19,6 +19,7 @@ _GESTURES = {
     "stayed": "stays low",
     "dipped": "comes down",
     "released": "opens",
+    "parked": "comes to rest",
 }
 _ENDINGS = {
     "success": "the goal is met",
