@@ -60,8 +60,10 @@ class Purpose:
         for point in points:
             if math.dist(point, corners[-1]) > limit.TURN_LEG * self._motion.size:
                 corners.append(point)
+        on_the_spot = limit.MOVED * self._motion.size  # bobbing up and down there is not turning about
         # A triangle's angle is acute where the far side is shorter than Pythagoras would have it.
         return sum(
             math.dist(a, c) < math.hypot(math.dist(a, b), math.dist(b, c))
+            and max(math.dist(a[:2], b[:2]), math.dist(b[:2], c[:2])) > on_the_spot
             for a, b, c in zip(corners, corners[1:], corners[2:], strict=False)
         )
