@@ -5,7 +5,6 @@ import json
 import shutil
 from pathlib import Path
 
-import msgpack
 import numpy as np
 import tokenizers
 import torch
@@ -14,6 +13,7 @@ from vlaprobe.adapters.octo import storage
 from vlaprobe.adapters.octo.architecture import Architecture
 from vlaprobe.adapters.octo.config import Config
 from vlaprobe.adapters.octo.network import Network
+from vlaprobe.adapters.octo.storage import write_msgpack
 
 FIXTURES = Path(__file__).parent / "fixtures"
 T5 = "octo_transformer/task_tokenizers_language/hf_model"
@@ -34,21 +34,6 @@ def copy_fixture(name, folder):
 
 def weights_file(folder):
     return next(folder.glob("*/default/checkpoint"))
-
-
-def write_msgpack(path, arrays):
-    tree = {}
-    for name, leaf in arrays.items():
-        *parents, last = name.split("/")
-        branch = tree
-        for parent in parents:
-            branch = branch.setdefault(parent, {})
-        branch[last] = leaf
-
-    def encode(array):
-        return msgpack.ExtType(1, msgpack.packb([array.shape, array.dtype.name, array.tobytes()]))
-
-    path.write_bytes(msgpack.packb(tree, default=encode))
 
 
 @contextlib.contextmanager

@@ -60,6 +60,15 @@ class DiffusionHead(_Head):
             x = torch.where(used, x.clamp(-self.max_action, self.max_action), level * draw)
         return x.reshape(len(x), *self.shape)
 
+    def guess_noise(self, readout: Tensor, actions: Tensor, times: Tensor, noise: Tensor) -> Tensor:
+        """Add `noise`, `(n, draws, size)`, to `(n, size)` actions as at `times`, and predict it."""
+        signal = noise.new_tensor(np.cumprod(1 - self.betas))[times, None]
+        clean = actions.clamp(-self.max_action, self.max_action)[:, None]
+        noisy = signal.sqrt() * clean + (1 - signal).sqrt() * noise
+        embedded = self.diffusion_model.embed_time(torch.arange(len(self.betas), device=noise.device))
+        embedding = self.pool(readout)[:, None].expand(-1, noise.shape[1], -1)
+        return self.diffusion_model.forward(functional.embedding(times, embedded), embedding, noisy)
+
 
 def cosine_schedule(steps: int) -> Floats:
     """The variance of the noise that each step adds."""

@@ -99,6 +99,36 @@ class Octo:
             real_cameras: camera -> `(n, window)`, False where that camera gave no frame.
             episodes: each row's own generator and memory, when called step after step.
         """
+        query = self.query(
+            frames,
+            instructions,
+            dataset,
+            real_frames,
+            goal_images,
+            noise,
+            proprio=proprio,
+            real_cameras=real_cameras,
+            episodes=episodes,
+        )
+        statistics = self.action_statistics(dataset)
+        if not len(query):
+            return np.empty((0, self.architecture.head.action_horizon, len(statistics)), np.float32)
+        return self.normalization.unnormalize(self.backend.sample(query), statistics)
+
+    def query(
+        self,
+        frames: Mapping[str, ArrayLike],
+        instructions: Sequence[str | None],
+        dataset: str | None = None,
+        real_frames: ArrayLike | None = None,
+        goal_images: Mapping[str, ArrayLike] | None = None,
+        noise: ArrayLike | None = None,
+        *,
+        proprio: ArrayLike | None = None,
+        real_cameras: Mapping[str, ArrayLike] | None = None,
+        episodes: Episodes | None = None,
+    ) -> Query:
+        """The arguments of `predict`, checked, tokenised and normalised."""
         texts = np.array(instructions, dtype=object)
         if texts.ndim != 1 or not all(isinstance(text, str | None) for text in texts):
             raise InputError("instructions should be a list with a text, or None, for each row")
@@ -112,7 +142,7 @@ class Octo:
         real_frames = everywhere if real_frames is None else real_frames
         goals = self._goal_images(goal_images or {}, pixels)
         text_ids, text_mask = self._text(instructions, goals)
-        query = Query(
+        return Query(
             frames=pixels,
             goal_images=goals,
             real_frames=checked("real_frames", real_frames, steps, bool),
@@ -130,9 +160,6 @@ class Octo:
             noise=self._noise(noise, len(instructions)),
             episodes=episodes,
         )
-        if not len(query):
-            return np.empty((0, self.architecture.head.action_horizon, len(statistics)), np.float32)
-        return self.normalization.unnormalize(self.backend.sample(query), statistics)
 
     def action_statistics(self, dataset: str | None = None) -> Statistics:
         statistics, most = self.normalization.statistics(dataset), self.architecture.head.action_dim

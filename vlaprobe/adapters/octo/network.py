@@ -83,8 +83,10 @@ class Backbone(nn.Module):
         """`(..., size)` to `(..., size, width)`."""
         return self._project(f"obs_{name}", values[..., None])
 
-    def forward(self, text: Group | None, observations: Mapping[str, Group]) -> Tensor:
-        """The last step's readout for the action head, `(n, tokens, width)`."""
+    def forward(
+        self, text: Group | None, observations: Mapping[str, Group], *, every_step: bool = False
+    ) -> Tensor:
+        """The last step's readout for the action head, `(n, tokens, width)`, or `(n, window, ...)`."""
         window = next(iter(observations.values())).valid.shape[1]
         groups = [
             Group(group.tokens + self._positions(f"obs_{name}")[:window], group.valid)
@@ -96,7 +98,8 @@ class Backbone(nn.Module):
         keys = [f"readout_{name}" for name in self.config.readouts]
         readouts = [self._positions(key)[:window] for key in keys]
         wanted = keys.index(self.config.heads.action.readout_key)
-        readout: Tensor = self.BlockTransformer_0["Transformer_0"](text, groups, readouts, wanted)
+        transformer = self.BlockTransformer_0["Transformer_0"]
+        readout: Tensor = transformer(text, groups, readouts, wanted, every_step=every_step)
         return readout
 
     def _project(self, group: str, features: Tensor) -> Tensor:

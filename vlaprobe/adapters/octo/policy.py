@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -84,20 +85,24 @@ class OctoPolicy(Policy):
         return images.resize(frame, size, crop=self.crop and camera == "main")
 
     def act(self, obs: Observation) -> Floats:
+        return self.model.predict(**self.inputs(obs))
+
+    def inputs(self, obs: Observation) -> dict[str, Any]:
+        """The arguments of `Octo.predict`."""
         goals = state = None
         if self.goal_image:
             goals = {_OCTO_NAMES[camera]: obs.goal_images[camera] for camera in self._goal_cameras}
         if self.proprio:
-            state = np.concatenate([*_PROPRIO[self.proprio](obs.window), obs.window.gripper[..., None]], -1)
-        return self.model.predict(
-            {_OCTO_NAMES[camera]: obs.window.images[camera] for camera in self.cameras},
-            [None] * len(obs) if self.goal_image else obs.instruction,
-            dataset=self.dataset,
-            real_frames=obs.window.real,
-            goal_images=goals,
-            proprio=state,
-            episodes=Episodes(obs.rng, obs.memory),
-        )
+            state = read_proprio(self.proprio, obs.window)
+        return {
+            "frames": {_OCTO_NAMES[camera]: obs.window.images[camera] for camera in self.cameras},
+            "instructions": [None] * len(obs) if self.goal_image else obs.instruction,
+            "dataset": self.dataset,
+            "real_frames": obs.window.real,
+            "goal_images": goals,
+            "proprio": state,
+            "episodes": Episodes(obs.rng, obs.memory),
+        }
 
     def provenance(self) -> Mapping[str, object]:
         model = self.model
@@ -144,6 +149,10 @@ class OctoPolicy(Policy):
             choices = ", ".join(f"proprio={name} ({count})" for name, count in _PROPRIO_SIZES.items())
             raise InputError(f"this checkpoint reads {size} numbers of proprio; this robot gives {choices}")
         return layout
+
+
+def read_proprio(layout: str, window: Window) -> Floats:
+    return np.concatenate([*_PROPRIO[layout](window), window.gripper[..., None]], axis=-1)
 
 
 def _count(name: str, value: int | None, most: int) -> int | None:

@@ -37,6 +37,24 @@ class Query:
     def __len__(self) -> int:
         return len(self.real_frames)
 
+    def visible(self, group: ImageGroup) -> Bools:
+        """`(n, window)`: where other tokens may read this group's."""
+        if not group.maskable:
+            return self.real_frames
+        shown: Bools = self.real_frames & np.any([self.real_cameras[name] for name in group.cameras], axis=0)
+        return shown
+
+    def stem_images(self, group: ImageGroup) -> list[Pixels]:
+        """What a stem reads together, each shaped as frames. Without a goal, upstream shows a black one."""
+        goals = [
+            np.broadcast_to(
+                self.goal_images[camera][:, None] if camera in self.goal_images else np.uint8(0),
+                self.frames[camera].shape,
+            )
+            for camera in group.goal_cameras
+        ]
+        return [*(self.frames[camera] for camera in group.cameras), *goals]
+
     def generators(self) -> Sequence[np.random.Generator]:
         return self.episodes.rng if self.episodes else [np.random.default_rng()] * len(self)
 

@@ -1,4 +1,4 @@
-"""Read Flax's msgpack files and Orbax's stores without JAX."""
+"""Read Flax's msgpack files and Orbax's stores, and write the former, without JAX."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -21,6 +21,17 @@ def read_msgpack(path: Path) -> dict[str, Any]:
     """The leaves of a nested document, by path."""
     with reading(path):
         return dict(_leaves(msgpack.unpackb(path.read_bytes(), ext_hook=_decode_array)))
+
+
+def write_msgpack(path: Path, leaves: Mapping[str, Any]) -> None:
+    tree: dict[str, Any] = {}
+    for name, leaf in leaves.items():
+        *parents, last = name.split("/")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[last] = leaf
+    path.write_bytes(msgpack.packb(tree, default=_encode_array))
 
 
 def choose_step(checkpoint: Checkpoint, step: int | None) -> str:
@@ -52,6 +63,11 @@ def read_weights(checkpoint: Checkpoint, step: str) -> Arrays:
         if not np.isfinite(array).all():
             raise InputError(f"the tensor {name} of {checkpoint.source} is not finite")
     return weights
+
+
+def _encode_array(array: NDArray[Any]) -> Any:
+    payload = msgpack.packb([array.shape, array.dtype.name, array.tobytes()])
+    return msgpack.ExtType(_ARRAY_EXTENSIONS[0], payload)
 
 
 def _decode_array(extension: int, payload: bytes) -> NDArray[Any]:

@@ -74,7 +74,7 @@ class TextTokenizer:
             raise InputError(f"{file} has {size} tokens, but the checkpoint's T5 knows {vocabulary}")
         self._pieces.no_padding()
         self._pieces.no_truncation()
-        self._length = length
+        self.file, self._length = file, length
         self.identity = f"sha256:{hashlib.sha256(content).hexdigest()}"
 
     def __call__(self, texts: Sequence[str]) -> tuple[Ints, Ints]:

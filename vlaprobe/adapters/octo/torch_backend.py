@@ -98,9 +98,7 @@ class TorchBackend:
     def _observations(self, query: Query, rows: slice) -> dict[str, Group]:
         groups = {}
         for group in shown_groups(self.architecture, query.frames):
-            valid = query.real_frames[rows]
-            if group.maskable:
-                valid = valid & np.any([query.real_cameras[camera][rows] for camera in group.cameras], axis=0)
+            valid = query.visible(group)[rows]
             tokens = self._embed_frames(group, query, range(len(query))[rows], valid)
             groups[group.name] = Group(tokens, torch.tensor(valid.copy()))
         if self.architecture.proprio and query.proprio is not None:
@@ -168,13 +166,8 @@ def _fastest_dtype(architecture: Architecture, device: torch.device) -> str:
 
 
 def _channels(group: ImageGroup, query: Query, row: int, frame: int) -> list[bytes]:
-    """The images that a stem reads together. Without a goal image, upstream shows it a black one."""
-    frames = {camera: query.frames[camera][row, frame] for camera in group.cameras}
-    goals = [
-        query.goal_images[camera][row] if camera in query.goal_images else np.zeros_like(frames[camera])
-        for camera in group.goal_cameras
-    ]
-    return [image.tobytes() for image in (*frames.values(), *goals)]
+    # Contiguous first, because `tobytes` is slow on a broadcast array.
+    return [np.ascontiguousarray(images[row, frame]).tobytes() for images in query.stem_images(group)]
 
 
 def _bytes_per_query(architecture: Architecture) -> int:

@@ -25,7 +25,7 @@ class Group:
 class _Sequence:
     tokens: Tensor  # (n, length, width)
     spans: list[Span]  # one for each step
-    wanted: slice  # the last step's readout
+    wanted: list[slice]  # each step's readout
 
 
 class Transformer(nn.Module):
@@ -38,17 +38,36 @@ class Transformer(nn.Module):
         self.off_by_one = not config.use_correct_attention
 
     def forward(
-        self, prefix: Group | None, observations: Sequence[Group], readouts: Sequence[Tensor], wanted: int
+        self,
+        prefix: Group | None,
+        observations: Sequence[Group],
+        readouts: Sequence[Tensor],
+        wanted: int,
+        *,
+        every_step: bool = False,
     ) -> Tensor:
-        """The last step's tokens of `readouts[wanted]`. Each readout is `(window, count, width)`."""
+        """The last step's tokens of `readouts[wanted]`, or each step's, which training needs.
+
+        Each readout is `(window, count, width)`.
+        """
         sequence = self._assemble(prefix, observations, readouts, wanted)
         x, precision = sequence.tokens, self.get_parameter("encoderblock_0.MlpBlock_0.Dense_0.kernel").dtype
         spans = [(rows, bias.to(precision)) for rows, bias in sequence.spans]
         for block in self.blocks[:-1]:
             x = block(x, slice(None), spans)
-        rows, bias = spans[-1]
-        bias = bias[:, sequence.wanted.start - rows.start : sequence.wanted.stop - rows.start]
-        return self.encoder_norm.forward(self.blocks[-1](x, sequence.wanted, [(slice(None), bias)]))
+
+        def read(step: int) -> Tensor:
+            (rows, bias), readout = spans[step], sequence.wanted[step]
+            bias = bias[:, readout.start - rows.start : readout.stop - rows.start]
+            return self.encoder_norm.forward(
+                self.blocks[-1](x[:, : rows.stop], readout, [(slice(None), bias)])
+            )
+
+        return (
+            torch.stack([read(step) for step in range(-len(sequence.wanted), 0)], 1)
+            if every_step
+            else read(-1)
+        )
 
     def _assemble(
         self, prefix: Group | None, observations: Sequence[Group], readouts: Sequence[Tensor], wanted: int
@@ -72,10 +91,9 @@ class Transformer(nn.Module):
             owners[starts] = (owners[starts] - 1).clamp(min=_PUBLIC)
 
         tokens = torch.cat([run[0].float() for run in runs], dim=1)
-        last = wanted - len(readouts)
-        first = int(starts[last])
+        firsts = [first for first, run in zip(starts.tolist(), runs, strict=True) if run[3] == wanted]
         spans = _spans(steps, owners, valid, tokens.device)
-        return _Sequence(tokens, spans, slice(first, first + int(counts[last])))
+        return _Sequence(tokens, spans, [slice(first, first + readouts[wanted].shape[1]) for first in firsts])
 
 
 def _spans(steps: Tensor, owners: Tensor, valid: Tensor, device: torch.device) -> list[Span]:

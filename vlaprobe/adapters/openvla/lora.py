@@ -12,7 +12,7 @@ from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, reading
 from vlaprobe.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
-_ADAPTER_WEIGHTS = "adapter_model.safetensors"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _PREFIX = "base_model.model."
 _HALF = re.compile(r"(.+)\.lora_[AB]\.weight")
 # With any of these, the update is not simply a multiple of B @ A, or not to the modules named.
@@ -50,7 +50,7 @@ class Lora:
             raise InputError(
                 f"{path} has {key} = {config[key]}, which is not plain LoRA; use the merged folder"
             )
-        with reading(weights := checkpoint.path(_ADAPTER_WEIGHTS)):
+        with reading(weights := checkpoint.path(ADAPTER_WEIGHTS)):
             tensors = load_file(weights)
         targets = config.get("target_modules")
         narrowed = config.get("layers_to_transform") is not None or config.get("exclude_modules")

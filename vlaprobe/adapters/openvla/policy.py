@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -13,10 +14,19 @@ from vlaprobe.adapters.openvla.model import OpenVLA
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Floats, Pixels
 from vlaprobe.errors import InputError
+from vlaprobe.records import Record, reading
 
 _BRIDGE_CAMERA = (480, 640)
 _LIBERO_CAMERA = (256, 256)
 _AUGMENTED = "--image_aug"  # upstream's fine-tuning puts this in the run folder's name
+RECORD_FILE = "vlaprobe.json"
+
+
+class FineTuneRecord(Record):
+    """What `vlaprobe train` knows of a fine-tune, and upstream's files leave out."""
+
+    format: Literal[1] = 1
+    crop: bool
 
 
 class OpenVLAPolicy(Policy):
@@ -85,6 +95,9 @@ class OpenVLAPolicy(Policy):
 
 
 def _trained_with_crops(files: ModelFiles) -> bool:
+    if RECORD_FILE in files.checkpoint.files:
+        with reading(files.checkpoint.path(RECORD_FILE)):
+            return FineTuneRecord.model_validate(files.checkpoint.json(RECORD_FILE)).crop
     if _AUGMENTED in files.checkpoint.name:
         return True
     if files.lora or STATISTICS_FILE in files.checkpoint.files:

@@ -1,4 +1,4 @@
-"""Instructions to token ids, and token ids to actions."""
+"""Instructions to token ids, and between token ids and actions."""
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -39,6 +39,16 @@ def normalised_actions(tokens: Ints, config: Config) -> Floats:
     """The middle of each token's bin in [-1, 1]. As upstream, other tokens take the nearest bin."""
     bins = np.clip(config.action_tokens_end - tokens - 1, 0, config.action_bins - 2)
     return np.asarray(-1 + (2 * bins + 1) / (config.action_bins - 1))
+
+
+def action_tokens(normalised: Floats, config: Config) -> Ints:
+    edges = np.linspace(-1, 1, config.action_bins)
+    return config.action_tokens_end - np.digitize(np.clip(normalised, -1, 1), edges)
+
+
+def normalise(actions: Floats, statistics: Statistics) -> Floats:
+    low, high = statistics.bounds()
+    return np.where(statistics.mask, 2 * (actions - low) / (high - low + 1e-8) - 1, actions)
 
 
 def unnormalise(actions: Floats, statistics: Statistics) -> Floats:
