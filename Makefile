@@ -16,7 +16,7 @@ test: $(VENV)/.has-test
 # micromamba supplies LeRobot's Python 3.12, with a torch that is not several GB of CUDA.
 test-peers: $(VENV)/.has-test $(VENV)/.has-train $(VENV)/.has-peers .venv-openpi/.ready .venv-lerobot/.ready
 	MUJOCO_GL=osmesa TRITON_INTERPRET=1 OPENPI_PYTHON=$(CURDIR)/.venv-openpi/bin/python $(BIN)/pytest -m peers
-	.venv-lerobot/bin/pytest -m peers tests/test_lerobot.py
+	.venv-lerobot/bin/pytest -m peers tests/test_lerobot.py tests/test_dataset_lerobot.py
 
 lint: $(VENV)/.has-lint $(VENV)/.has-train
 	$(BIN)/ruff check .
@@ -53,5 +53,5 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 		python=3.12 pip pytorch-cpu=2.13 "torchvision=*=cpu*"
 
 .venv-lerobot/.ready: pyproject.toml | .venv-lerobot/bin/python
-	$(@D)/bin/python -m pip install --quiet --editable ".[lerobot]" pytest
+	$(@D)/bin/python -m pip install --quiet --editable ".[lerobot]" "lerobot[training]" pytest
 	@touch $@

@@ -21,6 +21,10 @@ def cli(*arguments):
     return result
 
 
+def contents(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
 def traces_of(policy, count=6, **options):
     """The first episodes of `train`, played without a run folder."""
     policy = vp.load(policy)

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import cli, tiny_text_encoder
+from support import cli, contents, tiny_text_encoder
 
 import vlaprobe as vp
 from vlaprobe.testing import assert_conforms
@@ -23,10 +23,6 @@ def model(tmp_path_factory):
 def trained(model, tmp_path_factory):
     vp.fit(model, out=(folder := tmp_path_factory.mktemp("trained")), keep=[3], **SMALL)
     return folder
-
-
-def contents(folder):
-    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def test_the_command_prints_only_a_name_that_run_takes(model, tmp_path):

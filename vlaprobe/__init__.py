@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from vlaprobe.evaluate.running import run as run
     from vlaprobe.scenes.goal import Goal as Goal
     from vlaprobe.scenes.suite import load_suite as load_suite
+    from vlaprobe.train.dataset.making import demos as demos
     from vlaprobe.train.fitting import fit as fit
 
 # Imported on first use, so that `--help` and programs that need one part start quickly.
@@ -58,6 +59,7 @@ _HOMES = {
     "calibrate": "evaluate.calibration",
     "check": "evaluate.preflight",
     "compare": "evaluate.comparing",
+    "demos": "train.dataset.making",
     "fit": "train.fitting",
     "load": "adapters.loading",
     "load_suite": "scenes.suite",

@@ -35,6 +35,7 @@ for command in (
     browse.episodes,
     browse.attribute,
     calibrate,
+    train.demos,
     train.train,
     suite,
     browse.scene,

@@ -34,7 +34,9 @@ def results_only() -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def resumable(out: str | None, saved: str = "Finished episodes are") -> Iterator[None]:
+def resumable(
+    out: str | None, saved: str = "Finished episodes are", unsaved: str = "Without --out, nothing is kept."
+) -> Iterator[None]:
     """Around playing into `out`: a scheduler's SIGTERM acts like Ctrl-C, and a stop says how to go on."""
     advice = f"{saved} saved in {out}; the same command goes on from there."
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -42,9 +44,7 @@ def resumable(out: str | None, saved: str = "Finished episodes are") -> Iterator
         with results_only():
             yield
     except KeyboardInterrupt:
-        raise click.ClickException(
-            f"interrupted. {advice if out else 'Without --out, nothing is kept.'}"
-        ) from None
+        raise click.ClickException(f"interrupted. {advice if out else unsaved}") from None
     except RunStoppedError as error:
         raise click.ClickException(
             f"{error}\nWhat was saved is whole; once that is put right, the same command goes on from there."

@@ -16,6 +16,7 @@ from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.runner import available_cores
 from vlaprobe.records import reading
 from vlaprobe.scenes.suite import Suite, load_suite
+from vlaprobe.train.dataset.manifest import Dataset, read_dataset
 from vlaprobe.train.folder import TrainingFolder
 
 if TYPE_CHECKING:
@@ -23,14 +24,17 @@ if TYPE_CHECKING:
 
 MODELS = {
     "reference": Entry("reference:ReferenceLesson", "the reference network, from scratch"),
+    "octo": Entry("octo:OctoLesson", "an Octo checkpoint, all but its text encoder", "FOLDER_OR_HUB_ID"),
+    "openvla": Entry("openvla:OpenVLALesson", "an OpenVLA checkpoint, through LoRA", "FOLDER_OR_HUB_ID"),
 }
 
 
 def fit(
     model: str,
-    suite: str | os.PathLike[str] | Suite = "cubes",
+    suite: str | os.PathLike[str] | Suite | None = None,
     *,
     out: str | os.PathLike[str],
+    demos: str | os.PathLike[str] | None = None,
     episodes: int | None = None,
     steps: int | None = None,
     batch: int | None = None,
@@ -43,11 +47,17 @@ def fit(
 ) -> str:
     """Train `model`, or go on training it, and return the policy's name for `run`.
 
+    `demos` names a dataset from `vp.demos`, which then decides the suite and the episodes. Without one,
+    demonstrations of `suite`, by default `cubes`, are made in memory.
     `episodes` counts demonstrations. It, `steps`, `batch` and `learning_rate` default to the model's own.
     After each step in `keep`, a checkpoint is also saved as `step-N` inside `out`.
     """
     Limits.check(seed=seed, workers=workers)
-    suite, folder = load_suite(suite), TrainingFolder(out)
+    dataset = None if demos is None else read_dataset(demos)
+    if dataset:
+        _check_agreement(dataset, suite, episodes)
+        suite, episodes = dataset.suite, len(dataset.demonstrations.episodes)
+    suite, folder = load_suite("cubes" if suite is None else suite), TrainingFolder(out)
     with needing("train", "training"):
         import accelerate  # noqa: F401  (the Trainer would ask for it only once the data is made)
         import transformers
@@ -57,6 +67,8 @@ def fit(
         from vlaprobe.train.loop import teach
 
         name, lesson = _lesson(model)
+    if dataset and not lesson.takes_demos:
+        raise InputError(f"{name} does not learn from demonstrations of actions; leave out --demos")
     given = {"episodes": episodes, "steps": steps, "batch": batch, "learning_rate": learning_rate}
     with reading("invalid option"):
         plan = Plan.model_validate(dict(lesson.plan) | {k: v for k, v in given.items() if v is not None})
@@ -65,13 +77,15 @@ def fit(
         raise InputError(f"a step to keep must be from 1 to {plan.steps}, the last one")
     if device not in (None, "cpu", "cuda"):
         raise InputError(f"device is cpu or cuda, not {device!r}; CUDA_VISIBLE_DEVICES picks among GPUs")
-    course = Course(suite, plan, seed, choose_device(device), workers or available_cores(), progress)
+    stored = dataset.demonstrations if dataset else None
+    course = Course(suite, plan, seed, choose_device(device), workers or available_cores(), progress, stored)
     settings = {"model": model, "suite": f"{suite.name} ({digest(suite.model_dump_json())})", "seed": seed}
-    settings |= dict(plan)
+    settings |= {"demos": dataset.identity if dataset else None, **dict(plan)}
     folder.check(settings)
 
     def after_step(step: int) -> None:
         if step in kept:
+            lesson.steps_done = step
             folder.keep(step, lesson.save)
 
     if not folder.finished:
@@ -79,8 +93,22 @@ def fit(
             transformers.set_seed(seed)
             lesson.prepare(course)
             folder.begin(settings | dict(lesson.provenance()))
-            folder.finish(lesson.save, teach(lesson, course, folder.states, after_step))
+            losses = teach(lesson, course, folder.states, after_step)
+            lesson.steps_done = plan.steps
+            folder.finish(lesson.save, losses)
     return f"{name}:{folder.path}"
+
+
+def _check_agreement(
+    dataset: Dataset, suite: str | os.PathLike[str] | Suite | None, episodes: int | None
+) -> None:
+    if suite is not None and load_suite(suite).model_dump_json() != dataset.suite.model_dump_json():
+        raise InputError(
+            f"the dataset was made from another suite, or another version of it ({dataset.suite.name}); "
+            "leave out --suite"
+        )
+    if episodes not in (None, held := len(dataset.demonstrations.episodes)):
+        raise InputError(f"the dataset holds {held} episodes, not {episodes}; leave out --episodes")
 
 
 def _lesson(model: str) -> tuple[str, "Lesson"]:

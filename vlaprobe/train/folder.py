@@ -7,10 +7,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from vlaprobe.errors import InputError
 from vlaprobe.records import reading
 
 _SETTINGS, _LOSSES, _STATES, _DRAFT = "training.json", "losses.csv", ".states", ".draft"
+_FORMAT = 1
 
 Writer = Callable[[Path], None]
 
@@ -28,7 +31,9 @@ class TrainingFolder:
         """Refuse unless the folder is unused, or holds a training that agrees with these settings."""
         with reading(self.path):
             if (self.path / _SETTINGS).exists():
-                earlier = json.loads((self.path / _SETTINGS).read_bytes())
+                earlier = TypeAdapter(dict[str, Any]).validate_json((self.path / _SETTINGS).read_bytes())
+                if (found := earlier.get("format", _FORMAT)) != _FORMAT:
+                    raise InputError(f"format {found} is not {_FORMAT}; a newer vlaprobe may go on with it")
             elif self.path.exists() and any(one.name != _DRAFT for one in self.path.iterdir()):
                 raise InputError("it holds other files; train into a new folder")
             else:
@@ -42,7 +47,7 @@ class TrainingFolder:
 
     def begin(self, settings: Mapping[str, Any]) -> None:
         self.check(settings)
-        text = json.dumps(settings, indent=1)
+        text = json.dumps({"format": _FORMAT, **settings}, indent=1)
         self._place(lambda draft: (draft / _SETTINGS).write_text(text), self.path)
 
     def keep(self, step: int, save: Writer) -> None:

@@ -37,8 +37,11 @@ class Course:
     device: torch.device
     workers: int
     progress: bool
+    stored: Demonstrations | None = None  # those of `--demos`
 
     def demonstrations(self) -> Demonstrations:
+        if self.stored is not None:
+            return self.stored
         return demonstrate(
             self.suite, self.plan.episodes, seed=self.seed, workers=self.workers, progress=self.progress
         )
@@ -51,6 +54,11 @@ class Lesson(torch.nn.Module, ABC):
     """
 
     plan: Plan
+    takes_demos = True  # False if it never asks for the course's demonstrations
+    # True lets the loop take a batch in parts that fit in memory. Every value of a batch must then be a
+    # tensor with a row for each example, and the losses of the parts must add up to that of the whole.
+    divisible = False
+    steps_done = 0  # set before each `save`
 
     @abstractmethod
     def prepare(self, course: Course) -> None:

@@ -11,6 +11,7 @@ import torch
 import transformers
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
+from vlaprobe.adapters.devices import free_bytes
 from vlaprobe.errors import RunStoppedError
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.train.lesson import Batch, Course, Lesson
@@ -18,6 +19,8 @@ from vlaprobe.train.lesson import Batch, Course, Lesson
 SAVE_EVERY_SECONDS = 60.0
 _WARM_UP = 0.03  # of the steps
 _LOSSES_LOGGED = 200
+_HEADROOM = 1.5  # for the backward pass's own tensors, longer instructions and fragmentation
+_PART_ON_A_CPU = 8  # more would be no faster
 _WHOLE = "whole"  # marks a saved state whose writing was not cut short
 
 Losses = list[tuple[int, float]]  # a step, and the mean loss since the one before
@@ -49,16 +52,50 @@ def teach(lesson: Lesson, course: Course, states: Path, after_step: Callable[[in
     saved = [marker.parent for marker in states.glob(f"checkpoint-*/{_WHOLE}")]
     latest = max(saved, key=lambda folder: int(folder.name.partition("-")[2]), default=None)
     with progress_bar("training", plan.steps, unit="steps", shown=course.progress) as show:
-        trainer = transformers.Trainer(
+        trainer = _InParts(
             _Pupil(lesson),
             arguments,
             train_dataset=_Batches(lesson, course),
             data_collator=lambda batches: {"batch": batches[0]},
             callbacks=[_Watcher(after_step, show)],
         )
+        trainer.part_size = _part_size(lesson, course) if lesson.divisible else None
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train(resume_from_checkpoint=str(latest) if latest else None)
     return [(int(entry["step"]), entry["loss"]) for entry in trainer.state.log_history if "loss" in entry]
+
+
+def _part_size(lesson: Lesson, course: Course) -> int:
+    """How many examples fit in memory at once, going by what one of them keeps for the backward pass."""
+    example = lesson.batch(np.random.default_rng(0), 1)
+    kept: dict[int, int] = {}
+
+    def count(tensor: torch.Tensor) -> torch.Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+        lesson.train()({name: values.to(course.device) for name, values in example.items()})
+    for weights in lesson.parameters():
+        kept.pop(weights.untyped_storage().data_ptr(), None)
+    # Still to come: the gradients, and AdamW's two moments.
+    reserved = 3 * sum(weights.nbytes for weights in lesson.parameters() if weights.requires_grad)
+    fitting = (free_bytes(course.device) - reserved) // (_HEADROOM * sum(kept.values()))
+    return max(1, min(int(fitting), _PART_ON_A_CPU if course.device.type == "cpu" else course.plan.batch))
+
+
+class _InParts(transformers.Trainer):
+    """Accumulates the gradient over parts of a batch, so that an update is the same whatever their size."""
+
+    part_size: int | None
+
+    def training_step(self, model: torch.nn.Module, inputs: Batch, *args: Any, **kwargs: Any) -> torch.Tensor:
+        step, batch = super().training_step, inputs["batch"]
+        if self.part_size is None:
+            return step(model, inputs, *args, **kwargs)
+        parts = zip(*(values.split(self.part_size) for values in batch.values()), strict=True)
+        inputs_of_parts: list[Batch] = [{"batch": dict(zip(batch, part, strict=True))} for part in parts]
+        return torch.stack([step(model, one, *args, **kwargs) for one in inputs_of_parts]).sum()
 
 
 class _OnOneDevice(TrainingArguments):

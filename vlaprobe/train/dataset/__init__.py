@@ -1,0 +1,1 @@
+"""Demonstrations on disk: a LeRobot v3.0 dataset, from which they can also be read back exactly."""

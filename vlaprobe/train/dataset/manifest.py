@@ -1,0 +1,124 @@
+"""What a dataset holds beyond LeRobot's own files, and how its demonstrations are read back."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pyarrow.parquet as pq
+from pydantic import Field, PositiveInt, TypeAdapter
+
+from vlaprobe.adapters.identity import digest
+from vlaprobe.arrays import Floats
+from vlaprobe.errors import InputError
+from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.records import Record, reading
+from vlaprobe.scenes.suite import Instruction, Suite
+from vlaprobe.train.demonstrations import Demonstrations
+
+FORMAT = 1
+MANIFEST = "meta/vlaprobe.json"
+STATE, ACTION = "observation.state", "action"
+# LeRobot's policies take every column whose name starts with "observation" or "action", and no other.
+_DISTURBANCE, _JOINTS, _POSES = "sim.disturbance", "sim.joints", "sim.object_poses"
+_COLUMNS = (STATE, ACTION, _DISTURBANCE, _JOINTS, _POSES)
+
+
+class _Episode(Record):
+    index: int  # among those tried, failures included
+    length: PositiveInt
+    instruction: Instruction
+    layout: list[tuple[float, float, float]]
+
+
+class Manifest(Record):
+    suite: Suite
+    split: str
+    seed: int
+    noise: float
+    columns_digest: str
+    episodes: Annotated[list[_Episode], Field(min_length=1)]
+
+    @classmethod
+    def describe(cls, shown: Demonstrations, suite: Suite, noise: float) -> Self:
+        episodes = [
+            _Episode(index=one.index, length=length, instruction=one.instruction, layout=one.layout.tolist())
+            for one, length in zip(shown.episodes, shown.lengths.tolist(), strict=True)
+        ]
+        return cls(
+            suite=suite,
+            split=shown.episodes[0].split,
+            seed=shown.episodes[0].seed,
+            noise=noise,
+            columns_digest=_digest(columns_of(shown)),
+            episodes=episodes,
+        )
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_text(json.dumps({"format": FORMAT} | self.model_dump(mode="json")))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    suite: Suite
+    demonstrations: Demonstrations
+    identity: str  # the same wherever it is moved, and whatever its videos' sizes
+
+
+def columns_of(shown: Demonstrations) -> dict[str, Floats]:
+    """Each is `(frames, size)`. The state is the one that `preset=bridge` gives a checkpoint."""
+    state = np.column_stack([shown.hand, shown.opening])
+    arrays = state, shown.actions, shown.disturbances, shown.joints, shown.object_poses
+    return {name: one.reshape(len(shown), -1) for name, one in zip(_COLUMNS, arrays, strict=True)}
+
+
+def read_dataset(path: str | os.PathLike[str]) -> Dataset:
+    folder = Path(os.path.expanduser(path))
+    if not (file := folder / MANIFEST).is_file():
+        raise InputError(
+            f"{folder} is not a dataset from `vlaprobe demos`: it has no {MANIFEST}. Training draws its "
+            "pictures from the simulator's states, which other datasets lack"
+        )
+    with reading(file):
+        content = TypeAdapter(dict[str, Any]).validate_json(text := file.read_bytes())
+        if (found := content.pop("format", None)) != FORMAT:
+            raise ValueError(f"format {found} is not {FORMAT}; a newer vlaprobe may open it")
+        manifest = Manifest.model_validate(content)
+    columns, suite, split = _read_columns(folder), manifest.suite, manifest.split
+    lengths = np.array([one.length for one in manifest.episodes])
+    if _digest(columns) != manifest.columns_digest or lengths.sum() != len(columns[ACTION]):
+        raise InputError(f"the frames in {folder / 'data'} are not those that `vlaprobe demos` wrote")
+    shown = Demonstrations(
+        scene=suite.scene_of(split) if split in suite.splits else suite.scene,
+        episodes=[
+            Episode(split, one.index, one.instruction, np.array(one.layout), manifest.seed)
+            for one in manifest.episodes
+        ],
+        lengths=lengths,
+        hand=columns[STATE][:, :-1],
+        opening=columns[STATE][:, -1],
+        joints=columns[_JOINTS],
+        object_poses=columns[_POSES].reshape(lengths.sum(), -1, 7),
+        actions=columns[ACTION],
+        disturbances=columns[_DISTURBANCE],
+    )
+    return Dataset(suite, shown, digest(text))
+
+
+def _read_columns(folder: Path) -> dict[str, Floats]:
+    with reading(f"cannot read the frames in {folder / 'data'}"):
+        files = sorted(folder.glob("data/*/*.parquet"))
+        tables = [pq.read_table(file, columns=list(_COLUMNS)) for file in files]
+        if not tables:
+            raise ValueError("there are none")
+        return {
+            name: np.concatenate([np.reshape(t[name].combine_chunks().values, (len(t), -1)) for t in tables])
+            for name in _COLUMNS
+        }
+
+
+def _digest(columns: Mapping[str, Floats]) -> str:
+    return digest(b"".join(columns[name].astype("<f4").tobytes() for name in _COLUMNS))
