@@ -184,7 +184,9 @@ def test_no_hesitation_undoes_a_delivery():
     assert {judge(trace).cause for trace in traces_of(route)} == {"wrong_both"}
 
 
-@pytest.mark.parametrize("family", ["parking", "sagging", "hesitating", "creeping", "bobbing"])
+@pytest.mark.parametrize(
+    "family", ["parking", "stopping_short", "sagging", "hesitating", "creeping", "bobbing"]
+)
 def test_the_motions_of_a_trained_network_are_read(family):
     clear = [one for one in samples(family, episodes=20, workers=1) if not one.shown.unclear]
     verdicts = [(judge(one.trace), one.shown) for one in clear]

@@ -35,7 +35,8 @@ def _place_of(motion: Motion, gesture: Gesture) -> Commitment | None:
     if gesture.verb in ("closed", "grasped"):
         return None
     distances = motion.to_destinations(motion.place(gesture.frames))
-    index = nearest(distances, limit.OUTSIDE * motion.size, motion.size)
+    margin = limit.PARKED_OUTSIDE if gesture.verb == "parked" else limit.OUTSIDE
+    index = nearest(distances, margin * motion.size, motion.size)
     if index is None:
         return None
     inside = bool(distances[index] <= 0)

@@ -13,6 +13,7 @@ REACH_OF_SPACING: Final = 0.5  # but never beyond this share of the least distan
 FRINGE: Final = 0.8  # beyond this share of the reach, it is barely at it (32 mm)
 PRECISE: Final = 0.55  # this near is right on it (17 mm)
 OUTSIDE: Final = 1.1  # this far beyond a destination's edge is still over it (33 mm)
+PARKED_OUTSIDE: Final = 0.5  # but a hand that never comes down must have its object over the edge (15 mm)
 NEARER_BY: Final = 0.25  # one object or destination must be this much nearer than the next (8 mm)
 
 # What happens to an object

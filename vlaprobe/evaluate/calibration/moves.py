@@ -104,6 +104,14 @@ def bare_table_near(actor: Actor, centre: complex, radius: float) -> complex:
     )
 
 
+def short_of(actor: Actor, name: str, gap: float) -> complex:
+    """A point on the hand's way to a destination, about `gap` before its edge."""
+    start, way = actor.hand.xy, actor.where(name) - actor.hand.xy
+    return first_with_room(
+        lambda: start + way * actor.rng.random(), lambda xy: 0.005 - abs(actor.from_destinations(xy) - gap)
+    )
+
+
 def _withdraw(actor: Actor) -> Motion:
     if actor.chance(0.7):
         yield from rise(actor)

@@ -195,19 +195,26 @@ def parking(actor: Actor, routine: Routine) -> None:
     routine.put, routine.carries_on_empty = put, False
 
 
+def stopping_short(actor: Actor, routine: Routine) -> None:
+    """Holds the object high, some way short of the destination, to the end. That commits to nothing."""
+
+    def put(actor: Actor) -> Motion:
+        actor.hand.leeway = 0.004
+        actor.style.carry = actor.style.cruise
+        yield from moves.fly_over(actor, moves.short_of(actor, actor.intent.destination, 0.027), stop=True)
+        yield from actor.hand.wait(_FOR_GOOD)
+
+    routine.put, routine.carries_on_empty = put, False
+
+
 def sagging(actor: Actor, routine: Routine) -> None:
     """Carries low toward another destination, sinks a little at its edge, and turns away."""
 
     def sag(actor: Actor) -> Motion:
-        hand, name = actor.hand, actor.other_destination()
-        way = actor.where(name) - hand.xy
-        xy = first_with_room(
-            lambda: hand.xy + way * actor.rng.random(),
-            lambda xy: 0.006 - abs(actor.from_destinations(xy) - 0.01),
-        )
+        hand, start, xy = actor.hand, actor.hand.xy, moves.short_of(actor, actor.other_destination(), 0.01)
         yield from hand.go(xy, 0.073, over=0.073, stop=False)
         yield from hand.go(xy, 0.063, stop=False)
-        yield from hand.go(xy - 0.03 * way / abs(way), 0.075, stop=False)
+        yield from hand.go(xy + 0.03 * (start - xy) / abs(start - xy), 0.075, stop=False)
 
     actor.style.speed, actor.style.slowdown = actor.rng.uniform(0.02, 0.04), 0
     actor.style.white_noise = actor.style.slow_noise = actor.style.inertia = actor.style.pausing = 0
@@ -261,7 +268,10 @@ FAMILIES: dict[str, Move] = {
     # Never mixed, because the other faults would take its hand down to objects that it never chose.
     "miming": moves.with_fault(miming),
     # Motions of the reference network, each of which the rule once misread.
-    **{fault.__name__: moves.with_fault(fault) for fault in (parking, sagging, hesitating, creeping)},
+    **{
+        fault.__name__: moves.with_fault(fault)
+        for fault in (parking, stopping_short, sagging, hesitating, creeping)
+    },
     "mixed": moves.with_fault(moves.several_of(FAULTS)),
     **AIMLESS,
 }
