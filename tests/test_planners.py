@@ -156,3 +156,22 @@ def test_a_caption_says_what_is_in_view():
         "the left box is open, the red cube is in the hand, the yellow cube is on the scale, "
         "the green cube is in the left box"
     )
+
+
+def test_other_images_are_an_experts_in_another_layout_whatever_the_batch(tmp_path):
+    def films(name, **options):
+        seen = {}
+
+        def plan(obs):
+            for text, frame in zip(obs.instruction, obs.images["main"], strict=True):
+                seen.setdefault(text, []).append(frame.tobytes())
+            return obs.expert
+
+        planner = Says(plan, uses=("expert",), cameras={"main": (48, 48)}, other_images=name != "own")
+        assert {row["outcome"] for row in run(planner, tmp_path / name, **options).episodes()} == {"success"}
+        return seen
+
+    own, other = films("own"), films("other")
+    assert other == films("singly", batch=1)
+    for text, frames in other.items():
+        assert len(frames) == len(own[text]) and not set(frames) & set(own[text]) and frames[0] != frames[1]

@@ -43,6 +43,7 @@ class _PlannerDeclarations(_Declarations):
     """The actions are the controller's, and a skill runs whole."""
 
     uses: list[Hint]
+    other_images: bool
     noise_mm: Annotated[float, Field(ge=0)]
     action_space: Literal["bridge"]
     control_hz: Literal[5]

@@ -59,6 +59,7 @@ def identify(thing: Configured) -> dict[str, object]:
         identity |= {name: _plain(value) for name, value in thing.provenance().items()}
     if isinstance(thing, Planner):
         identity["planner"] = {"uses": sorted(thing.uses), "noise_mm": thing.noise_mm}
+        identity |= {"other_images": True} if thing.other_images else {}
     return identity
 
 

@@ -94,6 +94,7 @@ class Planner(Policy):
     cameras: Mapping[str, tuple[int, int]] = {"main": (224, 224)}
     uses: tuple[Hint, ...] = ()  # what it takes from the scene; with any, reports call it privileged
     noise_mm: float = 0.0  # the standard deviation of each x and y that the controller perceives
+    other_images: bool = False  # a control: `plan` is shown the pictures of another episode
     privileged = cast(bool, _UsesHints())
 
     @abstractmethod

@@ -11,11 +11,13 @@ from functools import partial
 
 from threadpoolctl import threadpool_limits
 
+from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.evaluate.dispatcher import Dispatcher
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.lane import Lane
 from vlaprobe.evaluate.observer import ParallelMap, make_painter
+from vlaprobe.evaluate.other_images import MisleadingTabletop
 from vlaprobe.evaluate.simulation import Opener, Simulation
 from vlaprobe.evaluate.tabletop import Tabletop
 from vlaprobe.evaluate.trace import Trace
@@ -62,7 +64,8 @@ def play(
 
     def open_world(slots: int, threads: int, parallel_map: ParallelMap) -> Simulation:
         world = World(scene, slots, policy.control_hz, threads, physics_step)
-        return Tabletop(scene, policy, world, max_steps=steps, paint=paint, parallel_map=parallel_map)
+        kind = MisleadingTabletop if isinstance(policy, Planner) and policy.other_images else Tabletop
+        return kind(scene, policy, world, max_steps=steps, paint=paint, parallel_map=parallel_map)
 
     play_in(open_world, policy, episodes, count, sink, max_steps=steps, batch=batch, workers=workers, act=act)
 
