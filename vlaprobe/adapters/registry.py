@@ -39,6 +39,11 @@ POLICIES = {
         "reference:ReferencePolicy", "a small network trained on cubes", "FOLDER", "vla", needs_source=False
     ),
     "expert": Entry("planner:Expert", "a planner that follows the scene's expert"),
+    "vp2": Entry("vp2.planners:VP2", "a language model that plans from pixels", "FOLDER", "vla"),
+    "ignore": Entry("vp2.planners:Ignore", "a language model that plans blind", "FOLDER", "vla"),
+    "captions": Entry("vp2.planners:Captions", "one that plans from a captioner's text", "FOLDER", "vla"),
+    "saycan": Entry("vp2.planners:SayCan", "a blind one, weighed by affordances", "FOLDER", "vla"),
+    "saycan-few-shot": Entry("vp2.few_shot:FewShotSayCan", "likewise, with a prompted T5", "FOLDER", "vla"),
     "octo": Entry("octo:OctoPolicy", "an Octo checkpoint", "FOLDER_OR_HUB_ID", "vla"),
     "openvla": Entry("openvla:OpenVLAPolicy", "an OpenVLA checkpoint", "FOLDER_OR_HUB_ID", "vla"),
     "lerobot": Entry("lerobot:LeRobotPolicy", "a LeRobot checkpoint", "FOLDER_OR_HUB_ID", "lerobot"),

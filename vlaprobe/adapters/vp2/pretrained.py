@@ -1,0 +1,76 @@
+"""Models in the format of transformers, from the hub, a folder, or a part of one of our checkpoints."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import transformers
+
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, refusing
+from vlaprobe.adapters.devices import choose_dtype, has_fast_bfloat16
+from vlaprobe.errors import InputError, UnknownNameError
+
+Precision = Literal["float32", "bfloat16"]
+_TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+
+
+def choose_precision(device: torch.device, name: Precision | None = None) -> torch.dtype:
+    return choose_dtype(name or ("bfloat16" if has_fast_bfloat16(device) else "float32"))
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Without the bars of transformers, or its list of unused weights, such as those of a text tower."""
+    logging: Any = transformers.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    checkpoint: Checkpoint
+    inside: str = ""  # a folder of the checkpoint, with its closing slash
+
+    def __str__(self) -> str:
+        return f"{self.checkpoint.source}/{self.inside}".removesuffix("/")
+
+    def config(self, role: str, types: Collection[str]) -> Any:
+        if (kind := self.json("config.json").get("model_type")) not in types:
+            raise UnknownNameError(f"type of {role} in {self}:", str(kind), types)
+        with self._loading() as folder:
+            return transformers.AutoConfig.from_pretrained(folder)
+
+    def json(self, name: str) -> dict[str, Any]:
+        return self.checkpoint.json(self.inside + name)
+
+    def tokenizer(self) -> Any:
+        self.checkpoint.paths(self.inside + name for name in _TOKENIZER)
+        with self._loading() as folder:
+            return transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+
+    def model(self, kind: Any, config: Any, dtype: torch.dtype = torch.float32, **options: Any) -> Any:
+        files = [name for name in self.checkpoint.files if fnmatch(name, f"{self.inside}model*.safetensors*")]
+        if not self.checkpoint.paths(files):
+            raise InputError(f"{self} has no model.safetensors; weights in a pickle could run code")
+        with self._loading() as folder:
+            model, report = kind.from_pretrained(
+                folder, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
+            )
+        check_tensors(dict.fromkeys(report["missing_keys"], ()), {}, str(self))
+        return model
+
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[Path]:
+        with refusing(f"cannot load {self}"), quietly():
+            yield self.checkpoint.folder / self.inside
