@@ -1,8 +1,9 @@
 """`fit`: train a model by its name, into a folder that `run` takes."""
 
 import importlib
+import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
@@ -20,12 +21,17 @@ from vlaprobe.train.dataset.manifest import Dataset, read_dataset
 from vlaprobe.train.folder import TrainingFolder
 
 if TYPE_CHECKING:
-    from vlaprobe.train.lesson import Lesson
+    from vlaprobe.train.lesson import Plan, Preparation
 
 MODELS = {
     "reference": Entry("reference:ReferenceLesson", "the reference network, from scratch"),
     "octo": Entry("octo:OctoLesson", "an Octo checkpoint, all but its text encoder", "FOLDER_OR_HUB_ID"),
     "openvla": Entry("openvla:OpenVLALesson", "an OpenVLA checkpoint, through LoRA", "FOLDER_OR_HUB_ID"),
+    "vp2": Entry("vp2.visual:VP2Lesson", "a language model that plans from pixels"),
+    "ignore": Entry("vp2.baselines:IgnoreLesson", "a language model that plans blind"),
+    "captions": Entry("vp2.baselines:CaptionsLesson", "a captioner, and a planner that reads it"),
+    "saycan": Entry("vp2.baselines:SayCanLesson", "a blind planner, and a model of affordances"),
+    "saycan-few-shot": Entry("vp2.baselines:FewShotExamples", "examples for the prompt of a frozen T5"),
 }
 
 
@@ -63,16 +69,16 @@ def fit(
         import transformers
 
         from vlaprobe.adapters.devices import choose_device
-        from vlaprobe.train.lesson import Course, Plan
+        from vlaprobe.train.lesson import Course, Lesson
         from vlaprobe.train.loop import teach
 
         name, lesson = _lesson(model)
     if dataset and not lesson.takes_demos:
         raise InputError(f"{name} does not learn from demonstrations of actions; leave out --demos")
     given = {"episodes": episodes, "steps": steps, "batch": batch, "learning_rate": learning_rate}
-    with reading("invalid option"):
-        plan = Plan.model_validate(dict(lesson.plan) | {k: v for k, v in given.items() if v is not None})
-    kept = set(keep)
+    plan, kept = _plan(lesson, {key: value for key, value in given.items() if value is not None}), set(keep)
+    if not isinstance(lesson, Lesson) and (steps or batch or learning_rate or kept):
+        raise InputError(f"{name} trains no weights; leave out --steps, --batch, --learning-rate and --keep")
     if any(not 1 <= step <= plan.steps for step in kept):
         raise InputError(f"a step to keep must be from 1 to {plan.steps}, the last one")
     if device not in (None, "cpu", "cuda"):
@@ -93,10 +99,18 @@ def fit(
             transformers.set_seed(seed)
             lesson.prepare(course)
             folder.begin(settings | dict(lesson.provenance()))
-            losses = teach(lesson, course, folder.states, after_step)
+            losses = teach(lesson, course, folder.states, after_step) if isinstance(lesson, Lesson) else []
             lesson.steps_done = plan.steps
             folder.finish(lesson.save, losses)
     return f"{name}:{folder.path}"
+
+
+def _plan(lesson: "Preparation", given: Mapping[str, float]) -> "Plan":
+    with reading("invalid option"):
+        plan = lesson.plan.model_validate({**dict(lesson.plan), **given})
+    if lesson.epochs and "steps" not in given:
+        return plan.model_copy(update={"steps": math.ceil(lesson.epochs * plan.episodes / plan.batch)})
+    return plan
 
 
 def _check_agreement(
@@ -111,7 +125,7 @@ def _check_agreement(
         raise InputError(f"the dataset holds {held} episodes, not {episodes}; leave out --episodes")
 
 
-def _lesson(model: str) -> tuple[str, "Lesson"]:
+def _lesson(model: str) -> tuple[str, "Preparation"]:
     head, options = split_options(model)
     name, _, source = head.partition(":")
     if name not in MODELS:

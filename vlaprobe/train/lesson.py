@@ -47,22 +47,37 @@ class Course:
         )
 
 
-class Lesson(torch.nn.Module, ABC):
-    """A model with its data and its loss. Parameters that require a gradient are trained.
+class Preparation(ABC):
+    """A model made from demonstrations. Unless it is a `Lesson`, no weights are trained.
 
     The constructor takes the source and the options of the model's name, and does no heavy work.
     """
 
     plan: Plan
+    epochs: int | None = None  # if a batch holds whole episodes: passes over them, in place of `plan.steps`
     takes_demos = True  # False if it never asks for the course's demonstrations
-    # True lets the loop take a batch in parts that fit in memory. Every value of a batch must then be a
-    # tensor with a row for each example, and the losses of the parts must add up to that of the whole.
-    divisible = False
     steps_done = 0  # set before each `save`
 
     @abstractmethod
     def prepare(self, course: Course) -> None:
         """Build the network, on the course's device, and the data. Torch's generator has been seeded."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write a checkpoint that the model's adapter loads into this empty folder. Training may go on."""
+
+    def provenance(self) -> Mapping[str, object]:
+        """After `prepare`: JSON values that must not change before a resume, such as a source's hash."""
+        return {}
+
+
+class Lesson(torch.nn.Module, Preparation):
+    """A model with its data and its loss. Parameters that require a gradient are trained."""
+
+    # True lets the loop take a batch in parts that fit in memory. Every value of a batch must then be a
+    # tensor with a row for each example, and the losses of the parts must add up to that of the whole.
+    divisible = False
+    clips_gradient = True  # to a norm of 1
 
     @abstractmethod
     def batch(self, rng: np.random.Generator, size: int) -> Batch:
@@ -72,10 +87,6 @@ class Lesson(torch.nn.Module, ABC):
     def forward(self, batch: Batch) -> torch.Tensor:
         """The loss."""
 
-    @abstractmethod
-    def save(self, folder: Path) -> None:
-        """Write a checkpoint that the model's adapter loads into this empty folder. Training may go on."""
-
-    def provenance(self) -> Mapping[str, object]:
-        """After `prepare`: JSON values that must not change before a resume, such as a source's hash."""
-        return {}
+    def parameter_groups(self, plan: Plan) -> list[dict[str, Any]]:
+        """AdamW's, if the plan's learning rate and weight decay are not for all."""
+        return []

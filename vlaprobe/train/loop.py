@@ -36,6 +36,7 @@ def teach(lesson: Lesson, course: Course, states: Path, after_step: Callable[[in
         train_sampling_strategy="sequential",
         learning_rate=plan.learning_rate,
         weight_decay=plan.weight_decay,
+        max_grad_norm=float(lesson.clips_gradient),
         lr_scheduler_type="cosine",
         warmup_steps=math.ceil(_WARM_UP * plan.steps),
         seed=course.seed,
@@ -51,12 +52,14 @@ def teach(lesson: Lesson, course: Course, states: Path, after_step: Callable[[in
     )
     saved = [marker.parent for marker in states.glob(f"checkpoint-*/{_WHOLE}")]
     latest = max(saved, key=lambda folder: int(folder.name.partition("-")[2]), default=None)
+    groups = lesson.parameter_groups(plan)
     with progress_bar("training", plan.steps, unit="steps", shown=course.progress) as show:
         trainer = _InParts(
             _Pupil(lesson),
             arguments,
             train_dataset=_Batches(lesson, course),
             data_collator=lambda batches: {"batch": batches[0]},
+            optimizers=(torch.optim.AdamW(groups, fused=True) if groups else None, None),
             callbacks=[_Watcher(after_step, show)],
         )
         trainer.part_size = _part_size(lesson, course) if lesson.divisible else None

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from vlaprobe.adapters.execution import check_declarations
@@ -40,6 +40,9 @@ class PlanDemonstration:
     task: Task  # its `kind` names the chore
     skills: Sequence[str]  # all that the scene has
     steps: Sequence[PlanStep]
+
+    def without_images(self) -> "PlanDemonstration":
+        return replace(self, steps=[replace(step, images={}) for step in self.steps])
 
 
 class _Demonstrator(Planner):
