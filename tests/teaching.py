@@ -10,7 +10,7 @@ from support import CUBES, contents
 
 import vlaprobe as vp
 from vlaprobe.train import loop
-from vlaprobe.train.demonstrations import demonstrate
+from vlaprobe.train.demonstrations import Viewer, demonstrate
 from vlaprobe.train.lesson import Course, Plan
 
 SMALL = {"episodes": 1, "steps": 3, "batch": 2, "workers": 1, "progress": False}
@@ -63,3 +63,31 @@ def assert_resumes(model, kind, folder, monkeypatch):
     vp.fit(model, out=folder / "resumed", **SMALL)
     assert len(calls) == SMALL["steps"] + 1
     assert contents(folder / "resumed") == contents(folder / "straight")
+
+
+def assert_overfits(model, folder, millimetres, **plan):
+    """The saved folder, loaded by name, repeats two demonstrations' actions, as the first step's does not."""
+    quietly = {"workers": 1, "progress": False}
+    demos = vp.demos(out=folder / "demos", episodes=2, noise=0, cameras={"main": (16, 16)}, **quietly)
+    name = vp.fit(model, out=folder / "tuned", demos=demos, keep=[1], **quietly, **plan)
+    shown = demonstrate(CUBES, 2, noise=0, **quietly)
+
+    def errors(what, actions):
+        wrong = abs(actions - shown.actions)
+        moves, turns = 1000 * wrong[:, :3].mean(), wrong[:, 3:6].mean()
+        grips = ((actions[..., 6] > 0.5) != (shown.actions[:, 6] > 0.5)).sum()
+        print(f"{what}: {moves:.2f} mm, {turns:.4f} rad, {grips} of {len(shown)} grips wrong")
+        return moves, turns, grips
+
+    def answers(name):
+        policy = vp.load(name)
+        actions = policy.act(Viewer(shown, policy).observe(np.arange(len(shown))))
+        return actions.reshape(len(shown), -1, 7)[:, 0]
+
+    constant = errors("the median action", np.median(shown.actions, axis=0))
+    # The warm-up starts from a rate of zero, so these are the source's weights with the new statistics.
+    untrained = errors("untrained", answers(f"{name}/step-1"))
+    moves, turns, grips = errors("trained", answers(name))
+    assert moves < millimetres < min(constant[0], untrained[0]) / 4
+    assert turns < min(constant[1], untrained[1]) / 3
+    assert grips <= 1  # a diffusion head samples

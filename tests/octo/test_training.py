@@ -13,7 +13,7 @@ from support import cli, contents
 pytest.importorskip("accelerate")
 
 import torch
-from teaching import SMALL, assert_parts_add_up, assert_resumes, prepared
+from teaching import SMALL, assert_overfits, assert_parts_add_up, assert_resumes, prepared
 
 import vlaprobe as vp
 from vlaprobe.adapters.octo import storage
@@ -124,6 +124,24 @@ def test_bad_input_is_refused_before_anything_is_written(source, cause, tokenize
     )
     assert result.exit_code == 2 and cause in result.stderr
     assert not (tmp_path / "new").exists()
+
+
+def quick_diffusion(parent):
+    """`tiny` with small pictures, and a wider head: its own 48 units can hardly carry 28 noisy values."""
+    folder = files.copy_fixture("tiny", parent)
+    with editing(folder / "example_batch.msgpack") as example:
+        for name in ("observation/image_primary", "task/image_primary"):
+            example[name] = example[name][..., :64, :64, :]
+    with editing(folder / "config.json") as config:
+        config["model"]["heads"]["action"]["kwargs"].update(hidden_dim=128, n_diffusion_samples=16)
+    files.refit(folder)
+    return folder
+
+
+@pytest.mark.peers
+def test_it_overfits_two_demonstrations(tokenizer, tmp_path):
+    model = f"octo:{quick_diffusion(tmp_path)},tokenizer={tokenizer}"
+    assert_overfits(model, tmp_path, millimetres=3, steps=1200, batch=8, learning_rate=3e-3)
 
 
 @pytest.mark.peers

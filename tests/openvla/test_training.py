@@ -13,7 +13,7 @@ pytest.importorskip("peft")
 
 import peft
 import torch
-from teaching import SMALL, assert_parts_add_up, assert_resumes, prepared
+from teaching import SMALL, assert_overfits, assert_parts_add_up, assert_resumes, prepared
 
 import vlaprobe as vp
 from vlaprobe.adapters.openvla import OpenVLA, tokens
@@ -84,3 +84,8 @@ def test_parts_of_a_batch_add_up(tiny):
 
 def test_an_interrupted_training_goes_on_to_the_same_weights(tiny, tmp_path, monkeypatch):
     assert_resumes(f"openvla:{tiny}", OpenVLALesson, tmp_path, monkeypatch)
+
+
+@pytest.mark.peers
+def test_it_overfits_two_demonstrations(tiny, tmp_path):
+    assert_overfits(f"openvla:{tiny}", tmp_path, millimetres=1.5, steps=500, batch=4, learning_rate=8e-4)
