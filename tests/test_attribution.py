@@ -185,7 +185,7 @@ def test_no_hesitation_undoes_a_delivery():
 
 
 @pytest.mark.parametrize(
-    "family", ["parking", "stopping_short", "sagging", "hesitating", "creeping", "bobbing"]
+    "family", ["parking", "stopping_short", "sagging", "hesitating", "creeping", "flailing", "bobbing"]
 )
 def test_the_motions_of_a_trained_network_are_read(family):
     clear = [one for one in samples(family, episodes=20, workers=1) if not one.shown.unclear]

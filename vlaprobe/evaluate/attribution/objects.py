@@ -71,11 +71,17 @@ def _merits(motion: Motion, attempt: Sequence[Gesture], distance: float) -> int:
     stayed = {frame for gesture in attempt if gesture.verb == "stayed" for frame in gesture.frames}
     return (
         2 * ("grasped" in verbs)
-        + (closed and bool(verbs & {"stayed", "dipped"}))
+        + (closed and (bool(verbs & {"stayed", "dipped"}) or _is_first_try(motion, attempt[0])))
         + (len(stayed) > motion.frames(limit.LONG_STAY_SECONDS))
         + int(distance < limit.PRECISE * motion.size)
         - (2 if closed else 3) * int(distance > limit.FRINGE * motion.reach)
     )
+
+
+def _is_first_try(motion: Motion, gesture: Gesture) -> bool:
+    """The fingers' first closing, as the hand first comes down."""
+    frame = gesture.frame
+    return frame == motion.closings[0] and motion.lowered(frame) and frame in motion.visits[0]
 
 
 def _commitment(

@@ -19,8 +19,16 @@ def stand_still(actor: Actor) -> Motion:
         yield (*pose, grip)
 
 
-def within_reach(xy: complex) -> bool:
-    return bool(_LOW[0] < xy.real < _HIGH[0] and _LOW[1] < xy.imag < _HIGH[1])
+def creep(actor: Actor, step: complex) -> Motion:
+    """On and on at one height, turning at the edge of the arm's reach."""
+    hand = actor.hand
+    while True:
+        ahead = hand.xy + step
+        if _LOW[0] < ahead.real < _HIGH[0] and _LOW[1] < ahead.imag < _HIGH[1]:
+            hand.xy = ahead
+        else:
+            step *= 1j
+        yield from hand.wait(1)
 
 
 def bob_between(actor: Actor, steps: int) -> Motion:

@@ -226,15 +226,32 @@ def creeping(actor: Actor, routine: Routine) -> None:
     """Misses, and then drifts along the table to the end, perhaps past a destination."""
 
     def drift(actor: Actor) -> Motion:
-        step = actor.rng.uniform(0.0007, 0.002) * direction(actor.rng)
         actor.hand.set_grip(OPEN)
-        for _ in range(_FOR_GOOD):
-            actor.hand.xy += step
-            step *= 1 if aimless.within_reach(actor.hand.xy) else 1j
-            yield from actor.hand.wait(1)
+        return aimless.creep(actor, actor.rng.uniform(0.0007, 0.002) * direction(actor.rng))
 
     actor.style.grasp_height = actor.rng.uniform(0.04, 0.05)
     routine.put, routine.afterwards = None, [drift]
+
+
+def flailing(actor: Actor, routine: Routine) -> None:
+    """Closes once beside the object, and goes straight on along the table, snapping at nothing."""
+
+    def take(actor: Actor) -> Motion:
+        hand = actor.hand
+        commitment = yield from moves.descend_to_object(actor)
+        hand.set_grip(CLOSED)
+        yield from hand.wait(1)
+        commitment.complete = hand.steps
+        style.speed = 0.006
+        yield from aimless.with_random_grip(actor, go_astray())
+
+    def go_astray() -> Motion:
+        yield from actor.hand.go(complex(0.15, actor.rng.uniform(-0.2, 0.2)), actor.hand.z)
+        yield from actor.hand.wait(_FOR_GOOD)
+
+    style = actor.style
+    style.aim_error, style.grasp_height, style.inertia = actor.rng.uniform(0.02, 0.025), 0.045, 0
+    routine.take = take
 
 
 def hesitating(actor: Actor, routine: Routine) -> None:
@@ -270,7 +287,7 @@ FAMILIES: dict[str, Move] = {
     # Motions of the reference network, each of which the rule once misread.
     **{
         fault.__name__: moves.with_fault(fault)
-        for fault in (parking, stopping_short, sagging, hesitating, creeping)
+        for fault in (parking, stopping_short, sagging, creeping, flailing, hesitating)
     },
     "mixed": moves.with_fault(moves.several_of(FAULTS)),
     **AIMLESS,
