@@ -42,6 +42,7 @@ _TRACE_VALUES = pa.schema(
         "ordered": pa.bool_(),
         "boxes": pa.list_(_TEXT),
         "lids": _FLOATS,
+        "walls": _FLOATS,
         "to_shut": pa.list_(_TEXT),
         "attempts": pa.list_(
             pa.struct({"text": _TEXT, "frame": pa.int64(), "skill": pa.list_(_TEXT), "obstacle": _TEXT})
@@ -67,7 +68,7 @@ ADDED = [
     _VALUES.field(name)
     for name in (
         *("chore", "skills", "failed_subgoal", "due_object", "due_destination"),
-        *("ordered", "boxes", "lids", "to_shut", "attempts"),
+        *("ordered", "boxes", "lids", "to_shut", "attempts", "walls"),
     )
 ]
 
@@ -126,6 +127,7 @@ def to_traces(table: pa.Table) -> Iterator[Trace]:
             "ordered": bool(row["ordered"]),
             "boxes": tuple(row["boxes"] or ()),
             "lids": np.array(row["lids"], np.float32).reshape(frames, -1) if row["lids"] else None,
+            "walls": None if row["walls"] is None else np.array(row["walls"], np.float32),
             "to_shut": tuple(row["to_shut"] or ()),
             "attempts": tuple(map(_attempt, row["attempts"] or ())),
         }

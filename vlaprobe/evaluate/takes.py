@@ -15,7 +15,7 @@ from vlaprobe.scenes.sensors import Frame
 class Take:
     task: ExternalTask
     sizes: Floats
-    regions: Floats
+    regions: Floats  # as `Sensors` has them
     frames: list[Frame]
     closed: list[bool] = field(default_factory=list)  # the command that led to each frame but the first
     attributable: bool = True
@@ -34,7 +34,8 @@ class Take:
             objects=self.task.objects,
             object_sizes=self.sizes.astype(np.float32),
             destinations=self.task.destinations,
-            regions=self.regions.astype(np.float32),
+            regions=self.regions[:, :5].astype(np.float32),
+            walls=self.regions[:, 5].astype(np.float32),
             step_seconds=step_seconds,
             actions=np.column_stack([motions, np.logical_not(self.closed)]).astype(np.float32),
             hand=hand.astype(np.float32),

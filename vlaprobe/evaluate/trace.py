@@ -43,6 +43,7 @@ class Trace:
     lids: Floats | None = None  # (frames, boxes): 0 shut to 1 open
     to_shut: tuple[str, ...] = ()  # the boxes that the goal wants closed
     attempts: tuple[Attempt, ...] = ()  # a planner's skills
+    walls: Floats | None = None  # (destinations,): their heights, where a hand may have to stay above them
 
 
 def positions(joints: Floats, object_poses: Floats) -> Floats:

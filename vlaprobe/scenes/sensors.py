@@ -80,7 +80,8 @@ class Sensors:
             mujoco.mju_mat2Quat(self._turns[number], turn.ravel())
         boxes = (self._box(self._geoms_under(body), np.eye(3)) for body in self._bodies)
         self._surface = min((centre[2] - size[2] / 2 for centre, size in boxes), default=0.0)
-        self.regions = np.array([self._region(place) for place in destinations.values()]).reshape(-1, 5)
+        # As in a trace, and then the height of the walls.
+        self.regions = np.array([self._region(place) for place in destinations.values()]).reshape(-1, 6)
 
     def read(self) -> Frame:
         data, (position, axes) = self._data, self._hand_pose()
@@ -181,7 +182,8 @@ class Sensors:
             halves = size / 2
         top = centre[2] + max(_ABOVE_CENTRE, 0 if kind == "site" else halves[2] + 1e-3)
         floor = self._floor(np.array([*centre[:2], top]), int(owner), otherwise=centre[2] - halves[2])
-        return [*centre[:2], floor - self._surface, *(halves[:2] if half_width is None else [half_width] * 2)]
+        sides = halves[:2] if half_width is None else [half_width] * 2
+        return [*centre[:2], floor - self._surface, *sides, max(centre[2] + halves[2] - floor, 0)]
 
     def _floor(self, start: Floats, owner: int, otherwise: float) -> float:
         """The height of the first thing below `start` that is no finger, and no object other than `owner`."""

@@ -24,7 +24,17 @@ def destination_commitment(
         alike = [g for g, other in aimed[position:] if other.name == place.name and _soon(motion, gesture, g)]
         if _is_meant(motion, alike, place, purpose, objects):
             return replace(place, clear=place.clear or motion.holds(gesture.frames[0]))
-    return None
+    return _carried_in(motion)
+
+
+def _carried_in(motion: Motion) -> Commitment | None:
+    """A world may call it a success before the hand has halted or let go."""
+    trace, last = motion.trace, motion.last
+    in_hand = [name for name, held in zip(trace.objects, motion.carried[last], strict=True) if held]
+    name = {goal.object: goal.destination for goal in trace.goal}.get(next(iter(in_hand), ""))
+    if trace.ending != "success" or name not in trace.destinations:
+        return None
+    return Commitment(name, last, last, f"step {last}: brought it to {name}", clear=True)
 
 
 def _soon(motion: Motion, first: Gesture, then: Gesture) -> bool:
@@ -34,14 +44,19 @@ def _soon(motion: Motion, first: Gesture, then: Gesture) -> bool:
 def _place_of(motion: Motion, gesture: Gesture) -> Commitment | None:
     if gesture.verb in ("closed", "grasped"):
         return None
-    distances = motion.to_destinations(motion.place(gesture.frames))
+    distances = motion.to_destinations(motion.load[gesture.frames.start : gesture.frames.stop].mean())
     margin = limit.PARKED_OUTSIDE if gesture.verb == "parked" else limit.OUTSIDE
     index = nearest(distances, margin * motion.size, motion.size)
     if index is None:
         return None
     inside = bool(distances[index] <= 0)
     # Coming down for an object that lies in or beside a destination says nothing about the destination.
-    at_object = motion.from_homes(gesture.frames).min() < motion.reach
+    name, to_objects = motion.trace.destinations[index], motion.from_homes(gesture.frames)
+    at_object = to_objects.min() < motion.reach
+    if at_object and motion.began_in[to_objects < motion.reach, index].any():
+        if not motion.delivers(gesture.frames):
+            return None
+        at_object = name not in motion.trace.objects  # a plate is the destination itself
     closes = gesture.verb != "released" and motion.closes_within(gesture.frames, limit.LATE_SECONDS)
     if at_object and (not inside or (closes and not motion.releases_within(gesture.frames))):
         return None
@@ -50,7 +65,6 @@ def _place_of(motion: Motion, gesture: Gesture) -> Commitment | None:
     reopens = any(abs(place - motion.place(gesture.frames)) < motion.reach for place in closed_at)
     if reopens and (at_object or not inside):
         return None
-    name = motion.trace.destinations[index]
     verb = {"released": "released", "parked": "came to rest"}.get(gesture.verb, "lowered")
     where = "over" if inside else f"{1000 * distances[index]:.0f} mm outside"
     return Commitment(
@@ -71,7 +85,7 @@ def _is_drop(
         return False
     elsewhere = np.array(motion.trace.destinations) != place.name
     arrivals = np.flatnonzero(
-        motion.to_destinations(motion.xy[place.frame :])[:, elsewhere].min(axis=1, initial=1) < 0
+        motion.to_destinations(motion.load[place.frame :])[:, elsewhere].min(axis=1, initial=1) < 0
     )
     onward = [
         *(place.frame + arrivals[:1]),

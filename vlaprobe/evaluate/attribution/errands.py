@@ -80,6 +80,10 @@ def _departures(whole: Motion) -> Iterator[int]:
     """When the hand leaves after letting go. After a drop, it may first finish its way to a destination."""
     for carry in spans(np.asarray(whole.carried.any(axis=1)), bridge=whole.frames(limit.PASS_SECONDS)):
         told = next((frame for frame in whole.releases if frame > carry.start), whole.last)
+        landing = next((visit for visit in whole.visits if visit.start > told), None)
+        in_passing = whole.passing(range(told, told + 1), limit.PASS_SECONDS)
+        if landing and in_passing and not any(told < frame < landing.stop for frame in whole.closings):
+            told = landing[-1]
         gone = np.abs(whole.xy[told:] - whole.xy[told]) > whole.reach
         again = [frame - 1 for frame in whole.closings if frame > told]
         yield min([*(told + np.flatnonzero(gone)[:1]).tolist(), *again[:1], whole.last])
@@ -125,6 +129,7 @@ def excerpt(trace: Trace, start: int, end: int, objects: list[int], destinations
         object_sizes=trace.object_sizes[objects],
         destinations=tuple(trace.destinations[index] for index in destinations),
         regions=trace.regions[destinations],
+        walls=None if trace.walls is None else trace.walls[destinations],
         boxes=(),
         lids=None,
         ending=trace.ending if end == len(trace.hand) - 1 else "done",

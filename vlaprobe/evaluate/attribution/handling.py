@@ -26,7 +26,7 @@ def control_cause(
     timed_out = trace.ending == "limit"
     carried = np.flatnonzero(motion.carried[:, index])
     over_destination = (
-        motion.to_destinations(motion.xy[-motion.frames(limit.STAY_SECONDS) - 1 :]).max(axis=0) <= 0
+        motion.to_destinations(motion.load[-motion.frames(limit.STAY_SECONDS) - 1 :]).max(axis=0) <= 0
     )
 
     if motion.pinched[-1, index]:

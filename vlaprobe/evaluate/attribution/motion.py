@@ -16,6 +16,7 @@ from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE, pinched
 
 Points = NDArray[np.complex128]
+_LEVEL = 1e-6  # metres
 
 
 def on_table(positions: Floats) -> Points:
@@ -36,18 +37,23 @@ class Motion:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.last = len(trace.hand) - 1
-        self.size = float(trace.object_sizes[:, :2].mean())
+        widths = trace.object_sizes[:, :2]
+        wide = widths.min(axis=1) > limit.SPAN
+        self.rims: Floats = wide * widths.min(axis=1) / 2  # a distance to a wide object is to its rim
+        self._any_rims = bool(wide.any())
+        self.size = float(np.where(wide[:, None], limit.SPAN, widths).mean())
         self.xy, self.z = on_table(trace.hand), trace.hand[:, 2]
         self.object_xy = on_table(trace.object_poses)
         self.touched: Bools = trace.contacts[..., 0] | trace.contacts[..., 1]
-        self.pinched = pinched(trace.contacts, trace.opening)
+        by_the_rim = wide & trace.contacts.all(axis=2) & (trace.opening[:, None] > limit.THIN)
+        self.pinched: Bools = pinched(trace.contacts, trace.opening) | by_the_rim
         # The command, not the opening: an object can block fingers that try to close, or knock them shut.
         self.closed: Bools = np.append(self.pinched[0].any(), trace.actions[:, -1] <= GRIP_OPENS_ABOVE)
         changes = (np.flatnonzero(self.closed[1:] != self.closed[:-1]) + 1).tolist()
         self.closings = [frame for frame in changes if self.closed[frame]]
         self.releases = [frame for frame in changes if not self.closed[frame]]
 
-        starts = self.object_xy[0].tolist()
+        starts = self.object_xy[0, ~self._covered(trace.object_poses[0, :, :3])].tolist()
         spacing = min((abs(a - b) for i, a in enumerate(starts) for b in starts[:i]), default=np.inf)
         self.reach = min(limit.REACH * self.size, limit.REACH_OF_SPACING * spacing)
 
@@ -61,7 +67,7 @@ class Motion:
         A policy aims at that place. One that the hand shoves along its way is near it without being chosen.
         """
         poses = self.trace.object_poses[..., :3]
-        near = np.abs(self.object_xy - self.xy[:, None]) < 2 * self.reach
+        near = self.to_objects(self.object_xy) < 2 * self.reach
         away = ~(self.touched | (near & self.low[:, None]))
         latest = np.maximum.accumulate(np.arange(len(away))[:, None] * away)
         return poses[latest, np.arange(away.shape[1])]
@@ -72,7 +78,51 @@ class Motion:
 
     def from_homes(self, frames: range) -> Floats:
         """The distance from the hand's mean place to where each object was at home as `frames` began."""
-        return np.abs(on_table(self.homes[frames.start]) - self.place(frames))
+        homes = self.homes[frames.start]
+        distances = np.maximum(np.abs(on_table(homes) - self.place(frames)) - self.rims, 0)
+        return np.where(self._covered(homes), np.inf, distances)
+
+    def to_objects(self, places: Points) -> Floats:
+        """`(frames, objects)`: the hand's distance to objects at these places; negative within a rim."""
+        return np.asarray(np.abs(places - self.xy[:, None]) - self.rims)
+
+    def _covered(self, centres: Floats) -> Bools:
+        """Whether each object is under a wide one, or is wide and has one in it. The hand means the upper."""
+        if not self._any_rims:
+            return np.zeros(len(centres), bool)
+        apart = np.abs(on_table(centres)[:, None] - on_table(centres))
+        stacked = apart < np.maximum.outer(self.rims, self.rims)
+        return np.asarray((stacked & (centres[:, None, 2] < centres[:, 2])).any(axis=1))
+
+    @cached_property
+    def load(self) -> Points:
+        """Where the hand would set down what it last closed on. For a rim, that is beside the fingers."""
+        if not self._any_rims:
+            return self.xy
+        offsets = np.zeros(len(self.xy), np.complex128)
+        for closing in self.closings:
+            distances = self.from_homes(range(closing, closing + 1))
+            way = on_table(self.homes[closing])[index := distances.argmin()] - self.xy[closing]
+            offsets[closing:] = (
+                (distances[index] < self.reach) * self.rims[index] * np.exp(1j * np.angle(way))
+            )
+        frames, held = np.nonzero(self.pinched & (self.rims > 0))
+        offsets[frames] = self.object_xy[frames, held] - self.xy[frames]
+        return np.asarray(self.xy + offsets)
+
+    @cached_property
+    def began_in(self) -> Bools:
+        """`(objects, destinations)`: where each lay at the start. A plate lies in itself."""
+        return np.asarray(self.to_destinations(self.object_xy[0]) <= 0)
+
+    def delivers(self, frames: range) -> bool:
+        """Whether the hand has come from a closing elsewhere, and does not close again before it leaves."""
+        elsewhere = np.abs(self.xy - self.place(frames)) > self.reach
+        before = [frame for frame in self.closings if frame < frames.start]
+        after = [frame for frame in self.closings if frame >= frames.start]
+        return bool(
+            before and elsewhere[before[-1]] and (not after or elsewhere[frames.start : after[0]].any())
+        )
 
     def closes_within(self, frames: range, seconds_after: float) -> bool:
         """Whether the fingers close during `frames` or soon after, with the hand still over that place."""
@@ -103,9 +153,23 @@ class Motion:
 
     @cached_property
     def low(self) -> Bools:
-        """Whether the fingertips are down among the objects."""
-        tops = self.trace.regions[:, 2].max() + self.trace.object_sizes[:, 2].max()
-        return np.asarray(self.z < tops + limit.LOW * self.size)
+        """Whether the fingertips are down at the nearest object, or at a destination that they are over."""
+        trace, heights = self.trace, self.trace.object_sizes[:, 2]
+        tops = np.where(self.pinched[0], heights, trace.object_poses[0, :, 2] + heights / 2)
+        if trace.walls is None and np.ptp([*tops, *heights]) < _LEVEL and not trace.regions[:, 2].any():
+            return np.asarray(self.z < heights.max() + limit.LOW * self.size)  # the same, and much sooner
+        to_objects = self.to_objects(self.object_xy)
+        to_objects[:, self._covered(trace.object_poses[0, :, :3])] = np.inf
+        hanging = np.full(len(self.z), heights[self.pinched[0]].max(initial=0))
+        for closing in self.closings:  # from then on, the nearest object may hang from the fingers
+            hanging[closing:] = heights[to_objects[closing].argmin()]
+        floors = trace.regions[:, 2] + (0 if trace.walls is None else trace.walls) + hanging[:, None]
+        # Beside a high shelf, a hand that is nearer to an object on the table is far above that object.
+        rivals = np.where(self.pinched | np.isin(trace.objects, trace.destinations), np.inf, to_objects)
+        within = np.clip(rivals.min(axis=1, keepdims=True), 0, limit.OUTSIDE * self.size)
+        floors[self.to_destinations(self.xy) > within] = -np.inf
+        below = np.maximum(tops[to_objects.argmin(axis=1)], floors.max(axis=1, initial=-np.inf))
+        return np.asarray(self.z < below + limit.LOW * self.size)
 
     @cached_property
     def visits(self) -> list[range]:

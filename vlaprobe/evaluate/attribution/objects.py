@@ -27,9 +27,11 @@ def object_commitments(motion: Motion, gestures: Sequence[Gesture], purpose: Pur
         if _takes(motion, gesture)
         and (index := nearest(distances := motion.from_homes(gesture.frames), motion.reach, motion.size))
         is not None
+        # To bring something to a plate is not to go for the plate.
+        and not (names[index] in motion.trace.destinations and motion.delivers(gesture.frames))
     ]
     # Gestures at one object are one attempt until the hand has been away from it.
-    absences = np.cumsum(np.abs(on_table(motion.homes) - motion.xy[:, None]) > 2 * motion.reach, axis=0)
+    absences = np.cumsum(motion.to_objects(on_table(motion.homes)) > 2 * motion.reach, axis=0)
     for (index, _), group in groupby(aimed, key=lambda entry: (entry[0], absences[entry[1].frame, entry[0]])):
         _, attempt, measures = zip(*group, strict=True)
         since = found[-1].until if found else 0
@@ -91,7 +93,8 @@ def _commitment(
     telling = next((n for n, gesture in enumerate(attempt) if gesture.verb in ("closed", "grasped")), 0)
     gesture, distances, names = attempt[telling], measures[telling], motion.trace.objects
     verb = {"grasped": "closed", "dipped": "came down"}.get(gesture.verb, gesture.verb)
-    places = ", ".join(f"{1000 * distances[i]:.0f} mm from {names[i]}" for i in np.argsort(distances)[:2])
+    nearby = [i for i in np.argsort(distances)[:2] if np.isfinite(distances[i])]
+    places = ", ".join(f"{1000 * distances[i]:.0f} mm from {names[i]}" for i in nearby)
     clear = distances[index] < limit.FRINGE * motion.reach
     return Commitment(
         names[index],

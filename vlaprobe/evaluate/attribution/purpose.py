@@ -50,7 +50,7 @@ class Purpose:
     @cached_property
     def _nowhere(self) -> Bools:
         motion = self._motion
-        at_nothing = np.abs(motion.object_xy - motion.xy[:, None]).min(axis=1) > motion.reach
+        at_nothing = motion.to_objects(motion.object_xy).min(axis=1) > motion.reach
         return np.asarray(
             at_nothing & (motion.to_destinations(motion.xy).min(axis=1) > limit.OUTSIDE * motion.size)
         )

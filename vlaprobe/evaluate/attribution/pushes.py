@@ -26,7 +26,7 @@ def with_push(motion: Motion, found: list[Commitment], purpose: Purpose) -> list
         # The hand's way, since a cube veers off a fingertip.
         way, ways = motion.xy[push[-1]] - motion.xy[push.start - 1], on_table(motion.trace.regions) - start
         aimed = (way * ways.conj()).real > limit.TOWARD * np.abs(way * ways)
-        ahead = np.abs(motion.object_xy[push, index] - motion.xy[push]).min() < motion.reach
+        ahead = motion.to_objects(motion.object_xy)[push, index].min() < motion.reach
         weight = purpose.approach(0, descent.start) + delivered
         if ahead and aimed.any() and weight >= purpose.doubts(weight, push.start):
             evidence = f"step {push.start}: pushed {name} {1000 * abs(end - start):.0f} mm"

@@ -6,8 +6,12 @@ need no tuning. The figures in brackets are for 30 mm cubes.
 
 from typing import Final
 
+# The hand itself
+SPAN: Final = 0.08  # metres; no hand opens wider, so a wider object is taken by its rim
+THIN: Final = 0.03  # an opening this small can hold a rim
+
 # Where the hand is
-LOW: Final = 1.2  # fingertips less than this above the objects' tops are down among them (36 mm)
+LOW: Final = 1.2  # fingertips less than this above the nearest top are down at it (36 mm)
 REACH: Final = 1.35  # this near an object's centre, horizontally, is at it (40 mm),
 REACH_OF_SPACING: Final = 0.5  # but never beyond this share of the least distance between objects
 FRINGE: Final = 0.8  # beyond this share of the reach, it is barely at it (32 mm)

@@ -92,7 +92,7 @@ def _truth(playing: Sequence[Slot]) -> Truth:
         names = take.task.destinations + take.task.objects
         centres = np.vstack([take.regions[:, :3], objects[:, :3]]) - slot.origin
         yaws = np.append(np.zeros(len(take.regions)), heading(objects[:, 3:]))
-        extents = np.vstack([np.pad(2 * take.regions[:, 3:], ((0, 0), (0, 1))), take.sizes])
+        extents = np.vstack([take.regions[:, 3:] * (2, 2, 1), take.sizes])
         poses.append(dict(zip(names, np.column_stack([centres, yaws]), strict=True)))
         sizes.append(dict(zip(names, extents.tolist(), strict=True)))
     tasks = [slot.take.task for slot in playing]

@@ -33,12 +33,12 @@ class Slot:
         objects, source = len(task.objects), str(task.source)
         # If the scene cannot be built, this is all that the error's trace holds.
         blank = Frame(0, np.zeros(3), np.eye(3), 1, np.zeros((objects, 7)), np.zeros((objects, 2), bool))
-        self.take = Take(task, np.ones((objects, 3)), np.zeros((len(task.destinations), 5)), [blank])
+        self.take = Take(task, np.ones((objects, 3)), np.zeros((len(task.destinations), 6)), [blank])
 
         self._process.call("build", folder_of(catalogue.suite.name), source, bool(self._policy.cameras))
         trial, to_keep = catalogue.trial(episode.split, episode.index), catalogue.problems[source].to_keep
         report = self._process.call("start", task.model_dump(), to_keep, trial, episode.seed % 2**32)
-        self.take = Take(task, np.array(report["sizes"]), np.reshape(report["regions"], (-1, 5)), [])
+        self.take = Take(task, np.array(report["sizes"]), np.reshape(report["regions"], (-1, 6)), [])
         self.origin = np.array([report["base"][0] + panda.SETBACK, report["base"][1], 0])
         self.senses: deque[dict[str, Any]] = deque(maxlen=self._policy.frame_window)
         self._closed = False
