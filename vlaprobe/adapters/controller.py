@@ -52,6 +52,8 @@ class Grasp:
 class Hand:
     """Straight moves from `start`, to places that it perceives with `noise` metres of error."""
 
+    stride = STRIDE
+
     def __init__(self, start: Floats, senses: Senses, rng: np.random.Generator, noise: float) -> None:
         self.senses = senses
         self._rng, self._noise = rng, noise
@@ -75,7 +77,7 @@ class Hand:
         """Equal steps along a straight line; one step if the hand is there already."""
         dx, dy, dz, turn = (to - at for to, at in zip((x, y, z, yaw), self._target, strict=True))
         self._target = (x, y, z, yaw)
-        steps = max(1, math.ceil(math.hypot(dx, dy, dz) / STRIDE), math.ceil(abs(turn) / TURN))
+        steps = max(1, math.ceil(math.hypot(dx, dy, dz) / self.stride), math.ceil(abs(turn) / TURN))
         for _ in range(steps):
             yield (dx / steps, dy / steps, dz / steps, 0.0, 0.0, turn / steps, grip)
 

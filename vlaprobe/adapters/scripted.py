@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from vlaprobe.adapters.controller import HOLD_STILL, Action, PickAndPlace, Senses
+from vlaprobe.adapters.controller import HOLD_STILL, Action, Hand, PickAndPlace, Senses
 from vlaprobe.adapters.execution import read_intent
 from vlaprobe.adapters.identity import identify
+from vlaprobe.adapters.libero_controller import LiberoPickAndPlace
 from vlaprobe.adapters.parsers import Parser
 from vlaprobe.adapters.planner import Expert
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy, Reply
@@ -91,9 +92,7 @@ class ScriptedPolicy(Policy):
                 if goal and not all(name in senses.poses for name in goal):
                     goal = None
                 intents[i] = goal or NO_PARSE
-                memory["controller"] = goal and PickAndPlace(
-                    goal, obs.ee_pos[i], senses, obs.sizes[i], obs.rng[i], self._noise, self._retries
-                )
+                memory["controller"] = goal and self._controller(obs, i, goal, senses)
             if controller := memory["controller"]:
                 controller.senses = senses
             actions.append(controller and next(controller.actions, None))
@@ -102,3 +101,9 @@ class ScriptedPolicy(Policy):
             done=[action is None for action in actions],
             intent=intents if self._state_intent else None,
         )
+
+    def _controller(self, obs: Observation, i: int, goal: Goal, senses: Senses) -> Hand:
+        rest = obs.ee_pos[i], senses, obs.sizes[i], obs.rng[i], self._noise, self._retries
+        if obs.libero_state is None:
+            return PickAndPlace(goal, *rest)
+        return LiberoPickAndPlace([goal] if self.parser else obs.task[i].steps, *rest)
