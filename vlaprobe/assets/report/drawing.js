@@ -38,7 +38,9 @@ function drawTop(story, episode) {
     const named = name === episode[`due_${role}`], chosen = name === episode[`chosen_${role}`];
     const kind = chosen ? (named ? "chosen" : "wrong") : named ? "named" : "";
     const [dx, dy] = [halfWidth + 3 * unit, halfHeight + 3 * unit];
-    if (kind || role === "destination" || story.objects.length <= MOST_LABELS)
+    const isObject = story.objects.some((thing) => thing.name === name); // a plate is a destination too
+    const marked = [episode.due_destination, episode.chosen_destination].includes(name);
+    if (kind || (role === "destination" ? !isObject : !marked && story.objects.length <= MOST_LABELS))
       labels.push(svg("text", { x, y: y + dy + 12 * unit, class: kind }, name));
     if (!kind) return;
     shapes.push(svg("rect", { x: x - dx, y: y - dy, width: 2 * dx, height: 2 * dy, rx: round ? dx : 6 * unit, class: `mark ${kind}` }));

@@ -62,6 +62,7 @@ const player = {
 byId("play").onclick = () => (player.timer ? player.pause() : player.play());
 byId("seek").oninput = (event) => player.seek(event.target.valueAsNumber);
 
+const NO_GOAL = "-";
 const forShell = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 function describe(episode, details) {
@@ -75,10 +76,12 @@ function describe(episode, details) {
     ? [", and it chose ", goal(episode.chosen_object, episode.chosen_destination), "."]
     : [judged ? ", and it showed no choice." : "."];
   const verdict = [episode.outcome, judged && episode.cause].filter(Boolean).join(": ");
-  byId("verdict").replaceChildren(
-    html("span", { class: `badge ${episode.outcome}` }, verdict), "Named ", goal(episode.due_object, episode.due_destination), ...chose);
+  const choices = episode.due_object === NO_GOAL
+    ? ["Choices are not judged in this task."] : ["Named ", goal(episode.due_object, episode.due_destination), ...chose];
+  byId("verdict").replaceChildren(html("span", { class: `badge ${episode.outcome}` }, verdict), ...choices);
 
-  const { folder, label } = index.sources.find((source) => source.name === episode.policy);
+  const { folder, label, drawable } = index.sources.find((source) => source.name === episode.policy);
+  byId("story").classList.toggle("undrawable", !drawable);
   const command = ["vlaprobe", "replay", folder, name, `--policy=${label}`].map(forShell).join(" ");
   const facts = {
     error: episode.outcome === "error" && episode.cause,
@@ -86,7 +89,7 @@ function describe(episode, details) {
     evidence: details?.evidence,
     skills: details?.skills && html("ol", {}, ...details.skills.map((text) => html("li", {}, text))),
     basis: { stated: "its stated intent", motion: "its motion" }[details?.basis],
-    replay: played && html("code", {}, command),
+    replay: played && drawable && html("code", {}, command),
   };
   byId("evidence").replaceChildren(
     ...Object.entries(facts).flatMap(([key, value]) => (value ? [html("dt", {}, key), html("dd", {}, value)] : [])));

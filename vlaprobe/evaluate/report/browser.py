@@ -45,8 +45,10 @@ class Browser:
                 first[label, split] = len(self)
                 for name, values in _columns(cell, labels[label], split):
                     self._columns.setdefault(name, []).extend(values)
+            drawable = not isinstance(run.settings.suite, ExternalSuite)
             self._sources += [
-                {"name": name, "label": label, "folder": str(run.path)} for label, name in labels.items()
+                {"name": name, "label": label, "folder": str(run.path), "drawable": drawable}
+                for label, name in labels.items()
             ]
             kept = run.results.select(
                 ["policy", "split", "index", "part", "row", "evidence", "basis", "steps", "skills"]
