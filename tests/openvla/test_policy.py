@@ -65,6 +65,19 @@ def test_provenance_follows_the_weights_and_the_settings(policy, folder):
     assert len(records | {record()}) == 5
 
 
+def test_libero_s_statistics_bring_its_conventions(folder, golden, queries):
+    bounds = {"q01": [-0.9] * 6 + [0], "q99": [0.9] * 6 + [1], "mask": [True] * 6 + [False]}
+    folder.update("dataset_statistics.json", libero_goal_no_noops={"action": bounds})
+    policy = OpenVLAPolicy(folder.path, dtype="float32")
+    assert (policy.action_space, policy.control_hz, policy.cameras) == ("libero", 20, {"main": (256, 256)})
+    upright = golden["image_1"][::-1]
+    assert_near_tensorflows(policy.prepare_frame("main", upright), golden["eval_libero_cropped"])
+    actions = policy.act(SimpleNamespace(images={"main": queries[0]}, instruction=queries[1]))
+    own = policy.model.predict(*queries)
+    assert_array_equal(actions[:, :6], own[:, :6])
+    assert_array_equal(actions[:, 6], np.where(own[:, 6] > 0.5, -1, 1))
+
+
 def test_another_robots_actions_are_refused_before_the_weights_are_read(folder):
     libero = {"q01": [-0.9] * 3 + [-0.1] * 3 + [0], "q99": [0.9] * 3 + [0.1] * 3 + [1]}
     folder.update("dataset_statistics.json", robomimic={"action": libero})

@@ -17,7 +17,7 @@ from vlaprobe.scenes.libero import CONTROL_HZ, STEP_LIMITS
 from vlaprobe.scenes.libero.catalogue import Catalogue, folder_of
 from vlaprobe.scenes.libero.process import Process, required
 
-_MOST_SLOTS = 8  # in a lane, by default: each is a process with a scene of its own
+_MOST_SLOTS = 2  # in a lane, by default: each is a process of about 2 GB
 
 
 def refuse_options(name: str, **options: object) -> None:

@@ -1,0 +1,165 @@
+"""What needs no LIBERO: reading a problem, the splits, refusals, and the rules on wide and raised objects."""
+
+import numpy as np
+import pytest
+from support import cli
+
+import vlaprobe as vp
+from vlaprobe.evaluate.attribution import judge
+from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.libero import variations
+from vlaprobe.scenes.libero.problems import Problem
+
+
+def problem(name, *goal, start=()):
+    regions = {
+        "top_side": "cabinet_1",
+        "top_region": "cabinet_1",
+        "contain_region": "basket_1",
+        "spot": "table",
+    }
+    parsed = {
+        "objects": {"bowl": ["bowl_1", "bowl_2"], "jam": ["jam_1"], "tea": ["tea_1"], "basket": ["basket_1"]},
+        "fixtures": {"table": ["table"], "cabinet": ["cabinet_1"]},
+        "regions": {f"{owner}_{name}": {"target": owner} for name, owner in regions.items()},
+        "initial_state": [one.split() for one in start],
+        "goal_state": [one.split() for one in goal],
+    }
+    return Problem(name, parsed)
+
+
+def test_a_task_has_twins_by_identity_and_every_place_that_takes_an_object():
+    task = problem("PORCH_SCENE12_put_the_bowl_on_the_cabinet", "on bowl_1 cabinet_1_top_side").task()
+    assert (task.instruction, task.goal) == (
+        "put the bowl on the cabinet",
+        (("bowl_1", "cabinet_1_top_side"),),
+    )
+    assert task.objects == ("bowl_1", "bowl_2", "jam_1", "tea_1")
+    assert task.destinations == ("bowl_2", "cabinet_1_top_side", "basket_1_contain_region")
+
+
+@pytest.mark.parametrize(
+    ("goal", "start", "subgoals"),
+    [
+        (["open cabinet_1_top_region"], [], 0),
+        (["in jam_1 cabinet_1_top_region"], [], 0),
+        (["in jam_1 cabinet_1_top_region"], ["open cabinet_1_top_region"], 1),
+        (["in jam_1 cabinet_1_top_region", "close cabinet_1_top_region"], ["open cabinet_1_top_region"], 0),
+        (["on jam_1 table_spot", "on tea_1 bowl_1", "turnon stove_1"], ["turnon stove_1"], 2),
+    ],
+)
+def test_only_placements_are_attributed(goal, start, subgoals):
+    assert len(problem("do_it", *goal, start=start).task().goal) == subgoals
+
+
+def test_another_target_is_no_twin_and_has_nothing_on_it():
+    name, goal = "pick_up_the_bowl_on_the_tea_and_place_it_in_the_basket", "in bowl_1 basket_1_contain_region"
+    (task,) = variations.retargeted([problem(name, goal, start=["on bowl_1 tea_1"])])
+    assert task.instruction == "pick up the jam and place it in the basket"
+    assert task.conditions == (("in", "jam_1", "basket_1_contain_region"),)
+
+
+def test_paraphrases_keep_the_goal_and_the_template():
+    task = problem("put_the_jam_next_to_the_computer", "on jam_1 table_spot").task()
+    first, *others = variations.paraphrases([task])
+    assert first.instruction == "place the jam beside the computer"
+    assert {(one.goal, one.template) for one in (first, *others)} == {(task.goal, task.instruction)}
+
+
+@pytest.mark.parametrize(
+    ("interpreter", "cause"), [("", "No module named 'libero'"), ("no/such/python", "No such file")]
+)
+def test_a_missing_libero_gives_the_steps_to_install_it(interpreter, cause, monkeypatch, tmp_path):
+    monkeypatch.setenv("LIBERO_PYTHON", interpreter)
+    result = cli("run", "oracle", "--suite", "libero-object", "--out", tmp_path / "run")
+    assert (result.exit_code, (tmp_path / "run").exists()) == (2, False)
+    assert cause in result.stderr
+    assert "pip install hf-libero" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "option", [{"robot": "widowx"}, {"draw": 1}, {"meshes": True}, {"renderer": "opengl"}]
+)
+def test_options_that_would_do_nothing_are_refused(option, tmp_path):
+    with pytest.raises(vp.InputError, match=f"takes no --{next(iter(option))}"):
+        vp.run("oracle", "libero-goal", out=tmp_path, **option)
+
+
+@pytest.mark.parametrize("command", ["probe", "check", "parse"])
+def test_other_commands_say_that_only_run_takes_libero(command):
+    assert "only `run` takes it" in cli(command, "keyword", "--suite", "libero-10").stderr
+
+
+def test_the_wrapper_takes_only_libero(tmp_path):
+    with pytest.raises(vp.InputError, match="OffScreenRenderEnv or ControlEnv, not object"):
+        vp.record_libero(object(), tmp_path, "mine")
+
+
+# A bowl on a flat box, its twin on a shelf, and a plate that is a destination too.
+CENTRES = {"bowl": (0, 0, 0.045), "box": (0, 0, 0.01), "twin": (0, -0.2, 0.245), "plate": (0, 0.2, 0.01)}
+SIZES = [(0.11, 0.11, 0.05), (0.08, 0.06, 0.02), (0.11, 0.11, 0.05), (0.14, 0.14, 0.02)]
+REGIONS = {"plate": (0, 0.2, 0.01, 0.03, 0.03), "shelf": (0, -0.2, 0.22, 0.12, 0.12)}
+
+
+def at(name, above=0.0, closed=False):
+    """Where the fingers are on a bowl's rim, with the bowl at this place."""
+    x, y, z = CENTRES[name]
+    return x + 0.05, y, z + above, closed
+
+
+def trace_of(route, lifts=None, success=False):
+    """A second for each leg of the route, at 20 Hz."""
+    corners = np.array([(-0.1, 0, 0.35, False), *route])
+    hand = np.vstack([corners[:1, :3], *np.linspace(corners[:-1, :3], corners[1:, :3], 21, axis=1)[:, 1:]])
+    closed = np.append(False, corners[1:, 3].repeat(20) > 0)
+    poses = np.tile([(*centre, 1, 0, 0, 0) for centre in CENTRES.values()], (len(hand), 1, 1))
+    contacts = np.zeros((len(hand), len(CENTRES), 2), bool)
+    if lifts:
+        index = list(CENTRES).index(lifts)
+        contacts[closed, index] = True
+        poses[:, index, :3] += np.cumsum(np.diff(hand, axis=0, prepend=hand[:1]) * closed[:, None], axis=0)
+    return Trace(
+        goal=(vp.Goal("bowl", "plate"),),
+        objects=tuple(CENTRES),
+        object_sizes=np.array(SIZES),
+        destinations=tuple(REGIONS),
+        regions=np.array(list(REGIONS.values())),
+        step_seconds=0.05,
+        steps=len(hand) - 1,
+        success=success,
+        ending="success" if success else "done",
+        intent=None,
+        error=None,
+        actions=np.column_stack([np.zeros((len(hand) - 1, 6)), ~closed[1:]]),
+        hand=np.pad(hand, ((0, 0), (0, 3))),
+        opening=np.where(closed, 0.06 if lifts else 0.01, 1),
+        object_poses=poses,
+        contacts=contacts,
+        joints=np.zeros((len(hand), 0)),
+    )
+
+
+def take(name):
+    return [at(name, 0.1), at(name), at(name, closed=True), at(name, 0.15, closed=True)]
+
+
+BRING = [at("plate", 0.3, closed=True), at("plate", 0.06, closed=True), at("plate", 0.06, closed=True)]
+
+
+@pytest.mark.parametrize(
+    ("route", "options", "expected"),
+    [
+        (take("bowl"), {}, ("missed_grasp", "bowl", None)),
+        (take("bowl") + BRING, {}, ("missed_grasp", "bowl", "plate")),
+        (take("bowl") + BRING, {"lifts": "bowl"}, ("not_released", "bowl", "plate")),
+        (take("bowl") + BRING[:1], {"lifts": "bowl", "success": True}, (None, "bowl", "plate")),
+        (take("twin") + BRING, {"lifts": "twin"}, ("wrong_object", "twin", "plate")),
+        ([at("twin", 0.1), *[at("twin")] * 4], {}, ("wrong_object", "twin", None)),
+        ([at("plate", 0.1), *[at("plate")] * 4], {}, ("wrong_object", "plate", None)),
+        ([*[at("plate", 0.2)] * 3, *take("bowl")], {}, ("missed_grasp", "bowl", None)),
+    ],
+    ids=["stacked", "miming", "by the rim", "held success", "twin", "on a shelf", "the plate", "far above"],
+)
+def test_wide_stacked_and_raised_objects(route, options, expected):
+    verdict = judge(trace_of(route, **options))
+    assert (verdict.cause, verdict.chosen_object, verdict.chosen_destination) == expected
