@@ -189,7 +189,8 @@ def parking(actor: Actor, routine: Routine) -> None:
         name, height = actor.intent.destination, actor.rng.uniform(0.07, 0.11)
         commitment = yield from moves.arrive_at_destination(actor, name, moves.point_in(actor, name), height)
         yield from actor.hand.wait(4 * moves.STAY_STEPS)
-        commitment.complete = actor.hand.steps
+        if actor.holding:  # an empty hand up there shows nothing
+            commitment.complete = actor.hand.steps
         yield from actor.hand.wait(_FOR_GOOD)
 
     routine.put, routine.carries_on_empty = put, False
