@@ -8,7 +8,8 @@ import pytest
 from support import Acts, stay, traces_of
 
 import vlaprobe as vp
-from vlaprobe.evaluate.attribution import judge
+from vlaprobe.evaluate.attribution import Verdict, judge
+from vlaprobe.evaluate.results import open_all
 
 NOISY = "oracle,noise_mm=20"
 
@@ -148,6 +149,25 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(vp.InputError, match="newer vlaprobe"):
         vp.open(tmp_path)
+
+
+def test_verdicts_of_an_earlier_release_never_stand_beside_today_s(tmp_path, monkeypatch):
+    right = run(NOISY, tmp_path / "right").episodes()
+    with monkeypatch.context() as earlier:
+        earlier.setattr("vlaprobe.evaluate.parts.rules_in_force", lambda: "")
+        earlier.setattr("vlaprobe.evaluate.players.judge", lambda trace: Verdict("undetermined", "idle"))
+        old = run(NOISY, tmp_path / "old").episodes()
+        run(NOISY, tmp_path / "half", episodes=2)
+    assert vp.open(tmp_path / "old").episodes() == old != right
+    assert [one.episodes() for one in open_all([tmp_path / "old", tmp_path / "right"])] == [right, right]
+    assert run(NOISY, tmp_path / "half").episodes() == right
+    assert vp.open(tmp_path / "half", revision=0).episodes()[0]["cause"] == "idle"
+    vp.merge(tmp_path / "half", out=tmp_path / "merged")
+    assert vp.open(tmp_path / "merged").episodes() == right
+
+    assert len(vp.attribute(tmp_path / "half").changes) == 6
+    monkeypatch.setattr("vlaprobe.evaluate.results.judge", None)  # a revised folder is read as it is
+    assert vp.open(tmp_path / "half").episodes() == right
 
 
 def test_attribute_judges_again_without_simulating_and_keeps_the_earlier_verdicts(tmp_path, monkeypatch):

@@ -29,6 +29,7 @@ from vlaprobe.adapters.identity import digest
 from vlaprobe.arrays import Bools, Ints
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate import parquet, parts
+from vlaprobe.evaluate.attribution import rules_in_force
 from vlaprobe.evaluate.register import Register
 from vlaprobe.records import Record, reading
 from vlaprobe.scenes.external import ExternalSuite
@@ -36,6 +37,7 @@ from vlaprobe.scenes.suite import Suite
 
 FORMAT = 1
 _STAMP = b"vlaprobe.stamp"  # in a part's metadata
+_REVISED = b"vlaprobe.parts"  # in a revision's: the parts that it went through
 _PLAN = TypeAdapter(dict[str, NonNegativeInt])
 
 
@@ -119,6 +121,7 @@ class RunFolder:
         self.path = Path(os.path.expanduser(path))
         self.set_aside: dict[Path, str] = {}  # the parts that reading has passed over, and why
         self.claims: dict[str, str] = {}  # for each label that this process was admitted under, its stamp
+        self.rules: dict[str, str] = {}  # for each part in `results`, the rules that judged it last
 
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
@@ -177,7 +180,7 @@ class RunFolder:
             except InputError as error:
                 self.set_aside[file] = str(error)
                 continue
-            stamp = (table.schema.metadata or {}).get(_STAMP, b"").decode()
+            stamp = _note(table, _STAMP)
             if not stamp or stamp == stamps.get(table["policy"][0].as_py(), stamp):
                 yield file, table
             elif not _errors(table).all():  # a mended policy has taken over from one that only broke
@@ -208,7 +211,11 @@ class RunFolder:
         found = self._standing(parts.SUMMARY)
         for file in self.revision_files()[:revision]:
             with reading(f"damaged revision {file} (move it away, and run `attribute` again)"):
-                found = _revised(found, parquet.read(file, parts.REVISION.names, parts.ADDED))
+                table = parquet.read(file, parts.REVISION.names, parts.ADDED)
+                found = revised(found, table)
+                self.rules |= dict.fromkeys(
+                    json.loads(_note(table, _REVISED) or "[]"), _note(table, parts.RULES)
+                )
         return found
 
     def ledger(self) -> Ledger:
@@ -229,17 +236,21 @@ class RunFolder:
             raise InputError(
                 f"another process has given {self.path} other settings, or another policy labelled {label!r}"
             )
-        self.add_part(table.replace_schema_metadata({_STAMP: self.claims[label]}), name)
+        notes = {_STAMP: self.claims[label], parts.RULES: _note(table, parts.RULES)}
+        self.add_part(table.replace_schema_metadata(notes), name)
 
     def add_part(self, table: pa.Table, name: str | None = None) -> None:
         self._add_table("episodes", table, name)
 
     def add_revision(self, table: pa.Table) -> None:
-        self._add_table("verdicts", table)
+        """The verdicts that change when every part of `results` is judged by the rules in force."""
+        notes = {parts.RULES: rules_in_force(), _REVISED: json.dumps(list(self.rules))}
+        self._add_table("verdicts", table.replace_schema_metadata(notes))
 
     def _standing(self, columns: pa.Schema) -> pa.Table:
         tables = [pa.unify_schemas([columns, parts.LOCATION]).empty_table()]
         for file, table in self.usable_parts(self.part_files(), columns.names):
+            self.rules[file.name] = _note(table, parts.RULES)
             table = table.append_column("part", pa.repeat(file.name, len(table)))
             tables.append(table.append_column("row", pa.array(np.arange(len(table)))))
         found = pa.concat_tables(tables)
@@ -283,6 +294,10 @@ class RunFolder:
                 yield read(file)
 
 
+def _note(table: pa.Table, key: bytes) -> str:
+    return str((table.schema.metadata or {}).get(key, b"").decode())
+
+
 def _errors(table: pa.Table) -> Bools:
     return np.asarray(pc.equal(table["outcome"], "error").to_numpy(), bool)
 
@@ -291,7 +306,7 @@ def _keys(table: pa.Table, key: pa.Schema) -> Iterator[tuple[Any, ...]]:
     return zip(*(table[name].to_pylist() for name in key.names), strict=True)
 
 
-def _revised(results: pa.Table, revision: pa.Table) -> pa.Table:
+def revised(results: pa.Table, revision: pa.Table) -> pa.Table:
     newer = {key: len(results) + row for row, key in enumerate(_keys(revision, parts.LOCATION))}
     rows = pa.array(
         [newer.get(key, row) for row, key in enumerate(_keys(results, parts.LOCATION))], pa.int64()

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from vlaprobe.adapters.policy import NO_PARSE, Intent
-from vlaprobe.evaluate.attribution import Verdict
+from vlaprobe.evaluate.attribution import Verdict, rules_in_force
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.skills import Attempt, Skill
 
 Judged = tuple[Episode, Trace, Verdict]
+RULES = b"vlaprobe.rules"  # in the metadata of a part or a revision
 _TEXT, _FLOATS = pa.string(), pa.list_(pa.float32())
 
 KEY = pa.schema({"policy": _TEXT, "split": _TEXT, "index": pa.int64()})
@@ -99,7 +100,7 @@ def to_table(label: str, results: Sequence[Judged]) -> pa.Table:
         arrays = [row[name].ravel() for row in rows]
         offsets = np.cumsum([0, *map(len, arrays)])
         table = table.append_column(name, pa.ListArray.from_arrays(offsets, np.concatenate(arrays)))
-    return table
+    return table.replace_schema_metadata({RULES: rules_in_force()})
 
 
 def to_traces(table: pa.Table) -> Iterator[Trace]:

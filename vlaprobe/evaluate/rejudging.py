@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from vlaprobe.evaluate import parts
 from vlaprobe.evaluate.attribution import judge
+from vlaprobe.evaluate.folder import RunFolder
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.tables import Row, Table, render
 
@@ -36,11 +37,15 @@ class Revision:
 
 def attribute(path: str | os.PathLike[str]) -> Revision:
     """Judge a run folder's episodes again, and its probes' too. Changed verdicts are added as a revision."""
-    run = Run(path)
+    run = _as_stored(path)
     for nested in sorted(run.path.glob("*/*/run.json")):
-        _revise(Run(nested.parent))
+        _revise(_as_stored(nested.parent))
     changes = _revise(run)
     return Revision(Run(path), changes)
+
+
+def _as_stored(path: str | os.PathLike[str]) -> Run:
+    return Run(path, revision=len(RunFolder(path).revision_files()))
 
 
 def _revise(run: Run) -> list[Row]:

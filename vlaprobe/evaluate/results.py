@@ -1,5 +1,6 @@
 """A run folder as Python sees it."""
 
+import copy
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +16,8 @@ from vlaprobe.evaluate.analysis.cells import Cell, make_cells
 from vlaprobe.evaluate.analysis.figures import summarise
 from vlaprobe.evaluate.analysis.findings import with_findings
 from vlaprobe.evaluate.analysis.normalising import with_normalised
-from vlaprobe.evaluate.folder import RunFolder
+from vlaprobe.evaluate.attribution import judge, rules_in_force
+from vlaprobe.evaluate.folder import RunFolder, revised
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.evaluate.trace import Trace
 
@@ -46,6 +48,20 @@ class Run:
         self.policies, self.plan = self.folder.policies(), self.folder.plan()
         self.settings = self.folder.settings_with_tasks()
         self.folder.warn_of_parts_set_aside()
+        # Several after an upgrade between episodes. A revision that was asked for stands as it is.
+        self.rules = set(self.folder.rules.values()) if revision is None else set()
+        if len(self.rules) > 1:
+            self.judge_anew()
+
+    def judge_anew(self) -> None:
+        """Give what other rules have judged the verdicts of those in force, in memory alone."""
+        stale = [part for part, rules in self.folder.rules.items() if rules != rules_in_force()]
+        rows = self.results.filter(pc.field("part").isin(pa.array(stale, pa.string()))).to_pylist()
+        verdicts = [row | vars(judge(trace)) for row, trace in self.traces(rows)]
+        self.results = revised(self.results, pa.Table.from_pylist(verdicts, parts.REVISION))
+        self.rules = {rules_in_force()}
+        for derived in ("cells", "_errors", "_episodes"):
+            vars(self).pop(derived, None)
 
     def episodes(self) -> list[Row]:
         """One dict for each episode that was played, by policy, split and index."""
@@ -201,7 +217,17 @@ def open_all(sources: Sequence[Source], revision: int | None = None) -> list[Run
     for path, count in Counter(run.path.resolve() for run in runs).items():
         if count > 1:
             raise InputError(f"{path} is named twice")
-    return runs
+    return by_one_rule(runs)
+
+
+def by_one_rule(runs: Sequence[Run]) -> list[Run]:
+    """These runs, with the older verdicts judged again if they come from different releases."""
+    alike = [copy.copy(run) for run in runs]
+    if len({rules for run in runs for rules in run.rules}) > 1:
+        for run in alike:
+            if run.rules:
+                run.judge_anew()
+    return alike
 
 
 def distinct_labels(runs: Sequence[Run], always: bool = False) -> list[dict[str, str]]:

@@ -1,5 +1,9 @@
 """Which rules judge a trace."""
 
+from functools import cache
+from pathlib import Path
+
+from vlaprobe.adapters.identity import digest
 from vlaprobe.evaluate.attribution.errands import has_errands
 from vlaprobe.evaluate.attribution.plans import judge_plan
 from vlaprobe.evaluate.attribution.subgoals import judge_subgoals
@@ -9,6 +13,12 @@ from vlaprobe.evaluate.trace import Trace
 _UNATTRIBUTABLE = Verdict(
     "undetermined", "unattributable", evidence="the task asks for more than putting objects in places"
 )
+
+
+@cache
+def rules_in_force() -> str:
+    """A hash of the rules' source, which stored verdicts carry."""
+    return digest("".join(file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def judge(trace: Trace) -> Verdict:

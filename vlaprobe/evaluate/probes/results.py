@@ -12,7 +12,7 @@ from vlaprobe.evaluate.probes.experiments import EXPERIMENTS
 from vlaprobe.evaluate.probes.figures import figures
 from vlaprobe.evaluate.probes.findings import Finding, supported, weigh_claims
 from vlaprobe.evaluate.probes.pairs import Experiment, Played
-from vlaprobe.evaluate.results import Run
+from vlaprobe.evaluate.results import Run, by_one_rule
 from vlaprobe.evaluate.tables import Row, Table, render
 
 SUBFOLDER = "probes"
@@ -26,6 +26,7 @@ class Probes:
         if not folders["baseline"].exists():
             raise InputError(f"{path} holds no probes: run `vlaprobe probe POLICY --out {path}`")
         runs = {name: Run(folder.path) for name, folder in folders.items() if folder.exists()}
+        runs = dict(zip(runs, by_one_rule(list(runs.values())), strict=True))
         self.new_errors = new_errors  # among the episodes that the call which returned this has just played
         self.settings, self.policies = runs["baseline"].settings, runs["baseline"].policies
         self.findings: list[Finding] = []
