@@ -24,6 +24,7 @@ test-peers: $(VENV)/.has-test $(VENV)/.has-train $(VENV)/.has-peers .venv-openpi
 lint: $(VENV)/.has-lint $(VENV)/.has-train
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 bench: $(VENV)/.has-test
