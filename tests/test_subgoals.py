@@ -134,6 +134,7 @@ def test_a_success_keeps_a_wrong_choice_and_names_no_failure():
         verdict = judge(trace)
         assert (verdict.outcome, verdict.failed_subgoal, verdict.carried_out) == ("success", None, True)
         assert (verdict.chosen_object, verdict.due_object) == (GREEN, GREEN)
+        assert verdict.evidence.endswith(f"over {verdict.chosen_destination}")
     for _, trace in played(lambda p: green(p) + miss(p, BLUE) + red(p), TWO, success=True):
         verdict = judge(trace)
         assert (verdict.outcome, verdict.chosen_object, verdict.due_object) == ("success", BLUE, RED)

@@ -111,7 +111,10 @@ def _follow(trace: Trace, errands: Sequence[Errand]) -> tuple[list[_Try], list[G
         tried = {one.subgoal for one in tries}
         subgoal = _served(trace, pending, tried, thing, place)
         part = replace(errand.motion.trace, goal=(subgoal,), intent=stated, success=False)
-        verdict = _counted_from(errand.start, judge_one(part))
+        verdict = judge_one(part)
+        if trace.success:  # the evidence of its choices, without that of a failure
+            verdict = replace(verdict, evidence=judge_one(replace(part, success=True)).evidence)
+        verdict = _counted_from(errand.start, verdict)
         blocked = subgoal.destination not in part.destinations
         if blocked and verdict.cause == "wrong_destination" and place not in trace.boxes:
             continue  # it put the object down to free its hand for the lid
