@@ -14,7 +14,7 @@ MJCF = """
       <joint name="x" type="slide" axis="1 0 0"/><joint name="y" type="slide" axis="0 1 0"/>
       <joint name="z" type="slide" axis="0 0 1"/>
       <geom type="box" size="0.02 0.05 0.01" pos="0 0 0.07" mass="0.5"/>
-      <site name="grip" euler="180 0 0"/>
+      <site name="grip" euler="180 0 0"/><site name="mount" pos="0 0 0.1"/>
       <body name="left" gravcomp="1"><joint name="left" type="slide" axis="0 1 0" range="0 0.04"/>
         <geom type="box" size="0.01 0.004 0.03" pos="0 0.004 0.02" mass="0.05"/></body>
       <body name="right" gravcomp="1"><joint name="right" type="slide" axis="0 1 0" range="-0.04 0"/>

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import mujoco
 import numpy as np
 import pytest
-from gantry import GOAL, NAMES, Gantry, record
+from gantry import GOAL, MJCF, NAMES, Gantry, record
 from numpy.testing import assert_allclose, assert_array_equal
 from support import cli
 
@@ -75,6 +75,12 @@ def test_every_reader_takes_the_folder(folder, tmp_path):
     assert "commits to can_2" in (page.parent / "data" / "episodes-0.js").read_text()
 
 
+def test_the_command_under_the_tables_can_be_pasted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    record(vp.Recorder("my run", "mine"))
+    assert "vlaprobe report 'my run'" in str(vp.open("my run"))
+
+
 def test_what_needs_the_scene_or_fixed_numbers_is_refused(folder, tmp_path):
     with pytest.raises(vp.InputError, match="a simulation of your own"):
         vp.replay(folder, "test/0", policy="steady", out=tmp_path / "a.gif")
@@ -133,13 +139,68 @@ def test_a_simulation_that_blew_up_is_an_error(started):
     env.step((1, 0, 1), False)
     env.data.xpos[:] = np.nan
     recorder.step(False)
-    assert recorder.finish(False).cause == "the simulation is not finite at step 1"
+    assert recorder.finish(False).cause == "the simulation is unstable at step 1"
+
+
+def test_a_simulation_that_mujoco_restarted_is_an_error_and_spoils_no_later_episode(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo writes a log there
+    env, recorder, causes = Gantry(), vp.Recorder("run", "mine"), []
+    for bad_step in (0, 2, None):
+        recorder.start(env.model, env.data, "do it", GOAL, **NAMES)
+        for step in range(4):
+            env.data.qvel[0] = 1e12 * (step == bad_step)
+            env.step((1, 0, 1), False)
+            recorder.step(False)
+        causes.append(recorder.finish(False).cause)
+    assert causes == [*(f"the simulation is unstable at step {step}" for step in (1, 3)), "idle"]
+
+
+def test_a_change_of_directory_loses_no_episode(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recorder = vp.Recorder("run", "mine")
+    monkeypatch.chdir(tmp_path / "run")
+    record(recorder)
+    assert len(vp.open(tmp_path / "run").results) == 1
+
+
+@pytest.mark.parametrize("flag", [-1.0, 0.3, {"success": False}, "False", None, np.array([True, False])])
+def test_a_reward_or_an_info_is_no_success_flag(flag, started):
+    with pytest.raises(vp.InputError, match="`success` is True or False"):
+        started[1].finish(flag)
+    assert started[1].finish(np.float32(1)).outcome == "success"
+
+
+def test_an_exception_is_named_even_if_it_has_no_message(started):
+    assert started[1].finish(False, error=KeyboardInterrupt()).cause == "KeyboardInterrupt"
+
+
+@pytest.mark.parametrize(
+    ("site", "top"),
+    [
+        ('type="cylinder" size="0.06 0.001"', 0.001),
+        ('type="ellipsoid" size="0.06 0.06 0.01"', 0.01),
+        ('type="capsule" size="0.06 0.01"', 0.07),
+        ('size="0.06"', 0.06),
+    ],
+)
+def test_destinations_are_measured_by_their_shape_or_a_given_half_width(site, top, tmp_path):
+    model = mujoco.MjModel.from_xml_string(MJCF.replace('type="box" size="0.06 0.06 0.001"', site))
+    mujoco.mj_forward(model, data := mujoco.MjData(model))
+    recorder = vp.Recorder(tmp_path, "mine")
+    recorder.start(model, data, "do it", GOAL, **NAMES | {"destinations": ["left_pad", ("shelf", 0.03)]})
+    recorder.finish(False)
+    trace = vp.open(tmp_path).trace("test/0")
+    assert_allclose(trace.regions[:, 3:], [[0.06, 0.06], [0.03, 0.03]])
+    assert_allclose(trace.walls[0], top, atol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"hand": "palm"}, "unknown site or body for the hand 'palm'; valid: left_pad, grip"),
+        ({"hand": "mount"}, "'mount' is 50 mm away from the fingers"),
+        ({"model": object()}, "expected mujoco.MjModel"),
+        ({"goal": {"can_1": "left_pad"}}, "goal"),
         ({"fingers": ("left",)}, "two fingers"),
         ({"fingers": ("can_1", "can_2")}, "moves the fingers apart"),
         ({"objects": ["can_2"]}, "unknown object 'can_1'"),
@@ -154,8 +215,13 @@ def test_a_simulation_that_blew_up_is_an_error(started):
 def test_wrong_names_are_refused(change, message, tmp_path):
     env = Gantry()
     with pytest.raises(vp.InputError, match=message):
-        arguments = {"instruction": "do it", "goal": GOAL} | NAMES | change
-        vp.Recorder(tmp_path, "mine").start(env.model, env.data, **arguments)
+        arguments = {"model": env.model, "data": env.data, "instruction": "do it", "goal": GOAL}
+        vp.Recorder(tmp_path, "mine").start(**arguments | NAMES | change)
+
+
+def test_a_policy_needs_a_name(tmp_path):
+    with pytest.raises(vp.InputError, match="needs a name"):
+        vp.Recorder(tmp_path, "")
 
 
 def test_calls_out_of_turn_are_refused(started):

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import mujoco
 import numpy as np
@@ -40,6 +40,8 @@ class Recorder:
         self, out: str | os.PathLike[str], policy: str, *, split: str = "test", suite: str = "recorded"
     ) -> None:
         check_split_name(split)
+        if not policy:
+            raise InputError("`policy` needs a name, for the tables")
         with reading("Recorder"):
             external = ExternalSuite(name=suite, simulator="MuJoCo", recorded=True)
             joined, release = time.time_ns(), version("vlaprobe")
@@ -49,7 +51,8 @@ class Recorder:
         settings = Settings(
             seed=0, draw=0, max_steps=None, mujoco=mujoco.__version__, world="", suite=external
         )
-        self._folder, self._label, self._split = RunFolder(out), policy, split
+        self._folder = RunFolder(RunFolder(out).path.absolute())  # the script may change its directory
+        self._label, self._split = policy, split
         admit(self._folder, settings, {policy: record}, with_results=[policy])
         self._register = Register(self._folder)
         self._take: Take | None = None
@@ -64,7 +67,7 @@ class Recorder:
         hand: str,
         fingers: Sequence[str],
         objects: Sequence[str] | Mapping[str, str],
-        destinations: Sequence[str] | Mapping[str, Place],
+        destinations: Sequence[Place] | Mapping[str, Place],
         template: str | None = None,
     ) -> None:
         """Begin an episode, once its objects have settled.
@@ -74,9 +77,11 @@ class Recorder:
         `destinations` sites, bodies or geoms; a dict gives them other names in tables.
         """
         if self._take is not None:
-            raise InputError("an episode is under way: call `finish` before the next `start`")
+            raise InputError(
+                "an episode is under way: call `finish` before the next `start`, with `error=` if it broke"
+            )
         bodies, places = _by_name(objects), _by_name(destinations)
-        pairs = [goal] if goal and isinstance(goal[0], str) else goal or []
+        pairs = [goal] if goal and isinstance(goal, Sequence) and isinstance(goal[0], str) else goal or []
         with reading("Recorder.start"):
             names = {"objects": list(bodies), "destinations": list(places), "goal": pairs}
             task = ExternalTask.model_validate(
@@ -84,17 +89,19 @@ class Recorder:
             )
         self._sensors = Sensors(model, data, hand, fingers, bodies, places)
         self._take = Take(task, self._sensors.sizes, self._sensors.regions, [self._sensors.read()])
-        self._sound = True
+        self._instabilities, self._sound = self._sensors.instabilities(), True
 
     def step(self, closed: bool) -> None:
         """`closed` is whether the action that just ran told the fingers to close."""
         take, frame = self._under_way(), self._sensors.read()
         if not isinstance(closed, bool | np.bool_):
             raise InputError(f"`closed` is True or False, as in `action[-1] > 0`, not {closed!r}")
-        self._sound &= math.isfinite(frame.hand.sum() + frame.objects.sum())
+        advanced, instabilities = frame.time > take.frames[-1].time, self._sensors.instabilities()
+        restarted = instabilities and (instabilities != self._instabilities or not advanced)
+        self._sound &= math.isfinite(frame.hand.sum() + frame.objects.sum()) and not restarted
         if not self._sound:
             return
-        if frame.time <= take.frames[-1].time:
+        if not advanced:
             raise InputError(
                 "data.time has not advanced. Call `step` once after each control step; and if a reset "
                 "rebuilds the simulation, give `start` the new model and data"
@@ -102,17 +109,26 @@ class Recorder:
         take.add(frame, bool(closed))
 
     def finish(
-        self, success: bool, *, stopped: bool = False, error: str | None = None, attributable: bool = True
+        self,
+        success: bool,
+        *,
+        stopped: bool = False,
+        error: str | BaseException | None = None,
+        attributable: bool = True,
     ) -> Verdict:
         """Judge and store the episode. `success` is the environment's own flag.
 
         A failure is taken to have met the step limit, unless the policy `stopped` by itself. With `error`,
         it is no failure of the policy's. One that is not `attributable` failed for a reason outside `goal`.
         """
+        if np.size(success) != 1 or success not in (0, 1):
+            raise InputError(f"`success` is True or False, not {success!r}")
         take, self._take = self._under_way(), None
         take.attributable = attributable
+        if isinstance(error, BaseException):
+            error = f"{type(error).__name__}: {error}".removesuffix(": ")
         if not self._sound:
-            error = f"the simulation is not finite at step {len(take.frames)}"
+            error = f"the simulation is unstable at step {len(take.frames)}"
         ending: Ending = "success" if success else "done" if stopped else "limit"
         conduct = Conduct(
             steps=len(take.closed),
@@ -137,7 +153,8 @@ class Recorder:
         return self._take
 
 
-def _by_name(parts: Sequence[str] | Mapping[str, _Part]) -> Mapping[str, str | _Part]:
+def _by_name(parts: Sequence[_Part] | Mapping[str, _Part]) -> Mapping[str, _Part]:
     if isinstance(parts, Mapping):
         return parts
-    return {name: name for name in ([parts] if isinstance(parts, str) else parts)}
+    listed: Sequence[Any] = [parts] if isinstance(parts, str) else parts
+    return {part[0] if isinstance(part, tuple) else part: part for part in listed}

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -101,7 +102,8 @@ class Run:
 
     def summary(self) -> str:
         """What `run` prints: the main figures, and the findings last."""
-        return outcomes.summary(self.table(), [f"More: vlaprobe report {self.path} [--format html]"])
+        more = f"More: vlaprobe report {shlex.quote(str(self.path))} [--format html]"
+        return outcomes.summary(self.table(), [more])
 
     def report(self, format: str = "table", details: bool = False) -> str:
         """The tables as `table`, `md`, `csv`, `latex` or `json`. `details` adds the long ones."""

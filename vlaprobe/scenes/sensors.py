@@ -21,6 +21,9 @@ _KINDS = {
 }
 _COUNTS = {"site": "nsite", "body": "nbody", "geom": "ngeom"}
 _ABOVE_CENTRE = 0.05  # a floor is looked for from here down: flat markers are often sunk into what they mark
+_OFF_THE_FINGERS = 0.5  # of a finger's length; a wrist is farther
+# MuJoCo answers these by putting the scene back to its start, and plays on.
+_INSTABILITIES = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
 _QUARTER_TURNS = np.array(
     [
         turn
@@ -54,6 +57,12 @@ class Sensors:
         objects: Mapping[str, str],
         destinations: Mapping[str, Place],
     ) -> None:
+        if not (isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
+            raise InputError(
+                f"expected mujoco.MjModel and mujoco.MjData, not {type(model)} and {type(data)}. They are "
+                "physics.model.ptr and physics.data.ptr in dm_control, and sim.model._model and "
+                "sim.data._data in robosuite"
+            )
         if isinstance(fingers, str) or len(set(fingers)) != 2:
             raise InputError(f"`fingers` names the bodies of two fingers, not {fingers!r}")
         if not data.xquat.any():
@@ -63,6 +72,7 @@ class Sensors:
         self._hand_turn = _uprighting(self._hand_pose()[1])
         self._fingers = [self._find("finger", name, ("body",))[1] for name in fingers]
         self._shut, self._wide = self._finger_gaps()
+        self._check_hand(hand)
         self._bodies = [self._find("object", name, ("body",))[1] for name in objects.values()]
 
         self._finger_of, self._object_of = np.full((2, model.ngeom + 1), -1)  # a flex's geom is -1
@@ -100,6 +110,22 @@ class Sensors:
         opening = (self._gap(data) - self._shut) / (self._wide - self._shut)
         hand = position - (0, 0, self._surface)
         return Frame(data.time, hand, axes @ self._hand_turn, min(max(opening, 0), 1), poses, contacts)
+
+    def instabilities(self) -> int:
+        """MuJoCo's count of restarts. Each one clears it first, so a second may leave it as it was."""
+        return int(self._data.warning.number[_INSTABILITIES].sum())
+
+    def _check_hand(self, name: str) -> None:
+        """A wrist never comes down to an object, so every choice that ends in a miss would go unseen."""
+        position, axes = self._hand_pose()
+        fingers = [self._geoms_under(finger) for finger in self._fingers]
+        centre, size = self._box(np.concatenate(fingers), axes)
+        outside = np.linalg.norm(np.maximum(np.abs((position - centre) @ axes) - size / 2, 0))
+        if outside > _OFF_THE_FINGERS * max(self._box(geoms, axes)[1].max() for geoms in fingers):
+            raise InputError(
+                f"the hand {name!r} is {1000 * outside:.0f} mm away from the fingers: name a site between "
+                "the fingertips, or add one to the model"
+            )
 
     def _hand_pose(self) -> tuple[Floats, Floats]:
         data = self._data
@@ -172,8 +198,8 @@ class Sensors:
         kind, number = self._find("destination", name, ("site", "body", "geom"))
         model, data = self._model, self._data
         if kind == "site":
-            owner, centre, sides = model.site_bodyid[number], data.site_xpos[number], model.site_size[number]
-            sides = sides if model.site_type[number] == int(mujoco.mjtGeom.mjGEOM_BOX) else sides[[0, 0, 0]]
+            owner, centre = model.site_bodyid[number], data.site_xpos[number]
+            sides = _half_sides(int(model.site_type[number]), model.site_size[number])
             halves = np.abs(data.site_xmat[number].reshape(3, 3)) @ sides
         else:
             owner = number if kind == "body" else model.geom_bodyid[number]
@@ -182,8 +208,8 @@ class Sensors:
             halves = size / 2
         top = centre[2] + max(_ABOVE_CENTRE, 0 if kind == "site" else halves[2] + 1e-3)
         floor = self._floor(np.array([*centre[:2], top]), int(owner), otherwise=centre[2] - halves[2])
-        sides = halves[:2] if half_width is None else [half_width] * 2
-        return [*centre[:2], floor - self._surface, *sides, max(centre[2] + halves[2] - floor, 0)]
+        half_widths = halves[:2] if half_width is None else [half_width] * 2
+        return [*centre[:2], floor - self._surface, *half_widths, max(centre[2] + halves[2] - floor, 0)]
 
     def _floor(self, start: Floats, owner: int, otherwise: float) -> float:
         """The height of the first thing below `start` that is no finger, and no object other than `owner`."""
@@ -194,6 +220,17 @@ class Sensors:
             if not passed & self._lineage(int(model.geom_bodyid[hit[0]])):
                 return float(start[2])
         return otherwise
+
+
+def _half_sides(shape: int, size: Floats) -> Floats:
+    """Of the box around a site, whose `size` means something else for each shape."""
+    radius, half_length, _ = size
+    heights = {
+        int(mujoco.mjtGeom.mjGEOM_SPHERE): radius,
+        int(mujoco.mjtGeom.mjGEOM_CYLINDER): half_length,
+        int(mujoco.mjtGeom.mjGEOM_CAPSULE): half_length + radius,
+    }
+    return np.array([radius, radius, heights[shape]]) if shape in heights else size
 
 
 def _uprighting(axes: Floats) -> Floats:

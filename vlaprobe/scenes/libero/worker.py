@@ -114,10 +114,8 @@ class Worker:
 
     def _report(self, seen: dict[str, Any], success: bool) -> dict[str, Any]:
         inner = self._env.env
-        # MuJoCo answers these by putting the scene back to its start, and plays on.
-        for warning in ("mjWARN_BADQPOS", "mjWARN_BADQVEL", "mjWARN_BADQACC"):
-            if inner.sim.data._data.warning[getattr(mujoco.mjtWarning, warning)].number:
-                raise FloatingPointError(f"the simulation is unstable ({warning})")
+        if self._sensors.instabilities():
+            raise FloatingPointError("the simulation is unstable")
         turn = quat2axisangle(seen["robot0_eef_quat"].copy())
         return {
             "frame": [np.asarray(part).tolist() for part in self._sensors.read()],
