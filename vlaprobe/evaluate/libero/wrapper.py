@@ -23,24 +23,34 @@ def record_libero(
     *,
     instruction: str | None = None,
     split: str | None = None,
+    max_steps: int | None = None,
 ) -> "RecordedLibero":
     """`env`, with every episode judged and stored in `out` under the name `policy`.
 
     `instruction` is the prompt that the policy gets, if that is not the benchmark's `task.language`.
     `split` is by default the task's suite, such as libero_object.
+    A failure that the script leaves before `max_steps` is an error. By default, that is the length of the
+    longest episode so far; with 0, the script may end episodes when it likes.
     """
+    if isinstance(env, RecordedLibero):  # one wrapper around another would store every episode twice
+        env.finish()
+        env = env._wrapped
     if not hasattr(getattr(env, "env", None), "parsed_problem"):
         raise InputError(f"expected LIBERO's OffScreenRenderEnv or ControlEnv, not {type(env).__name__}")
     file = Path(env.env.bddl_file_name).absolute()
     recorder = Recorder(out, policy, split=split or file.parent.name, suite="libero")
-    return RecordedLibero(env, _Episodes(recorder, Problem(file.stem, env.env.parsed_problem), instruction))
+    problem = Problem(file.stem, env.env.parsed_problem)
+    return RecordedLibero(env, _Episodes(recorder, problem, instruction, max_steps))
 
 
 class _Episodes:
     """Finds where episodes begin and end. It holds no environment, so it can outlive one."""
 
-    def __init__(self, recorder: Recorder, problem: Problem, instruction: str | None) -> None:
+    def __init__(
+        self, recorder: Recorder, problem: Problem, instruction: str | None, max_steps: int | None
+    ) -> None:
         self._recorder, self._task, self._to_keep = recorder, problem.task(instruction), problem.to_keep
+        self._max_steps, self._longest = max_steps, 0
         self.verdict: Verdict | None = None
         self._recording = False
         self.restart()
@@ -59,7 +69,7 @@ class _Episodes:
         task = self._task
         parts = parts_of(inner, task.objects, task.destinations)
         self._recorder.start(instruction=task.instruction, goal=task.goal, template=task.template, **parts)
-        self._recording = True
+        self._recording, self._steps, self.verdict = True, 0, None
 
     def after_step(self, inner: Any, action: Any, success: bool) -> None:
         if not self._recording:
@@ -67,14 +77,23 @@ class _Episodes:
         self._closed = bool(action[-1] > 0) if action[-1] else self._closed
         self._kept = all_hold(inner, self._to_keep)
         self._recorder.step(self._closed)
+        self._steps += 1
+        self._longest = max(self._longest, self._steps)
         if success:
             self.finish(success=True)
 
-    def finish(self, success: bool = False, error: BaseException | None = None) -> None:
-        if self._recording:
-            self._recording, self._over = False, True
-            message = None if error is None else f"{type(error).__name__}: {error}"
-            self.verdict = self._recorder.finish(success, error=message, attributable=self._kept)
+    def finish(self, success: bool = False, error: BaseException | str | None = None) -> None:
+        if not self._recording:
+            return
+        self._recording, self._over = False, True
+        limit = self._longest if self._max_steps is None else self._max_steps
+        # Published scripts catch a policy's exceptions and go on. Some count idle steps toward their limit.
+        if not success and error is None and self._steps + SETTLE_STEPS < limit:
+            error = (
+                f"the script left the episode before its step limit\nafter {self._steps} of {limit} steps; "
+                "if it ends episodes early on purpose, give record_libero max_steps=0"
+            )
+        self.verdict = self._recorder.finish(success, error=error, attributable=self._kept)
 
     def abandon(self) -> None:
         """A script that is ending through an exception has cut its last episode short."""
@@ -94,8 +113,13 @@ class RecordedLibero:
 
     @property
     def verdict(self) -> Verdict | None:
-        """Of the episode that ended last."""
+        """Of the episode that ended last; None while one is under way."""
         return self._episodes.verdict
+
+    def finish(self) -> Verdict | None:
+        """End the episode now, if no success has, and return its verdict."""
+        self._episodes.finish()
+        return self.verdict
 
     def reset(self) -> Any:
         self._episodes.restart()
