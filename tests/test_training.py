@@ -79,6 +79,28 @@ def test_other_settings_never_overwrite_a_training(model, trained, change):
     assert contents(trained) == before
 
 
+def test_a_step_that_can_no_longer_be_kept_is_named(model, trained, caplog):
+    vp.fit(model, out=trained, keep=[3, 5], **SMALL)
+    assert caplog.messages == ["step 5 was not kept: training had already passed it"]
+
+
+def test_a_checkpoint_finds_a_relative_encoder_from_another_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny_text_encoder(tmp_path / "encoder")
+    policy = vp.fit(
+        "reference,text_encoder=encoder", out=tmp_path / "my model, small", **SMALL | {"steps": 1}
+    )
+    monkeypatch.chdir(tmp_path / "encoder")
+    assert vp.load(policy).config.text_encoder == str(tmp_path / "encoder")
+
+
+@pytest.mark.parametrize("name", ["lr=0.1,batch=4", "new "])
+def test_a_folder_that_run_could_not_name_is_refused_before_training(model, name, tmp_path):
+    with pytest.raises(vp.InputError, match="`run` could not take"):
+        vp.fit(model, out=tmp_path / name, **SMALL)
+    assert not contents(tmp_path)
+
+
 def test_a_folder_of_other_files_is_left_alone(model, tmp_path):
     (tmp_path / "config.json").write_text("mine")
     with pytest.raises(vp.InputError, match="holds other files"):

@@ -59,6 +59,11 @@ class Checkpoint:
         """The folder's or the repository's own name."""
         return self.source.rpartition("/")[2] if self.revision else self.folder.resolve().name
 
+    @property
+    def location(self) -> str:
+        """What opens it again, from any directory: the hub id, or the folder's absolute path."""
+        return self.source if self.revision else str(self.folder.resolve())
+
     def paths(self, names: Iterable[str]) -> list[Path]:
         """Download these files if need be, and check that each is the real thing."""
         names = list(names)

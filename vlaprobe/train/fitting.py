@@ -1,6 +1,7 @@
 """`fit`: train a model by its name, into a folder that `run` takes."""
 
 import importlib
+import logging
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -73,6 +74,11 @@ def fit(
         from vlaprobe.train.loop import teach
 
         name, lesson = _lesson(model)
+    if split_options(policy := f"{name}:{folder.path}")[0] != policy:
+        raise InputError(
+            f"`run` could not take {policy!r}: choose a folder with no `,key=` in its path, and no space at "
+            "its end"
+        )
     if dataset and not lesson.takes_demos:
         raise InputError(f"{name} does not learn from demonstrations of actions; leave out --demos")
     given = {"episodes": episodes, "steps": steps, "batch": batch, "learning_rate": learning_rate}
@@ -102,7 +108,12 @@ def fit(
             losses = teach(lesson, course, folder.states, after_step) if isinstance(lesson, Lesson) else []
             lesson.steps_done = plan.steps
             folder.finish(lesson.save, losses)
-    return f"{name}:{folder.path}"
+    for step in sorted(kept):
+        if not folder.kept(step).exists():
+            logging.getLogger("vlaprobe").warning(
+                "step %d was not kept: training had already passed it", step
+            )
+    return policy
 
 
 def _plan(lesson: "Preparation", given: Mapping[str, float]) -> "Plan":

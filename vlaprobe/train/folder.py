@@ -50,8 +50,11 @@ class TrainingFolder:
         text = json.dumps({"format": _FORMAT, **settings}, indent=1)
         self._place(lambda draft: (draft / _SETTINGS).write_text(text), self.path)
 
+    def kept(self, step: int) -> Path:
+        return self.path / f"step-{step}"
+
     def keep(self, step: int, save: Writer) -> None:
-        self._place(save, self.path / f"step-{step}")
+        self._place(save, self.kept(step))
 
     def finish(self, save: Writer, losses: list[tuple[int, float]]) -> None:
         self._place(save, self.path)

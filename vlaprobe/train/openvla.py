@@ -110,7 +110,7 @@ class OpenVLALesson(Lesson):
         base = self.policy.model.files.base
         settings = dataclasses.replace(
             self._lora,
-            base_model_name_or_path=base.source if base.revision else str(base.folder.resolve()),
+            base_model_name_or_path=base.location,
             revision=base.revision,
             inference_mode=True,
         )

@@ -51,7 +51,8 @@ class NetworkPolicy(Policy):
         return np.column_stack([outputs[:, :-1] * MOVE_SPREAD, outputs[:, -1] > 0])
 
     def save(self, folder: Path) -> None:
-        (folder / _CONFIG).write_text(self.config.model_dump_json(indent=1) + "\n")
+        config = self.config.model_copy(update={"text_encoder": self.encoder.checkpoint.location})
+        (folder / _CONFIG).write_text(config.model_dump_json(indent=1) + "\n")
         (folder / _WEIGHTS).write_bytes(safetensors.torch.save(self.network.state_dict()))
 
 
