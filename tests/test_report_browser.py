@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from gantry import NAMES, Gantry
 from reported import MARKUP, awkward_run
 
 import vlaprobe as vp
@@ -101,3 +102,16 @@ def test_an_episode_is_found_by_name_even_if_it_is_missing(tab):
     shows(tab, "#matches", "162 of 162")
     tab.click("#more")
     assert tab.locator(".entry").count() == 162
+
+
+def test_a_long_name_stays_inside_the_view_from_above(browser, tmp_path):
+    env, recorder, name = Gantry(), vp.Recorder(tmp_path, "mine"), "wooden_cabinet_1_middle_region"
+    parts = NAMES | {"destinations": {name: "left_pad", "shelf": "shelf"}}
+    recorder.start(env.model, env.data, "do it", ("can_1", name), **parts)
+    recorder.finish(False)
+    with browser.new_page(offline=True) as tab:
+        tab.goto(vp.report(tmp_path).html().as_uri())
+        text, view = (
+            one.bounding_box() for one in (tab.locator("#top text", has_text=name), tab.locator("#top"))
+        )
+    assert view["x"] <= text["x"] <= view["x"] + view["width"] - text["width"]

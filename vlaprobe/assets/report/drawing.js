@@ -33,6 +33,13 @@ function drawTop(story, episode) {
   const { box, unit } = frameTable(story);
   const shapes = [], labels = [];
 
+  // A long name near an edge is moved inwards, by a guess of its width.
+  function label(x, y, kind, text) {
+    const reach = Math.min(3.3 * unit * text.length, box[2] / 2);
+    const within = Math.min(Math.max(x, box[0] + reach), box[0] + box[2] - reach);
+    labels.push(svg("text", { x: within, y, class: kind }, text));
+  }
+
   // Solid rings are chosen and dashed ones only named. Words say so too, so colour is never needed.
   function mark(name, role, [x, y], [halfWidth, halfHeight], round) {
     const named = name === episode[`due_${role}`], chosen = name === episode[`chosen_${role}`];
@@ -41,11 +48,11 @@ function drawTop(story, episode) {
     const isObject = story.objects.some((thing) => thing.name === name); // a plate is a destination too
     const marked = [episode.due_destination, episode.chosen_destination].includes(name);
     if (kind || (role === "destination" ? !isObject : !marked && story.objects.length <= MOST_LABELS))
-      labels.push(svg("text", { x, y: y + dy + 12 * unit, class: kind }, name));
+      label(x, y + dy + 12 * unit, kind, name);
     if (!kind) return;
     shapes.push(svg("rect", { x: x - dx, y: y - dy, width: 2 * dx, height: 2 * dy, rx: round ? dx : 6 * unit, class: `mark ${kind}` }));
     const words = [named && "named", chosen && "chosen"].filter(Boolean).join(", ");
-    labels.push(svg("text", { x, y: y - dy - 5 * unit, class: kind }, words));
+    label(x, y - dy - 5 * unit, kind, words);
   }
 
   for (const { name, box: [forward, left, dy, dx] } of story.destinations) {
