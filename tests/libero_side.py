@@ -22,7 +22,7 @@ file = str(Path(get_libero_path("bddl_files"), suite, f"{name}.bddl"))
 env = OffScreenRenderEnv(
     bddl_file_name=file, camera_heights=256, camera_widths=256, use_camera_obs=not job["crash"]
 )
-env = vp.record_libero(env, folder / "recorded", "own script")
+env = vp.record_libero(env, folder / "recorded", "own script", max_steps=0)  # its actions may run out
 cameras = ("agentview_image", "robot0_eye_in_hand_image")
 for trial, actions in enumerate(job["episodes"]):
     env.seed(0)
