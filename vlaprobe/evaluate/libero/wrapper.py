@@ -109,7 +109,7 @@ class RecordedLibero:
         weakref.finalize(self, episodes.abandon)  # published scripts never close their environments
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._wrapped, name)
+        return getattr(object.__getattribute__(self, "_wrapped"), name)  # a copy starts without one
 
     @property
     def verdict(self) -> Verdict | None:
