@@ -54,5 +54,6 @@ def test_the_shipped_network_succeeds_from_pixels_and_fails_by_grounding(tmp_pat
     run = vp.run("reference", out=tmp_path, episodes=36, seed=5, progress=False)
     train, *held_out = run.table()
     assert train["success"] >= 0.9 * 36 and not train["privileged"]
+    assert str(ASSETS) not in next(tmp_path.glob("policies/*.json")).read_text()
     failures = sum(row["n"] - row["success"] for row in held_out)
     assert sum(row["grounding"] for row in held_out) >= 0.7 * failures > 0

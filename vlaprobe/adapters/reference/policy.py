@@ -59,7 +59,8 @@ class NetworkPolicy(Policy):
 class ReferencePolicy(NetworkPolicy):
     """The shipped weights, or those that `vlaprobe train reference` left in `source`."""
 
-    def __init__(self, source: str = str(ASSETS / "reference")) -> None:
+    def __init__(self, source: str | None = None) -> None:
+        source = source or str(ASSETS / "reference")  # as a default, its path would be in the run's identity
         self._checkpoint = checkpoint = checkpoints.Checkpoint.open(source)
         content = checkpoint.json(_CONFIG)
         with reading(f"{source} is not a checkpoint of reference"):
