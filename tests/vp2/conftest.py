@@ -51,6 +51,8 @@ def tiny(tmp_path_factory):
         else:
             colours = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
             (root / name / "preprocessor_config.json").write_text(json.dumps(colours))
+    (root / "clip" / "model.safetensors").unlink()  # the published one is a pickle
+    torch.save(encoders["clip"].state_dict(), root / "clip" / "pytorch_model.bin")
     return SimpleNamespace(**{name: root / name for name in readers | encoders})
 
 

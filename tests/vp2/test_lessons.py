@@ -117,6 +117,7 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(train, tmp_path, mo
         ("ignore,language_model={t5}", "type of language model"),
         ("ignore,language_model={gpt2},context_tokens=2000", "at most 1024"),
         ("ignore,language_model={gpt2},context_tokens=12", "too few for the goal"),
+        ("ignore,prompt_learning_rate=0.1", "has no effect without pictures"),
         ("saycan,affordances=oracle,grid=2", "grid has no effect"),
         ("saycan-few-shot,language_model={gpt2}", "type of few-shot model"),
         ("saycan-few-shot --steps=5", "trains no weights"),

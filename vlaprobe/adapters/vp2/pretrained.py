@@ -1,9 +1,9 @@
 """Models in the format of transformers, from the hub, a folder, or a part of one of our checkpoints."""
 
 import contextlib
+import fnmatch
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Literal
 
@@ -60,12 +60,14 @@ class Pretrained:
             return transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
 
     def model(self, kind: Any, config: Any, dtype: torch.dtype = torch.float32, **options: Any) -> Any:
-        files = [name for name in self.checkpoint.files if fnmatch(name, f"{self.inside}model*.safetensors*")]
-        if not self.checkpoint.paths(files):
-            raise InputError(f"{self} has no model.safetensors; weights in a pickle could run code")
+        """CLIP is published only as a pickle, from which transformers takes tensors and runs nothing."""
+        safe = fnmatch.filter(self.checkpoint.files, f"{self.inside}model*.safetensors*")
+        pickled = fnmatch.filter(self.checkpoint.files, f"{self.inside}pytorch_model*.bin*")
+        if not self.checkpoint.paths(safe or pickled):
+            raise InputError(f"{self} has no model.safetensors or pytorch_model.bin")
         with self._loading() as folder:
             model, report = kind.from_pretrained(
-                folder, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
+                folder, config=config, dtype=dtype, weights_only=True, output_loading_info=True, **options
             )
         check_tensors(dict.fromkeys(report["missing_keys"], ()), {}, str(self))
         return model

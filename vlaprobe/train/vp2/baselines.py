@@ -20,9 +20,7 @@ class IgnoreLesson(PlannerLesson):
     epochs = 50
 
     def prepare(self, course: Course) -> None:
-        self._add_network("planner", course)
-        self._shown = list(demonstrated(course, {}))
-        self._write_plans(None)
+        self._prepare_blind(course)
 
     def _terms(self, episodes: Sequence[int], rng: np.random.Generator) -> Terms:
         return self._planning(episodes)
@@ -64,12 +62,11 @@ class SayCanLesson(SeeingLesson):
             blind = {one.name for one in fields(PlannerLesson)}
             seeing = [one.name for one in fields(SeeingLesson) if one.name not in blind]
             self._refuse_unused(seeing, "with affordances=oracle")
-        self._add_network("planner", course)
-        if self.affordances == "oracle":
-            self._shown = list(demonstrated(course, {}))
+            self._prepare_blind(course)
         else:
+            self._add_network("planner", course)
             self._watch(self._add_seeing_network("affordance", course), course)
-        self._write_plans(None)
+            self._write_plans(None)
 
     def _terms(self, episodes: Sequence[int], rng: np.random.Generator) -> Terms:
         if self.affordances == "oracle":

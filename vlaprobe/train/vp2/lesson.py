@@ -151,6 +151,13 @@ class PlannerLesson(Lesson):
             for one, turns in zip(self._shown, self._turns, strict=True)
         ]
 
+    def _prepare_blind(self, course: Course) -> None:
+        if not self.freeze_language:
+            self._refuse_unused(["prompt_learning_rate"], "without pictures or freeze_language=true")
+        self._add_network("planner", course)
+        self._shown = list(demonstrated(course, {}))
+        self._write_plans(None)
+
     def _planning(self, episodes: Sequence[int]) -> Terms:
         return [("planner", 1.0, [passage for i in episodes for passage in self._plans[i]])]
 
