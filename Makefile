@@ -1,6 +1,8 @@
 VENV ?= .venv
 PYTHON ?= python3
 BIN = $(VENV)/bin
+# A thread for each process, since torch's would spin against each other.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 
 .PHONY: demo test test-peers lint bench
 
@@ -10,7 +12,7 @@ demo: $(VENV)/.has-core
 
 # Tests of Octo and OpenVLA are skipped unless the `vla` extra is installed too.
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(PYTEST)
 
 # Needs software OpenGL (Debian's libosmesa6), Chromium, pdflatex with booktabs, pdftotext and the Hugging Face hub.
 # micromamba supplies LeRobot's Python 3.12, with a torch that is not several GB of CUDA.
@@ -18,7 +20,7 @@ test-peers: $(VENV)/.has-test $(VENV)/.has-train $(VENV)/.has-peers .venv-openpi
 		.venv-libero/.ready
 	MUJOCO_GL=osmesa TRITON_INTERPRET=1 OPENPI_PYTHON=$(CURDIR)/.venv-openpi/bin/python \
 		LIBERO_PYTHON=$(CURDIR)/.venv-libero/bin/python LIBERO_CONFIG_PATH=$(CURDIR)/.venv-libero/config \
-		$(BIN)/pytest -m peers
+		$(PYTEST) -m peers --dist loadfile
 	.venv-lerobot/bin/pytest -m peers tests/test_lerobot.py tests/test_dataset_lerobot.py
 
 lint: $(VENV)/.has-lint $(VENV)/.has-train

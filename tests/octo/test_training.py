@@ -141,7 +141,7 @@ def quick_diffusion(parent):
 @pytest.mark.peers
 def test_it_overfits_two_demonstrations(tokenizer, tmp_path):
     model = f"octo:{quick_diffusion(tmp_path)},tokenizer={tokenizer}"
-    assert_overfits(model, tmp_path, millimetres=3, steps=1200, batch=8, learning_rate=3e-3)
+    assert_overfits(model, tmp_path, millimetres=3, steps=2000, batch=8, learning_rate=2e-3)
 
 
 @pytest.mark.peers
