@@ -10,7 +10,7 @@ demo: $(VENV)/.has-core
 	$(BIN)/vlaprobe run keyword nb-joint nb-factored --out runs/demo
 	@page=$$($(BIN)/vlaprobe report runs/demo --format html) && printf "\nOpen the report: %s\n" "$$page"
 
-# Tests of Octo and OpenVLA are skipped unless the `vla` extra is installed too.
+# Tests of the models and their training are skipped unless the `train` extra is installed too.
 test: $(VENV)/.has-test
 	$(PYTEST)
 
