@@ -112,9 +112,8 @@ def split_options(text: str) -> tuple[str, dict[str, str]]:
 def _build_built_in(name: str, source: str, options: dict[str, str]) -> Policy:
     entry = POLICIES[name]
     entry.check_source(name, source)
-    module, _, class_name = entry.location.partition(":")
     with needing(entry.extra, name):
-        kind = getattr(importlib.import_module(f"vlaprobe.adapters.{module}"), class_name)
+        kind = entry.imported("vlaprobe.adapters")
         return _build(kind, [source] if source else [], options)
 
 

@@ -1,5 +1,6 @@
 """The built-in policies, by name. Nothing is imported until one is used."""
 
+import importlib
 from typing import Any, NamedTuple
 
 from vlaprobe.errors import InputError
@@ -14,6 +15,10 @@ class Entry(NamedTuple):
     source: str | None = None  # what follows the colon, if anything
     extra: str | None = None  # the optional dependencies that it needs
     needs_source: bool = True
+
+    def imported(self, package: str) -> Any:
+        module, _, class_name = self.location.partition(":")
+        return getattr(importlib.import_module(f"{package}.{module}"), class_name)
 
     def usage(self, name: str) -> str:
         if not self.source:

@@ -1,6 +1,5 @@
 """`fit`: train a model by its name, into a folder that `run` takes."""
 
-import importlib
 import logging
 import math
 import os
@@ -142,6 +141,5 @@ def _lesson(model: str) -> tuple[str, "Preparation"]:
     if name not in MODELS:
         raise UnknownNameError("model to train", name, [entry.usage(key) for key, entry in MODELS.items()])
     MODELS[name].check_source(name, source)
-    module, _, class_name = MODELS[name].location.partition(":")
-    kind = getattr(importlib.import_module(f"vlaprobe.train.{module}"), class_name)
+    kind = MODELS[name].imported("vlaprobe.train")
     return name, kind(*([source] if source else []), **Options(kind).read(options))

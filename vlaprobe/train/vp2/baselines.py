@@ -100,8 +100,7 @@ class FewShotExamples(Preparation):
             few_shot.Example(goal=one.instruction, plan=tuple(step.skill for step in one.steps))
             for one in demonstrated(course, {})
         )
-        source = self._source if checkpoint.revision else str(checkpoint.folder.resolve())
-        self._config = few_shot.Config(language_model=source, examples=examples)
+        self._config = few_shot.Config(language_model=checkpoint.location, examples=examples)
 
     def save(self, folder: Path) -> None:
         (folder / CONFIG).write_text(self._config.model_dump_json() + "\n")
