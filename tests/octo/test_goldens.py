@@ -9,7 +9,8 @@ pytest.importorskip("torch")
 
 import torch
 
-from vlaprobe.adapters.octo import Octo, layers
+from vlaprobe.adapters import onednn
+from vlaprobe.adapters.octo import Octo
 
 from .files import FIXTURES, arguments, golden_cases
 
@@ -41,9 +42,9 @@ def test_each_case_alone(models, name, case):
 
 
 @pytest.mark.parametrize("name", GOLDEN)
-@pytest.mark.parametrize("onednn", {False, layers._HAS_ONEDNN})
-def test_cases_in_one_mixed_batch(models, monkeypatch, name, onednn):
-    monkeypatch.setattr(layers, "_HAS_ONEDNN", onednn)  # without it, the operators are those of a GPU
+@pytest.mark.parametrize("through_onednn", {False, onednn.AVAILABLE})
+def test_cases_in_one_mixed_batch(models, monkeypatch, name, through_onednn):
+    monkeypatch.setattr(onednn, "AVAILABLE", through_onednn)  # without it, the operators are those of a GPU
     model = models(name)
     monkeypatch.setattr(model.backend, "rows_per_pass", 64)
     cases = [case for case in GOLDEN[name].values() if len(case["readout"]) == model.architecture.window]

@@ -69,6 +69,7 @@ def test_cached_writing_and_scoring_equal_plain_passes(tiny, kind):
         plain(getattr(tiny, kind)),
         random_tokens(1, 32, 75),
     )
+    network.language.pack(torch.float32)
     contexts, end = reading(network, rows), network.language.end
     greedy, beams = (decoding.write(network.language, contexts, 5, width) for width in (1, 4))
     for row, context, (best,), answers in zip(rows, contexts, greedy, beams, strict=True):
@@ -88,7 +89,7 @@ def test_cached_writing_and_scoring_equal_plain_passes(tiny, kind):
 @torch.no_grad()
 def test_no_bit_of_an_answer_depends_on_the_batch(tiny, dtype):
     network, rows = network_of(tiny.gpt2, dtype), random_tokens(*range(1, 80, 6))
-    network.language.freeze(dtype)
+    network.language.pack(dtype)
     with network.computing():
         together = decoding.write(network.language, reading(network, rows), 4, 3)
         assert together == [

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,9 +15,12 @@ from vlaprobe.testing import assert_conforms
 pytest.importorskip("accelerate")
 
 import torch
+import transformers
 
 from vlaprobe.adapters.planner import PlanObservation
 from vlaprobe.adapters.vp2 import decoding, planners
+from vlaprobe.adapters.vp2.decoding import Answer
+from vlaprobe.adapters.vp2.few_shot import _Answer
 from vlaprobe.adapters.vp2.passages import Turn, plan_passages
 
 FIRST_FORMAT = Path(__file__).parent / "format-1"
@@ -74,12 +78,28 @@ def test_only_oracle_affordances_are_privileged(taught, train):
 
 
 def test_affordances_overrule_the_language_model(taught, tmp_path, monkeypatch):
-    def against_taking(network, obs, skills):
-        return [-100.0 * skill.startswith("take") for some in skills for skill in some]
+    def against_taking(network, questions):
+        return [-100.0 * skill.startswith("take") for _, skill in questions]
 
     monkeypatch.setattr(planners, "_log_affordances", against_taking)
     (row,) = play(f"saycan:{taught['saycan']}", tmp_path, episodes=1)
     assert not any(skill.startswith("take") for skill in row["skills"])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_best_product_is_found_without_judging_every_line(seed, monkeypatch):
+    rng, judged = np.random.default_rng(seed), []
+    said, affordable = -np.sort(rng.exponential(4, (8, 10))), -rng.exponential(2, (8, 10))
+
+    def look_up(network, questions):
+        judged.extend(questions)
+        return [affordable[view, skill] for view, skill in questions]
+
+    monkeypatch.setattr(planners, "_looking", lambda *_: range(8))
+    monkeypatch.setattr(planners, "_log_affordances", look_up)
+    written = [[Answer((k,), value) for k, value in enumerate(row)] for row in said]
+    chosen = planners._most_promising(None, written, SimpleNamespace(text=max), written)
+    assert chosen == (said + affordable).argmax(1).tolist() and len(judged) < said.size
 
 
 def test_a_planner_conforms(taught):
@@ -141,17 +161,20 @@ def test_few_shot_prompts_hold_the_nearest_examples_that_fit(few_shot):
 
 
 @torch.no_grad()
-def test_few_shot_scores_are_those_of_plain_passes(few_shot):
+def test_few_shot_scores_are_those_of_plain_passes(few_shot, tiny):
     planner = vp.load(f"{few_shot},dtype=float32")
+    plain = transformers.T5ForConditionalGeneration.from_pretrained(tiny.t5)
     prompt, encode = torch.tensor([[5, 6, 7]]), planner._tokenizer.encode
-    expected = []
-    for skill in SKILLS:
-        labels = torch.tensor([encode("1. done 2.") + encode(skill)])
-        logits = planner.model(prompt, labels=labels).logits.log_softmax(2)
-        expected.append(float(logits.gather(2, labels[..., None])[0, -len(encode(skill)) :].sum()))
-    assert planner.scores(planner.model.get_encoder()(prompt)[0], ["done"], SKILLS) == pytest.approx(
-        expected, abs=1e-3
-    )
+    answer = _Answer(planner.model, [5, 6, 7])
+    # Each history follows one of the rows scored before it, or none.
+    for history in [[], SKILLS[1:2], [SKILLS[1], SKILLS[0]], ["done"]]:
+        so_far = "".join(f"{n}. {skill} " for n, skill in enumerate(history, 1)) + f"{len(history) + 1}."
+        skills, expected = SKILLS[: 3 - len(history)], []
+        for skill in skills:
+            labels = torch.tensor([encode(so_far) + encode(skill)])
+            logits = plain(prompt, labels=labels).logits.log_softmax(2)
+            expected.append(float(logits.gather(2, labels[..., None])[0, -len(encode(skill)) :].sum()))
+        assert planner.scores(answer, history, skills) == pytest.approx(expected, abs=1e-3)
 
 
 def test_few_shot_says_only_what_is_possible(few_shot, tmp_path):

@@ -12,12 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-EPSILON = 1e-6  # Flax's, in every norm; PyTorch's is 1e-5
+from vlaprobe.adapters import onednn
 
-# PyTorch multiplies float32 matrices with MKL, which on AMD processors has half the speed of oneDNN.
-_HAS_ONEDNN = (
-    hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
+EPSILON = 1e-6  # Flax's, in every norm; PyTorch's is 1e-5
 
 
 def parameter(*shape: int) -> nn.Parameter:
@@ -58,17 +55,17 @@ class Dense(Prepared):
         self.bias = parameter(*outputs) if bias else None
 
     def prepare(self) -> None:
-        if _suits_onednn(weight := self._weight()):
-            self.prepared = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
+        if onednn.suits(weight := self._weight()):
+            self.prepared = onednn.packed(weight)
 
     def _weight(self) -> Tensor:
         return self.kernel.view(self.inputs, -1).T
 
     def forward(self, x: Tensor, *, gelu: bool = False) -> Tensor:
         x = x.to(self.kernel.dtype)
-        weight = self.prepared if self.prepared is not None and _suits_onednn(x) else self._weight()
+        weight = self.prepared if self.prepared is not None and onednn.suits(x) else self._weight()
         bias = None if self.bias is None else self.bias.view(-1)
-        return _linear(x, weight, bias, gelu=gelu)
+        return onednn.linear(x, weight, bias, gelu=gelu)
 
 
 class Norm(nn.Module):
@@ -120,35 +117,15 @@ class Attention(nn.Module):
         return self.out.forward(torch.cat(parts, dim=1).flatten(-2))
 
 
-def _suits_onednn(x: Tensor) -> bool:
-    # Its operator has no gradient, and costs more to call than it saves on a few rows.
-    return (
-        _HAS_ONEDNN
-        and x.is_cpu
-        and x.dtype != torch.float16
-        and not torch.is_grad_enabled()
-        and x.numel() >= 4 * x.shape[-1]
-    )
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
-    if _suits_onednn(x):
-        activation, form = ("gelu", "tanh") if gelu else ("none", "")
-        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], form)
-        return y
-    y = functional.linear(x, weight, bias)
-    return functional.gelu(y, approximate="tanh") if gelu else y
-
-
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
     """`(n, heads, tokens, width)` in, `(n, queries, heads, width)` out."""
-    if query.shape[2] < 64 or not _suits_onednn(query):
+    if query.shape[2] < 64 or not onednn.suits(query):
         return functional.scaled_dot_product_attention(query, key, value, bias[:, None]).transpose(1, 2)
     # One head's scores stay in the cache, and its two products can go through oneDNN.
     query = query * query.shape[-1] ** -0.5
     mixed = torch.empty_like(query.transpose(1, 2), memory_format=torch.contiguous_format)
     for sample in range(len(query)):
         for head in range(query.shape[1]):
-            scores = _linear(query[sample, head], key[sample, head].contiguous()).add_(bias[sample])
-            mixed[sample, :, head] = _linear(scores.softmax(-1), value[sample, head].contiguous().T)
+            scores = onednn.linear(query[sample, head], key[sample, head].contiguous()).add_(bias[sample])
+            mixed[sample, :, head] = onednn.linear(scores.softmax(-1), value[sample, head].contiguous().T)
     return mixed

@@ -78,10 +78,11 @@ def write(
 
 def score(language: LanguageModel, continuations: Sequence[tuple[Reading, Tokens]]) -> list[float]:
     """The log-probability of each."""
-    readings = read(language, [(context, language.embed(tokens)) for context, tokens in continuations])
+    inner = [(context, language.embed(tokens[:-1])) for context, tokens in continuations if tokens[1:]]
+    readings = iter(read(language, inner))
     before = [
-        torch.cat([context.hidden[-1:], reading.hidden[:-1]])
-        for (context, _), reading in zip(continuations, readings, strict=True)
+        torch.cat([context.hidden[-1:], next(readings).hidden]) if tokens[1:] else context.hidden[-1:]
+        for context, tokens in continuations
     ]
     rows = _log_probabilities(language, torch.cat(before))
     return [sum(float(next(rows)[token]) for token in tokens) for _, tokens in continuations]

@@ -1,20 +1,21 @@
 """SayCan with a frozen T5, prompted with the demonstrations whose goals are most like the episode's."""
 
+import operator
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from itertools import takewhile
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch.nn import functional
 from transformers import AutoModelForSeq2SeqLM
 
 from vlaprobe.adapters.checkpoints import Checkpoint
 from vlaprobe.adapters.devices import choose_device
 from vlaprobe.adapters.planner import Planner, PlanObservation
 from vlaprobe.adapters.vp2.planners import worth_scoring
-from vlaprobe.adapters.vp2.pretrained import Precision, Pretrained, choose_precision
+from vlaprobe.adapters.vp2.pretrained import Precision, Pretrained, choose_precision, pack_layers
 from vlaprobe.adapters.vp2.storage import CONFIG, read_config
 from vlaprobe.records import Record, reading
 
@@ -66,6 +67,7 @@ class FewShotSayCan(Planner):
         self._files, t5 = open_t5(config.language_model)
         self._tokenizer, place = self._files.tokenizer(), choose_device(device)
         self.model = self._files.model(AutoModelForSeq2SeqLM, t5, choose_precision(place, dtype)).to(place)
+        pack_layers(self.model, self.model.dtype)
 
     @torch.inference_mode()
     def plan(self, obs: PlanObservation) -> Sequence[str]:
@@ -74,9 +76,9 @@ class FewShotSayCan(Planner):
         for i, affordable in enumerate(obs.affordances):
             if not obs.history[i]:
                 tokens = self._tokenizer.encode(self.prompt(obs.instruction[i], obs.rng[i]), verbose=False)
-                obs.memory[i]["prompt"] = self.model.get_encoder()(self._tensor([tokens])).last_hidden_state
+                obs.memory[i]["answer"] = _Answer(self.model, tokens)
             skills = worth_scoring(affordable)
-            chosen.append(skills[np.argmax(self.scores(obs.memory[i]["prompt"], obs.history[i], skills))])
+            chosen.append(skills[np.argmax(self.scores(obs.memory[i]["answer"], obs.history[i], skills))])
         return chosen
 
     def prompt(self, goal: str, rng: np.random.Generator) -> str:
@@ -92,18 +94,12 @@ class FewShotSayCan(Planner):
             examples = more
         return _PROMPT.format(examples=examples, goal=goal)
 
-    def scores(self, encoded: torch.Tensor, history: Sequence[str], skills: Sequence[str]) -> list[float]:
-        """The log-probability of each as the next step. The steps so far are read once."""
-        so_far = self._tokenizer.encode(_numbered([*history, ""]).strip(), add_special_tokens=False)
-        start = self._tensor([[self.model.config.decoder_start_token_id, *so_far]])
-        first, cache = self._decode(start, encoded, None)
-        each = [self._tokenizer.encode(skill, add_special_tokens=False) for skill in skills]
-        padded = self._tensor([tokens + [0] * (max(map(len, each)) - len(tokens)) for tokens in each])
-        cache.batch_repeat_interleave(len(skills))
-        later, _ = self._decode(padded, encoded.expand(len(skills), -1, -1), cache)
-        logits = torch.cat([first[:, -1:].expand(len(skills), -1, -1), later[:, :-1]], 1)
-        surprises = functional.cross_entropy(logits.float().mT, padded, reduction="none")
-        return [-float(row[: len(tokens)].sum()) for row, tokens in zip(surprises, each, strict=True)]
+    def scores(self, answer: "_Answer", history: Sequence[str], skills: Sequence[str]) -> list[float]:
+        """The log-probability of each as the next step."""
+        so_far, *each = self._tokenizer(
+            [_numbered([*history, ""]).strip(), *skills], add_special_tokens=False
+        ).input_ids
+        return answer.scores(so_far, each)
 
     def provenance(self) -> dict[str, object]:
         return {
@@ -112,13 +108,47 @@ class FewShotSayCan(Planner):
             "dtype": str(self.model.dtype),
         }
 
-    def _decode(self, tokens: torch.Tensor, encoded: torch.Tensor, cache: Any) -> tuple[torch.Tensor, Any]:
-        """By position, since the cache's name differs between releases of transformers."""
-        output = self.model(None, None, tokens, None, (encoded,), cache, use_cache=True)
-        return output[0], output[1]
 
-    def _tensor(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
-        return torch.tensor(rows, device=self.model.device)
+class _Answer:
+    """One episode's, with the keys and values of its prompt and of the continuations scored last."""
+
+    def __init__(self, model: Any, prompt: Sequence[int]) -> None:
+        self._model, self._cache = model, cast(Any, None)
+        self._encoded = model.get_encoder()(torch.tensor([prompt], device=model.device)).last_hidden_state
+        self._rows: list[list[int]] = [[]]  # what the cache holds, after the start token
+        self._decode([[model.config.decoder_start_token_id]])
+
+    def scores(self, so_far: list[int], continuations: Sequence[list[int]]) -> list[float]:
+        """Only what no row of the cache has in common with `so_far` is read, in one pass with the rest."""
+        shared = [sum(takewhile(bool, map(operator.eq, row, so_far[:-1]))) for row in self._rows]
+        row, known, count = int(np.argmax(shared)), max(shared), len(continuations)
+        self._keep(self._cache.self_attention_cache, row, 1 + known, count)
+        self._keep(self._cache.cross_attention_cache, 0, None, count)
+        longest = max(map(len, continuations))
+        self._rows = [so_far + tokens + [0] * (longest - len(tokens)) for tokens in continuations]
+        logits = self._decode([tokens[known:] for tokens in self._rows])[:, -longest - 1 : -1]
+        likelihoods = logits.float().log_softmax(2)
+        return [
+            float(steps[range(len(tokens)), tokens].sum())
+            for steps, tokens in zip(likelihoods, continuations, strict=True)
+        ]
+
+    @staticmethod
+    def _keep(cache: Any, row: int, length: int | None, copies: int) -> None:
+        for layer in cache.layers:
+            layer.keys, layer.values = (
+                kept[row, :, :length].expand(copies, -1, -1, -1) for kept in (layer.keys, layer.values)
+            )
+
+    def _decode(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        """Arguments go by position, since the cache's name differs between releases of transformers."""
+        tokens, encoded = (
+            torch.tensor(rows, device=self._model.device),
+            self._encoded.expand(len(rows), -1, -1),
+        )
+        output = self._model(None, None, tokens, None, (encoded,), self._cache, use_cache=True)
+        self._cache = output[1]
+        return cast(torch.Tensor, output[0])
 
 
 def _numbered(plan: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """A causal language model that reads embeddings, and its tokenizer."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AutoModelForCausalLM
 
-from vlaprobe.adapters.vp2.pretrained import Pretrained, quietly
+from vlaprobe.adapters.onednn import PackedLinear
+from vlaprobe.adapters.vp2.pretrained import Pretrained, pack_layers, quietly
 from vlaprobe.adapters.vp2.spans import ATTENTION, Span
 
 TYPES = ("gpt2", "gpt_neox", "llama")  # with plain causal attention in every layer, and a head without bias
@@ -18,8 +19,6 @@ Tokens = tuple[int, ...]
 
 
 class LanguageModel(torch.nn.Module):
-    _head: Tensor | None
-
     def __init__(self, source: Pretrained, *, pretrained: bool = True) -> None:
         super().__init__()
         config = source.config("language model", TYPES)
@@ -36,7 +35,9 @@ class LanguageModel(torch.nn.Module):
         self.positions: int = config.max_position_embeddings
         self.end: int = self._tokenizer.encode("\n", add_special_tokens=False)[-1]
         self.line = lru_cache(maxsize=2**16)(self._line)
-        self.register_buffer("_head", None, persistent=False)
+        self._head: Callable[[Tensor], Tensor] = lambda hidden: functional.linear(
+            hidden, self._centred_head()
+        )
 
     def _line(self, text: str) -> Tokens:
         """With a space in front, a first word has the same token as anywhere else."""
@@ -59,13 +60,13 @@ class LanguageModel(torch.nn.Module):
         return hidden[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return functional.linear(hidden, self._centred_head() if self._head is None else self._head).float()
+        return self._head(hidden).float()
 
     def freeze_embeddings(self, dtype: torch.dtype) -> None:
         """Those of the tokens, going in and coming out."""
         self.model.get_input_embeddings().requires_grad_(False)
         self.model.get_output_embeddings().requires_grad_(False)
-        self._head = self._centred_head().to(dtype)
+        self._head = partial(functional.linear, weight=self._centred_head().to(dtype))
 
     def freeze(self, dtype: torch.dtype) -> None:
         """Matrices are rounded once, where autocast would round them in every pass."""
@@ -74,6 +75,11 @@ class LanguageModel(torch.nn.Module):
             for weights in module.parameters(recurse=False):
                 if weights.ndim > 1 and not isinstance(module, torch.nn.Embedding):
                     weights.data = weights.data.to(dtype)
+
+    def pack(self, dtype: torch.dtype) -> None:
+        """From now on it only runs."""
+        self._head = PackedLinear(self._centred_head().to(dtype)).forward
+        pack_layers(self.model.base_model, dtype)
 
     def save(self, folder: Path) -> None:
         with quietly():

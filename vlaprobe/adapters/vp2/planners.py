@@ -1,5 +1,7 @@
 """The trained planners. They differ in what stands for a picture, and in how a line is chosen."""
 
+import itertools
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +13,8 @@ from pydantic import Field
 
 from vlaprobe.adapters.devices import choose_device
 from vlaprobe.adapters.planner import Planner, PlanObservation
-from vlaprobe.adapters.vp2.decoding import Reading, read, score, write
+from vlaprobe.adapters.vp2.decoding import Answer, Reading, read, score, write
+from vlaprobe.adapters.vp2.language import LanguageModel
 from vlaprobe.adapters.vp2.network import Network
 from vlaprobe.adapters.vp2.passages import (
     AFFORDANCE_GOAL,
@@ -73,7 +76,7 @@ class _LanguagePlanner(Planner):
     def _load(self, role: Role) -> Network:
         network = self._stored.network(role).requires_grad_(False).to(self._device)
         network.precision = self._precision
-        network.language.freeze(self._precision)
+        network.language.pack(self._precision)
         if network.encoder:
             network.encoder.freeze(self._precision)
             self.cameras = {"main": (network.encoder.image_size,) * 2}
@@ -183,17 +186,11 @@ class SayCan(_LanguagePlanner):
         language = self.planner.language
         if self.affordance:
             written = write(language, contexts, self.planner.shape.answer_tokens, self._beams)
-            skills = [[language.text(answer.tokens) for answer in answers] for answers in written]
-            said = [answer.log_probability for answers in written for answer in answers]
-            scores = np.add(said, _log_affordances(self.affordance, obs, skills)).tolist()
-        else:
-            skills = [worth_scoring(affordable) for affordable in obs.affordances]
-            pairs = zip(contexts, skills, strict=True)
-            scores = score(
-                language, [(context, language.line(one)) for context, some in pairs for one in some]
-            )
-        in_turn = iter(scores)
-        return [some[np.argmax([next(in_turn) for _ in some])] for some in skills]
+            return _most_promising(self.affordance, obs, language, written)
+        skills = [worth_scoring(affordable) for affordable in obs.affordances]
+        pairs = zip(contexts, skills, strict=True)
+        scores = iter(score(language, [(past, language.line(one)) for past, some in pairs for one in some]))
+        return [some[np.argmax([next(scores) for _ in some])] for some in skills]
 
 
 def _likeliest(network: Network, contexts: Sequence[Reading]) -> list[str]:
@@ -207,12 +204,31 @@ def _looking(network: Network, goal: str, obs: PlanObservation) -> list[Reading]
     return read(network.language, [(head, network.embed([picture])) for picture in pictures])
 
 
-def _log_affordances(network: Network, obs: PlanObservation, skills: Sequence[Sequence[str]]) -> list[float]:
-    """The share of "valid" in the two answers, for every skill of every episode."""
-    language, views = network.language, zip(_looking(network, AFFORDANCE_GOAL, obs), skills, strict=True)
-    asked = read(
-        language, [(view, network.embed([network.line(one)])) for view, some in views for one in some]
-    )
+def _most_promising(
+    network: Network, obs: PlanObservation, writer: LanguageModel, written: Sequence[Sequence[Answer]]
+) -> list[str]:
+    """An affordance is at most 1, so a line is judged only if it is likelier than the best product so far."""
+    views = _looking(network, AFFORDANCE_GOAL, obs)
+    best = [(-math.inf, "")] * len(obs)
+    for answers in itertools.zip_longest(*written):
+        hopeful = [
+            (i, answer.log_probability, writer.text(answer.tokens))
+            for i, answer in enumerate(answers)
+            if answer and answer.log_probability > best[i][0]
+        ]
+        if not hopeful:
+            break
+        affordances = _log_affordances(network, [(views[i], skill) for i, _, skill in hopeful])
+        for (i, said, skill), affordance in zip(hopeful, affordances, strict=True):
+            if said + affordance > best[i][0]:
+                best[i] = said + affordance, skill
+    return [skill for _, skill in best]
+
+
+def _log_affordances(network: Network, questions: Sequence[tuple[Reading, str]]) -> list[float]:
+    """The share of "valid" in the two answers, for each picture and skill."""
+    language = network.language
+    asked = read(language, [(view, network.embed([network.line(skill)])) for view, skill in questions])
     valid, invalid = (
         score(language, [(one, language.line(word)) for one in asked]) for word in (VALID, INVALID)
     )

@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 import torch
 import transformers
+from transformers.pytorch_utils import Conv1D
 
 from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, refusing
 from vlaprobe.adapters.devices import choose_dtype, has_fast_bfloat16
+from vlaprobe.adapters.onednn import PackedLinear
 from vlaprobe.errors import InputError, UnknownNameError
 
 Precision = Literal["float32", "bfloat16"]
@@ -20,6 +22,14 @@ _TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 
 def choose_precision(device: torch.device, name: Precision | None = None) -> torch.dtype:
     return choose_dtype(name or ("bfloat16" if has_fast_bfloat16(device) else "float32"))
+
+
+def pack_layers(model: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Make its linear layers fast, for inference alone."""
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, torch.nn.Linear | Conv1D):
+            weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+            model.set_submodule(name, PackedLinear(weight.to(dtype), layer.bias))
 
 
 @contextlib.contextmanager
