@@ -69,8 +69,11 @@ class VP2Lesson(SeeingLesson):
                 ]
             case "goal":
                 branches = [self._goal_from_plan(network, i) for i in episodes]
-        passages = [Passage(network.opening(self.auxiliary), branches)] if branches else []
-        return [*self._planning(episodes), ("planner", self.alpha, passages)]
+        # A draw of one for each episode has the same expected loss as all of them, at a fraction of the cost.
+        drawn = [branches[i] for i in rng.permutation(len(branches))[: len(episodes)]]
+        passages = [Passage(network.opening(self.auxiliary), drawn)] if drawn else []
+        weight = self.alpha * len(branches) / max(len(drawn), 1)
+        return [*self._planning(episodes), ("planner", weight, passages)]
 
     def _goal_from_plan(self, network: Network, episode: int) -> Passage:
         goal, turns = network.line(self._shown[episode].instruction, taught=True), self._turns[episode]
