@@ -39,15 +39,15 @@ class Row(NamedTuple):
 TRAININGS = {
     "vp2": Training(VP2, 90),
     "vp2-seed-1": Training(VP2, 90, seed=1),
-    "ignore": Training(f"ignore,{LANGUAGE}", 50),  # a third of its budget, since its loss levels off
-    "ignore-seed-1": Training(f"ignore,{LANGUAGE}", 50, seed=1),
+    "ignore": Training(f"ignore,{LANGUAGE}", 90),
+    "ignore-seed-1": Training(f"ignore,{LANGUAGE}", 90, seed=1),
     "captions": Training(f"captions,{LANGUAGE},{FROZEN}", 30),
     "saycan": Training(f"saycan,{LANGUAGE},{FROZEN}", 80),
     "few-shot": Training("saycan-few-shot,language_model=google/flan-t5-base", None),
-    "prompt-1": Training(f"{VP2},prompt_size=1", 150),
+    "prompt-1": Training(f"{VP2},prompt_size=1", 90),
     "no-pretraining": Training(f"{VP2},pretrained=false", 90),
-    "frozen-language": Training(f"{VP2},freeze_language=true", 130),
-    "inverse-dynamics": Training(f"{VP2},auxiliary=inverse_dynamics", 45),
+    "frozen-language": Training(f"{VP2},freeze_language=true", 90),
+    "inverse-dynamics": Training(f"{VP2},auxiliary=inverse_dynamics", 90),
 }
 ROWS = {
     "oracle": Row("oracle"),
