@@ -124,3 +124,12 @@ def test_a_scene_that_the_expert_fails_in_is_refused():
     huge = {name: cube.model_copy(update={"size": 0.078}) for name, cube in CUBES.scene.objects.items()}
     with pytest.raises(vp.InputError, match="succeeded in only"):
         demonstrate(CUBES.with_options(objects=huge), 60, workers=1, progress=False)
+
+
+def test_a_relation_in_training_is_true_of_the_layout_that_is_demonstrated():
+    suite = AXES.model_copy(update={"splits": {"train": AXES.splits["relation"]}})
+    scene, episodes = training_episodes(suite)
+    leftmost = [one for one in itertools.islice(episodes, 60) if "leftmost" in one.instruction.text]
+    assert len(leftmost) > 3
+    for one in leftmost:
+        assert list(scene.things)[one.layout[:, 1].argmax()] == one.instruction.goal.object

@@ -45,6 +45,8 @@ def training_episodes(
 
     def episode(index: int, instruction: Instruction) -> Episode:
         layout, open_box = scene.start_of(instruction.task, training_rng(seed, index))
+        if split in suite.splits:  # "the leftmost cube" must be true of this layout
+            instruction = suite.situated(split, instruction, layout, index)
         return _TrainingEpisode(split, index, instruction, layout, seed, open_box=open_box)
 
     return scene, itertools.starmap(episode, enumerate(itertools.cycle(instructions)))
