@@ -30,6 +30,28 @@ def test_a_folder_that_is_no_encoder_is_refused(tmp_path):
         vp.load(f"embedding,model={tmp_path}")
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json"])
+@pytest.mark.parametrize("content", [b"cut", b"{}"])
+def test_a_damaged_encoder_is_refused(tmp_path, name, content):
+    policy = save_encoder(tmp_path, seed=0)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(vp.InputError, match="cannot load"):
+        vp.load(policy)
+
+
+def test_missing_weights_are_refused_unless_they_are_never_used(tmp_path):
+    from safetensors.torch import load, save_file
+
+    policy, file = save_encoder(tmp_path, seed=0), tmp_path / "model.safetensors"
+    weights = {name: one for name, one in load(file.read_bytes()).items() if "pooler" not in name}
+    save_file(weights, file)
+    vp.load(policy)
+    del weights["embeddings.word_embeddings.weight"]
+    save_file(weights, file)
+    with pytest.raises(vp.InputError, match=r"missing: embeddings\.word_embeddings"):
+        vp.load(policy)
+
+
 @pytest.mark.peers
 def test_the_manuals_comparison_of_minilm_with_keywords():
     splits = [f"--split={name}" for name in ("train", "paraphrase", "combination", "colour")]

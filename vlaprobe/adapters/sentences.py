@@ -7,9 +7,8 @@ import torch
 from threadpoolctl import ThreadpoolController
 from transformers import AutoModel, AutoTokenizer
 
-from vlaprobe.adapters.checkpoints import Checkpoint
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, refusing
 from vlaprobe.arrays import Floats
-from vlaprobe.records import reading
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
@@ -21,9 +20,16 @@ class SentenceEncoder:
     def __init__(self, source: str) -> None:
         self.checkpoint = Checkpoint.open(source)
         self.checkpoint.paths(_FILES)
-        with reading(source):
-            self._tokenizer = AutoTokenizer.from_pretrained(self.checkpoint.folder)
-            self._encoder = AutoModel.from_pretrained(self.checkpoint.folder).eval()
+        folder = self.checkpoint.folder
+        with refusing(f"cannot load {source}"):
+            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self._encoder, report = AutoModel.from_pretrained(
+                folder, trust_remote_code=False, output_loading_info=True
+            )
+        # transformers fills what is missing with random weights. Only the pooler's go unused.
+        missing = [name for name in report["missing_keys"] if not name.startswith("pooler.")]
+        check_tensors(dict.fromkeys(missing, ()), {}, source)
+        self._encoder.eval()
         self.width: int = self._encoder.config.hidden_size
         self._threads = ThreadpoolController()
         self.embed = lru_cache(maxsize=2**16)(self._embed)
