@@ -82,6 +82,7 @@ def test_a_file_as_spreadsheets_save_it_is_the_clean_suite(tmp_path, content):
         (CLEAN.replace("terse", "a/b"), "without '/'"),
         (CLEAN.splitlines()[0], "no instructions below the header"),
         ("", "there is no header"),
+        pytest.param("object" + "x" * 200_000, "there is no header", id="one huge line"),
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
         (
             "instruction,object,destination\r\na,red_cube,tray\r\nÉ,red_cube,tray".encode("cp1252"),

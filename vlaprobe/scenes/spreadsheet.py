@@ -65,7 +65,7 @@ def _find_header(lines: list[str]) -> _Header:
     candidates = [
         _Header(number, delimiter, [name_key(cell) for cell in cells])
         for number, line in enumerate(lines, start=1)
-        if any(name in line.casefold() for name in _REQUIRED)
+        if len(line) <= csv.field_size_limit() and any(name in line.casefold() for name in _REQUIRED)
         for delimiter in _DELIMITERS
         for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
     ]
