@@ -131,3 +131,9 @@ def test_whatever_a_url_s_key_holds_none_of_it_is_left(key, form):
     shown = redact(f"x:ws://{form.format(key)},gain=2")
     assert shown.endswith(",gain=2")
     assert not set(shown) & set("QXZ079")
+
+
+def test_a_new_adapter_can_be_put_under_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    assert vp.new("at-home", "~/code") == f"{tmp_path}/home/code/at-home/at_home.py:AtHome"

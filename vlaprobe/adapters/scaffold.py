@@ -20,7 +20,7 @@ def new(name: str, parent: str | os.PathLike[str] = ".") -> str:
     kind = "".join(word[:1].upper() + word[1:] for word in re.split("[-_]", name))
     if not re.fullmatch(r"[A-Za-z]([\w-]*[A-Za-z0-9])?", name, re.ASCII):
         raise InputError(f"write the name in letters, digits, - and _, as in my-policy, not {name!r}")
-    folder = Path(parent) / name
+    folder = Path(os.path.expanduser(parent)) / name
     if folder.exists():
         raise InputError(f"{folder} already exists")
     is_keyword = keyword.iskeyword(module) or keyword.iskeyword(kind)
