@@ -1,5 +1,6 @@
 """Checks that every fine-tuned model must pass."""
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from support import CUBES, contents
 import vlaprobe as vp
 from vlaprobe.train import loop
 from vlaprobe.train.demonstrations import Viewer, demonstrate
+from vlaprobe.train.footprints import Footprint
 from vlaprobe.train.lesson import Course, Plan
 
 SMALL = {"episodes": 1, "steps": 3, "batch": 2, "workers": 1, "progress": False}
@@ -63,6 +65,16 @@ def assert_resumes(model, kind, folder, monkeypatch):
     vp.fit(model, out=folder / "resumed", **SMALL)
     assert len(calls) == SMALL["steps"] + 1
     assert contents(folder / "resumed") == contents(folder / "straight")
+    assert_sources_are_noted(folder / "resumed", ["source"])
+
+
+def assert_sources_are_noted(folder, names):
+    """Had their files only been touched, they would hash to the identities that the training noted."""
+    settings = json.loads((folder / "training.json").read_text())
+    assert sorted(settings["footprints"]) == names
+    for name, noted in settings["footprints"].items():
+        touched = Footprint(**noted | {"files": dict.fromkeys(noted["files"], (0, 0))})
+        assert not touched.has_changed(settings[name]) and touched.has_changed("another identity")
 
 
 def assert_overfits(model, folder, millimetres, **plan):

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 pytest.importorskip("huggingface_hub")
@@ -7,6 +9,7 @@ from huggingface_hub import constants
 from vlaprobe.adapters import checkpoints
 from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors
 from vlaprobe.errors import InputError
+from vlaprobe.train.footprints import Footprint
 
 COMMIT = "0123456789" * 4
 
@@ -33,6 +36,18 @@ def test_a_cached_hub_model_opens_offline(offline, revision):
     checkpoint = Checkpoint.open("lab/robot", revision)
     assert checkpoint.json("config.json") == {"a": 1}
     assert (checkpoint.name, checkpoint.identity()) == ("robot", f"revision:{COMMIT}")
+
+
+@pytest.mark.parametrize(("revision", "follows_main"), [(None, True), ("main", True), (COMMIT, False)])
+def test_a_footprint_notices_a_new_commit_unless_it_was_pinned(offline, hub_cache, revision, follows_main):
+    checkpoint, repository = Checkpoint.open("lab/robot", revision), hub_cache / "models--lab--robot"
+    footprint, identity = Footprint.of(checkpoint), checkpoint.identity()
+    assert not footprint.has_changed(identity)
+    shutil.copytree(checkpoint.folder, repository / "snapshots" / COMMIT[::-1])
+    (repository / "refs/main").write_text(COMMIT[::-1])
+    assert footprint.has_changed(identity) == follows_main
+    shutil.rmtree(repository)
+    assert not footprint.has_changed(identity)
 
 
 def test_a_lora_repository_needs_no_config_json(offline, hub_cache):

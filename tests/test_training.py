@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 
 import pytest
 from support import cli, contents, tiny_text_encoder
@@ -8,6 +10,7 @@ from vlaprobe.testing import assert_conforms
 
 pytest.importorskip("accelerate")
 
+from vlaprobe.adapters import checkpoints
 from vlaprobe.train import loop
 from vlaprobe.train.reference import ReferenceLesson
 
@@ -79,6 +82,62 @@ def test_other_settings_never_overwrite_a_training(model, trained, change):
     assert contents(trained) == before
 
 
+def test_a_finished_training_notices_a_changed_source_without_loading_it(tmp_path, monkeypatch):
+    encoder = tiny_text_encoder(tmp_path / "encoder")
+
+    def fit():
+        vp.fit(f"reference,text_encoder={encoder}", out=tmp_path / "out", **SMALL | {"steps": 1})
+
+    fit()
+    before = contents(tmp_path / "out")
+    monkeypatch.setattr(ReferenceLesson, "prepare", lambda *_: pytest.fail("it was loaded"))
+    with monkeypatch.context() as untouched:
+        untouched.delattr(checkpoints, "_hash_files")
+        fit()
+    os.utime(encoder / "model.safetensors", (0, 0))
+    (encoder / "notes.txt").write_text("not read")
+    fit()
+    tiny_text_encoder(encoder, seed=1)
+    with pytest.raises(vp.InputError, match=r"its text_encoder, .*encoder, has changed"):
+        fit()
+    (encoder / "model.safetensors").unlink()
+    with pytest.raises(vp.InputError, match="has changed"):
+        fit()
+    shutil.rmtree(encoder)
+    fit()
+    assert contents(tmp_path / "out") == before
+
+
+def test_a_training_that_noted_no_footprints_is_still_finished(model, trained, tmp_path):
+    out = shutil.copytree(trained, tmp_path / "old")
+    settings = json.loads((out / "training.json").read_text())
+    del settings["footprints"]
+    (out / "training.json").write_text(json.dumps(settings))
+    before = contents(out)
+    assert vp.fit(model, out=out, **SMALL) == f"reference:{out}"
+    assert contents(out) == before
+
+
+def test_a_second_training_is_refused_while_the_first_runs(model, trained, tmp_path, monkeypatch):
+    (tmp_path / ".lock").touch()  # as a kill leaves it
+    refusals = []
+
+    def with_a_rival(method):
+        def call(*arguments):
+            with pytest.raises(vp.InputError, match="another training is running") as refusal:
+                vp.fit(model, out=tmp_path, **SMALL)
+            refusals.append(refusal)
+            return method(*arguments)
+
+        return call
+
+    for name in ("prepare", "save"):
+        monkeypatch.setattr(ReferenceLesson, name, with_a_rival(getattr(ReferenceLesson, name)))
+    vp.fit(model, out=tmp_path, keep=[3], **SMALL)
+    assert len(refusals) == 3
+    assert contents(tmp_path) == contents(trained)
+
+
 def test_a_step_that_can_no_longer_be_kept_is_named(model, trained, caplog):
     vp.fit(model, out=trained, keep=[3, 5], **SMALL)
     assert caplog.messages == ["step 5 was not kept: training had already passed it"]
@@ -129,6 +188,6 @@ def test_a_loss_that_is_not_finite_leaves_no_checkpoint(model, tmp_path, monkeyp
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(arguments, cause, tmp_path):
-    result = cli("train", *arguments, "--out", tmp_path / "new")
+    result = cli("train", *arguments, "--out", tmp_path / "new" / "deeper")
     assert result.exit_code == 2 and cause in result.stderr
     assert not (tmp_path / "new").exists()

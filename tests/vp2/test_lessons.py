@@ -11,6 +11,7 @@ pytest.importorskip("accelerate")
 
 import safetensors.torch
 import torch
+from teaching import assert_sources_are_noted
 
 from vlaprobe.train import loop
 from vlaprobe.train.vp2.lesson import PlannerLesson
@@ -101,6 +102,7 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(train, tmp_path, mo
     with pytest.raises(KeyboardInterrupt):
         train("saycan", out=tmp_path, steps=5)
     assert not changed(whole, train("saycan", out=tmp_path, steps=5)) and len(calls) == 6
+    assert_sources_are_noted(tmp_path, ["encoder", "language_model"])
 
 
 @pytest.mark.parametrize(

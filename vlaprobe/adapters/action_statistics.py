@@ -8,9 +8,9 @@ import numpy as np
 
 from vlaprobe.arrays import Bools, Floats
 from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.scenes.actions import ACTION_SIZE
 
 BRIDGE_NAMES = ("bridge_orig", "bridge_dataset")
-ACTION_SIZE = 7
 
 # How the names of other robots' datasets start, in Open X-Embodiment and LIBERO.
 _OTHER_ROBOTS = (

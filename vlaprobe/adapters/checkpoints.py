@@ -30,6 +30,7 @@ class Checkpoint:
     folder: Path
     files: frozenset[str]  # relative POSIX paths, downloaded or not
     revision: str | None  # the hub's commit; None for a local folder
+    asked_revision: str | None = None  # the branch, tag or commit that led to it
     cached_only: bool = False  # the hub gave no listing, so `files` may lack some that it holds
     _used: set[str] = field(default_factory=set)
 
@@ -51,8 +52,8 @@ class Checkpoint:
         try:
             listed = frozenset(huggingface_hub.list_repo_files(source, revision=snapshot.name))
         except Exception:  # offline, as on many clusters: the cache is all there is
-            return cls(source, snapshot, _list_folder(snapshot), snapshot.name, cached_only=True)
-        return cls(source, snapshot, listed, snapshot.name)
+            return cls(source, snapshot, _list_folder(snapshot), snapshot.name, revision, cached_only=True)
+        return cls(source, snapshot, listed, snapshot.name, revision)
 
     @property
     def name(self) -> str:
@@ -63,6 +64,11 @@ class Checkpoint:
     def location(self) -> str:
         """What opens it again, from any directory: the hub id, or the folder's absolute path."""
         return self.source if self.revision else str(self.folder.resolve())
+
+    @property
+    def used(self) -> list[str]:
+        """The files asked for so far."""
+        return sorted(self._used)
 
     def paths(self, names: Iterable[str]) -> list[Path]:
         """Download these files if need be, and check that each is the real thing."""
@@ -88,7 +94,7 @@ class Checkpoint:
         """The hub's commit, or a hash of every byte of the files asked for so far."""
         if self.revision:
             return f"revision:{self.revision}"
-        return f"sha256-blocks:{_hash_files(self.folder, sorted(self._used))}"
+        return f"sha256-blocks:{_hash_files(self.folder, self.used)}"
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -54,8 +54,13 @@ def listed(policies: Named | Sequence[Named]) -> Sequence[Named]:
 
 def user_file(name: str) -> str | None:
     """The `FILE.py` in a policy's name, as typed."""
-    found = _USER_FILE.fullmatch(head := split_options(name)[0])
-    return found["path"] if found and head.partition(":")[0] not in POLICIES else None
+    found = _match_user_file(split_options(name)[0])
+    return found["path"] if found else None
+
+
+def _match_user_file(head: str) -> re.Match[str] | None:
+    """A built-in's source may end in `.py` too."""
+    return None if head.partition(":")[0] in POLICIES else _USER_FILE.fullmatch(head)
 
 
 def load_all(policies: Named | Sequence[Named]) -> dict[str, Policy]:
@@ -78,9 +83,9 @@ def _load_named(text: str) -> Policy:
     if not label:
         raise InputError(f"{text}: the label is empty")
     name, _, source = head.partition(":")
-    if name not in POLICIES and (user_file := _USER_FILE.fullmatch(head)):
+    if found := _match_user_file(head):
         with _blaming(head):
-            loaded = _build(_import_from(Path(user_file["path"]), user_file["name"]), [], options)
+            loaded = _build(_import_from(Path(found["path"]), found["name"]), [], options)
     elif name in POLICIES:
         loaded = _build_built_in(name, source, options)
     elif name in plugins("policies"):

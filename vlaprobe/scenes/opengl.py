@@ -9,8 +9,7 @@ import numpy as np
 
 from vlaprobe.arrays import Floats, Ints, Pixels
 from vlaprobe.errors import InputError
-
-_ASPECT = 4 / 3
+from vlaprobe.scenes.raster.scenery import ASPECT
 
 
 class OpenGL:
@@ -53,7 +52,7 @@ class OpenGL:
             stage(self._model, self._data)
         renderer.update_scene(self._data, camera)
         for eye in renderer.scene.camera:
-            eye.frustum_width = _ASPECT * eye.frustum_top
+            eye.frustum_width = ASPECT * eye.frustum_top
         if segmenting:
             renderer.enable_segmentation_rendering()
         else:

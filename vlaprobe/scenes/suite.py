@@ -20,9 +20,8 @@ from vlaprobe.scenes import libero, spreadsheet
 from vlaprobe.scenes.chores import Casting, Chore, slots_in
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.instructions import Instruction as Instruction
-from vlaprobe.scenes.instructions import Texts, balanced_order, chore_instructions
+from vlaprobe.scenes.instructions import Texts, Words, balanced_order, chore_instructions
 from vlaprobe.scenes.instructions import Training as Training
-from vlaprobe.scenes.instructions import Words as Words
 from vlaprobe.scenes.relations import ROBOT, describe
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.splits import SceneChange, SplitRule

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlaprobe.adapters.controller import CLOSED, OPEN, STRIDE, TURN, Action, Grasp
+from vlaprobe.adapters.controller import CLOSED, OPEN, RELEASE_GAP, STRIDE, TURN, Action, Grasp
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Floats
 from vlaprobe.scenes.actions import ACTION_SIZE, EMPTY_BELOW
@@ -18,7 +18,6 @@ _FUNNEL_MOUTH = 0.005  # the hand may come down fully once it is this near, side
 _FUNNEL_SLOPE = 2.0
 _SLIDE = 0.012  # the longest sideways step at the height of the objects
 _CLOSES_WITHIN, _OPENS_WITHIN = 0.009, 0.014
-_RELEASE_GAP = 0.004
 
 # At a noise of 1, the standard deviations of a tremor in every step and of a shove in some.
 _TREMOR = np.array([0.003] * 3 + [0.01, 0.01, 0.03])
@@ -39,7 +38,7 @@ class Expert:
         grasp, place = self._grasps[goal.object], self._destinations[goal.destination]
         handle = (pose[0], pose[1], pose[2] + grasp.above_centre)
         if EMPTY_BELOW < opening < _WIDE_OPEN and math.dist(hand[:3], handle) < _IN_HAND:
-            floor = (*place.centre, grasp.size[2] / 2 + grasp.above_centre + _RELEASE_GAP)
+            floor = (*place.centre, grasp.size[2] / 2 + grasp.above_centre + RELEASE_GAP)
             arrived = math.dist(hand[:3], floor) < _OPENS_WITHIN
             return _toward(hand, floor, -hand[5], grasp.clearance, OPEN if arrived else CLOSED)
         if all(abs(pose[i] - place.centre[i]) < place.size[i] / 2 for i in range(2)):

@@ -1,12 +1,10 @@
 """`fit`: train a model by its name, into a folder that `run` takes."""
 
-import logging
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
-
-from threadpoolctl import threadpool_limits
 
 from vlaprobe.adapters.identity import digest
 from vlaprobe.adapters.loading import needing, split_options
@@ -18,9 +16,10 @@ from vlaprobe.evaluate.runner import available_cores
 from vlaprobe.records import reading
 from vlaprobe.scenes.suite import Suite, load_suite
 from vlaprobe.train.dataset.manifest import Dataset, read_dataset
-from vlaprobe.train.folder import TrainingFolder
 
 if TYPE_CHECKING:
+    import torch
+
     from vlaprobe.train.lesson import Plan, Preparation
 
 MODELS = {
@@ -63,64 +62,54 @@ def fit(
     if dataset:
         _check_agreement(dataset, suite, episodes)
         suite, episodes = dataset.suite, len(dataset.demonstrations.episodes)
-    suite, folder = load_suite("cubes" if suite is None else suite), TrainingFolder(out)
+    suite, kept = load_suite("cubes" if suite is None else suite), set(keep)
     with needing("train", "training"):
-        import accelerate  # noqa: F401  (the Trainer would ask for it only once the data is made)
-        import transformers
+        from vlaprobe.train.folder import TrainingFolder
+        from vlaprobe.train.lesson import Course
+        from vlaprobe.train.training import complete
 
-        from vlaprobe.adapters.devices import choose_device
-        from vlaprobe.train.lesson import Course, Lesson
-        from vlaprobe.train.loop import teach
+        name, lesson = _lesson(model, with_demos=dataset is not None)
+    folder = TrainingFolder(out)
+    policy = _name_for_run(name, folder.path)
+    given = {"episodes": episodes, "steps": steps, "batch": batch, "learning_rate": learning_rate}
+    plan = _plan(name, lesson, {key: value for key, value in given.items() if value is not None}, kept)
+    stored = dataset.demonstrations if dataset else None
+    course = Course(suite, plan, seed, _device(device), workers or available_cores(), progress, stored)
+    settings = {"model": model, "suite": f"{suite.name} ({digest(suite.model_dump_json())})", "seed": seed}
+    settings |= {"demos": dataset.identity if dataset else None, **dict(plan)}
+    complete(folder, lesson, course, settings, kept)
+    return policy
 
-        name, lesson = _lesson(model)
-    if split_options(policy := f"{name}:{folder.path}")[0] != policy:
+
+def _name_for_run(name: str, folder: Path) -> str:
+    if split_options(policy := f"{name}:{folder}")[0] != policy:
         raise InputError(
             f"`run` could not take {policy!r}: choose a folder with no `,key=` in its path, and no space at "
             "its end"
         )
-    if dataset and not lesson.takes_demos:
-        raise InputError(f"{name} does not learn from demonstrations of actions; leave out --demos")
-    given = {"episodes": episodes, "steps": steps, "batch": batch, "learning_rate": learning_rate}
-    plan, kept = _plan(lesson, {key: value for key, value in given.items() if value is not None}), set(keep)
-    if not isinstance(lesson, Lesson) and (steps or batch or learning_rate or kept):
-        raise InputError(f"{name} trains no weights; leave out --steps, --batch, --learning-rate and --keep")
-    if any(not 1 <= step <= plan.steps for step in kept):
-        raise InputError(f"a step to keep must be from 1 to {plan.steps}, the last one")
-    if device not in (None, "cpu", "cuda"):
-        raise InputError(f"device is cpu or cuda, not {device!r}; CUDA_VISIBLE_DEVICES picks among GPUs")
-    stored = dataset.demonstrations if dataset else None
-    course = Course(suite, plan, seed, choose_device(device), workers or available_cores(), progress, stored)
-    settings = {"model": model, "suite": f"{suite.name} ({digest(suite.model_dump_json())})", "seed": seed}
-    settings |= {"demos": dataset.identity if dataset else None, **dict(plan)}
-    folder.check(settings)
-
-    def after_step(step: int) -> None:
-        if step in kept:
-            lesson.steps_done = step
-            folder.keep(step, lesson.save)
-
-    if not folder.finished:
-        with threadpool_limits(course.workers):
-            transformers.set_seed(seed)
-            lesson.prepare(course)
-            folder.begin(settings | dict(lesson.provenance()))
-            losses = teach(lesson, course, folder.states, after_step) if isinstance(lesson, Lesson) else []
-            lesson.steps_done = plan.steps
-            folder.finish(lesson.save, losses)
-    for step in sorted(kept):
-        if not folder.kept(step).exists():
-            logging.getLogger("vlaprobe").warning(
-                "step %d was not kept: training had already passed it", step
-            )
     return policy
 
 
-def _plan(lesson: "Preparation", given: Mapping[str, float]) -> "Plan":
+def _plan(name: str, lesson: "Preparation", given: Mapping[str, float], kept: Collection[int]) -> "Plan":
+    from vlaprobe.train.lesson import Lesson
+
     with reading("invalid option"):
         plan = lesson.plan.model_validate({**dict(lesson.plan), **given})
     if lesson.epochs and "steps" not in given:
-        return plan.model_copy(update={"steps": math.ceil(lesson.epochs * plan.episodes / plan.batch)})
+        plan = plan.model_copy(update={"steps": math.ceil(lesson.epochs * plan.episodes / plan.batch)})
+    if not isinstance(lesson, Lesson) and (given.keys() - {"episodes"} or kept):
+        raise InputError(f"{name} trains no weights; leave out --steps, --batch, --learning-rate and --keep")
+    if any(not 1 <= step <= plan.steps for step in kept):
+        raise InputError(f"a step to keep must be from 1 to {plan.steps}, the last one")
     return plan
+
+
+def _device(name: str | None) -> "torch.device":
+    from vlaprobe.adapters.devices import choose_device
+
+    if name not in (None, "cpu", "cuda"):
+        raise InputError(f"device is cpu or cuda, not {name!r}; CUDA_VISIBLE_DEVICES picks among GPUs")
+    return choose_device(name)
 
 
 def _check_agreement(
@@ -135,11 +124,13 @@ def _check_agreement(
         raise InputError(f"the dataset holds {held} episodes, not {episodes}; leave out --episodes")
 
 
-def _lesson(model: str) -> tuple[str, "Preparation"]:
+def _lesson(model: str, *, with_demos: bool) -> tuple[str, "Preparation"]:
     head, options = split_options(model)
     name, _, source = head.partition(":")
     if name not in MODELS:
         raise UnknownNameError("model to train", name, [entry.usage(key) for key, entry in MODELS.items()])
     MODELS[name].check_source(name, source)
     kind = MODELS[name].imported("vlaprobe.train")
+    if with_demos and not kind.takes_demos:
+        raise InputError(f"{name} does not learn from demonstrations of actions; leave out --demos")
     return name, kind(*([source] if source else []), **Options(kind).read(options))

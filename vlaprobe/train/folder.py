@@ -3,16 +3,19 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 from pydantic import TypeAdapter
 
 from vlaprobe.errors import InputError
 from vlaprobe.records import reading
+from vlaprobe.train.footprints import Footprint
 
-_SETTINGS, _LOSSES, _STATES, _DRAFT = "training.json", "losses.csv", ".states", ".draft"
+_SETTINGS, _LOSSES, _STATES, _DRAFT, _LOCK = "training.json", "losses.csv", ".states", ".draft", ".lock"
 _FORMAT = 1
 
 Writer = Callable[[Path], None]
@@ -27,17 +30,31 @@ class TrainingFolder:
     def finished(self) -> bool:
         return (self.path / _LOSSES).exists()
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other trainings out. A lock dies with its process, and leaves no new folder empty."""
+        lock = filelock.FileLock(file := self.path / _LOCK)
+        with reading(f"cannot write {self.path}"):
+            new = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                raise InputError("another training is running in it") from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                file.unlink()
+            lock.release()
+            with suppress(OSError):
+                for folder in new:
+                    folder.rmdir()
+
     def check(self, settings: Mapping[str, Any]) -> None:
         """Refuse unless the folder is unused, or holds a training that agrees with these settings."""
-        with reading(self.path):
-            if (self.path / _SETTINGS).exists():
-                earlier = TypeAdapter(dict[str, Any]).validate_json((self.path / _SETTINGS).read_bytes())
-                if (found := earlier.get("format", _FORMAT)) != _FORMAT:
-                    raise InputError(f"format {found} is not {_FORMAT}; a newer vlaprobe may go on with it")
-            elif self.path.exists() and any(one.name != _DRAFT for one in self.path.iterdir()):
-                raise InputError("it holds other files; train into a new folder")
-            else:
-                return
+        if (earlier := self._settings()) is None:
+            return
         for key, value in json.loads(json.dumps(settings)).items():
             if earlier.get(key) != value:
                 raise InputError(
@@ -45,9 +62,22 @@ class TrainingFolder:
                     "to go on with it, or train into a new folder"
                 )
 
-    def begin(self, settings: Mapping[str, Any]) -> None:
+    def check_sources(self) -> None:
+        """Refuse if a checkpoint that the training started from has changed. Earlier releases noted none."""
+        earlier = self._settings() or {}
+        with reading(self.path):
+            footprints = TypeAdapter(dict[str, Footprint]).validate_python(earlier.get("footprints", {}))
+            for name, footprint in footprints.items():
+                if footprint.has_changed(earlier.get(name, "")):
+                    raise InputError(
+                        f"its {name}, {footprint.source}, has changed since it was trained; train into a new "
+                        "folder"
+                    )
+
+    def begin(self, settings: Mapping[str, Any], footprints: Mapping[str, Footprint]) -> None:
         self.check(settings)
-        text = json.dumps({"format": _FORMAT, **settings}, indent=1)
+        noted = {name: footprint.model_dump() for name, footprint in footprints.items()}
+        text = json.dumps({"format": _FORMAT, **settings, "footprints": noted}, indent=1)
         self._place(lambda draft: (draft / _SETTINGS).write_text(text), self.path)
 
     def kept(self, step: int) -> Path:
@@ -61,6 +91,18 @@ class TrainingFolder:
         text = "step,loss\n" + "".join(f"{step},{loss:.6g}\n" for step, loss in losses)
         self._place(lambda draft: (draft / _LOSSES).write_text(text), self.path)
         shutil.rmtree(self.states, ignore_errors=True)
+
+    def _settings(self) -> dict[str, Any] | None:
+        """Those of the training in it, or None if it is unused."""
+        with reading(self.path):
+            if not (self.path / _SETTINGS).exists():
+                if self.path.exists() and any(one.name not in (_DRAFT, _LOCK) for one in self.path.iterdir()):
+                    raise InputError("it holds other files; train into a new folder")
+                return None
+            settings = TypeAdapter(dict[str, Any]).validate_json((self.path / _SETTINGS).read_bytes())
+            if (found := settings.get("format", _FORMAT)) != _FORMAT:
+                raise InputError(f"format {found} is not {_FORMAT}; a newer vlaprobe may go on with it")
+        return settings
 
     def _place(self, write: Callable[[Path], object], target: Path) -> None:
         """Files are written aside and then renamed, so that none is ever seen half written."""

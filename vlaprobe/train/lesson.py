@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat
 
+from vlaprobe.adapters.checkpoints import Checkpoint
 from vlaprobe.records import Record
 from vlaprobe.scenes.suite import Suite
 from vlaprobe.train.demonstrations import Demonstrations, demonstrate
+from vlaprobe.train.footprints import Footprint
 
 Batch = dict[str, Any]  # tensors in it, also inside lists and dicts, are moved to the device
 
@@ -57,6 +59,7 @@ class Preparation(ABC):
     epochs: int | None = None  # if a batch holds whole episodes: passes over them, in place of `plan.steps`
     takes_demos = True  # False if it never asks for the course's demonstrations
     steps_done = 0  # set before each `save`
+    _sources: Mapping[str, Checkpoint] = {}  # set by `prepare`: those that it started from
 
     @abstractmethod
     def prepare(self, course: Course) -> None:
@@ -67,8 +70,12 @@ class Preparation(ABC):
         """Write a checkpoint that the model's adapter loads into this empty folder. Training may go on."""
 
     def provenance(self) -> Mapping[str, object]:
-        """After `prepare`: JSON values that must not change before a resume, such as a source's hash."""
-        return {}
+        """After `prepare`: JSON values that must not change before a resume, with each source's identity."""
+        return {name: checkpoint.identity() for name, checkpoint in self._sources.items()}
+
+    def footprints(self) -> dict[str, Footprint]:
+        """After `prepare`: one for each source, under its name in `provenance`."""
+        return {name: Footprint.of(checkpoint) for name, checkpoint in self._sources.items()}
 
 
 class Lesson(torch.nn.Module, Preparation):

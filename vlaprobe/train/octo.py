@@ -23,9 +23,10 @@ from vlaprobe.adapters.policy import Window
 from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.scenes.actions import ACTION_SIZE
+from vlaprobe.train.dataset.statistics import describe
 from vlaprobe.train.demonstrations import Demonstrations
 from vlaprobe.train.lesson import Batch, Course, Lesson, Plan
-from vlaprobe.train.tuning import KeepingViewer, describe, describe_actions
+from vlaprobe.train.tuning import KeepingViewer, describe_actions
 
 _QUANTILES = {"p01": 0.01, "p99": 0.99}
 _PROPRIO_LAYOUTS = {7: "pose", 8: "padded_pose"}  # those that the adapter takes unasked
@@ -89,7 +90,7 @@ class OctoLesson(Lesson):
         self._files = {name: json.dumps(content, indent=1).encode() for name, content in documents.items()}
         assert source.tokenizer is not None
         self._files[TOKENIZER_FILE] = source.tokenizer.file.read_bytes()
-        self._provenance = {"source": checkpoint.identity(), "tokenizer": source.tokenizer.identity}
+        self._sources, self._tokenizer_identity = {"source": checkpoint}, source.tokenizer.identity
 
     def batch(self, rng: np.random.Generator, size: int) -> Batch:
         rows = rng.integers(len(self._shown), size=size)
@@ -156,8 +157,8 @@ class OctoLesson(Lesson):
         }
         storage.write_msgpack(item / "checkpoint", weights)
 
-    def provenance(self) -> dict[str, str]:
-        return self._provenance
+    def provenance(self) -> dict[str, object]:
+        return {**super().provenance(), "tokenizer": self._tokenizer_identity}
 
 
 def _network_of(model: Octo) -> Network:

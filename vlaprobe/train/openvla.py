@@ -64,6 +64,7 @@ class OpenVLALesson(Lesson):
                 statistics=statistics,
                 fused=False,
             )
+        self._sources = {"source": self.policy.model.files.checkpoint}
         self._viewer = KeepingViewer(self._shown, self.policy, course)
         network = self.policy.model.network
         # Upstream's "all-linear", as its peft reads that: by the last part of the name, the head included.
@@ -122,5 +123,5 @@ class OpenVLALesson(Lesson):
         (folder / RECORD_FILE).write_text(FineTuneRecord(crop=self.policy.crop).model_dump_json())
 
     def provenance(self) -> dict[str, object]:
-        loaded = self.policy.provenance()
+        loaded = self.policy.provenance()  # which has hashed the source already
         return {"source": loaded["checkpoint"], "dtype": loaded["dtype"]}

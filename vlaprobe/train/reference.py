@@ -39,6 +39,7 @@ class ReferenceLesson(Lesson):
 
     def prepare(self, course: Course) -> None:
         self._policy = NetworkPolicy(self._config)
+        self._sources = {"text_encoder": self._policy.encoder.checkpoint}
         self._shown = course.demonstrations()
         self._viewer = Viewer(self._shown, self._policy)
         texts = sorted({episode.instruction.text for episode in self._shown.episodes})
@@ -69,6 +70,3 @@ class ReferenceLesson(Lesson):
 
     def save(self, folder: Path) -> None:
         self._policy.save(folder)
-
-    def provenance(self) -> dict[str, object]:
-        return {"text_encoder": self._policy.encoder.checkpoint.identity()}

@@ -9,7 +9,8 @@ import numpy as np
 import psutil
 
 from vlaprobe.adapters.policy import Observation, Policy
-from vlaprobe.arrays import Floats, Ints, Pixels
+from vlaprobe.arrays import Ints, Pixels
+from vlaprobe.train.dataset.statistics import describe
 from vlaprobe.train.demonstrations import Demonstrations, Viewer
 from vlaprobe.train.lesson import Course
 
@@ -38,14 +39,6 @@ class KeepingViewer(Viewer):
             with ThreadPoolExecutor(workers) as pool:
                 list(pool.map(super().observe, np.array_split(rows, workers)))
         return super().observe(rows)
-
-
-def describe(values: Floats, quantiles: Mapping[str, float]) -> dict[str, list[Any]]:
-    """Statistics of `(frames, size)`, as both models store them. Their quantiles' names differ."""
-    rows = values.astype(float)
-    figures = {"mean": rows.mean(0), "std": rows.std(0), "min": rows.min(0), "max": rows.max(0)}
-    figures |= {name: np.quantile(rows, share, axis=0) for name, share in quantiles.items()}
-    return {name: figure.tolist() for name, figure in figures.items()}
 
 
 def describe_actions(shown: Demonstrations, quantiles: Mapping[str, float]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from vlaprobe.adapters import images
-from vlaprobe.adapters.action_statistics import ACTION_SIZE, check_bridge_actions
+from vlaprobe.adapters.action_statistics import check_bridge_actions
 from vlaprobe.adapters.openvla.config import IMAGE_SIZE
 from vlaprobe.adapters.openvla.files import STATISTICS_FILE, ModelFiles, Source
 from vlaprobe.adapters.openvla.model import OpenVLA
@@ -15,6 +15,7 @@ from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Floats, Pixels
 from vlaprobe.errors import InputError
 from vlaprobe.records import Record, reading
+from vlaprobe.scenes.actions import ACTION_SIZE
 
 _BRIDGE_CAMERA = (480, 640)
 _LIBERO_CAMERA = (256, 256)

@@ -1,5 +1,6 @@
-"""A feature's statistics, under LeRobot's names."""
+"""A feature's statistics, as LeRobot, Octo and OpenVLA store them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,16 @@ _LEVELS = np.arange(256) / 255
 _PIXEL_STRIDE = 5
 
 
-def summarise(values: NDArray[Any]) -> Summary:
-    """Over the rows of `(frames,)` or `(frames, size)`."""
+def describe(values: NDArray[Any], quantiles: Mapping[str, float]) -> Summary:
+    """Over the rows of `(frames,)` or `(frames, size)`. Each format has its own names for `quantiles`."""
     rows = values.reshape(len(values), -1).astype(float)
     figures = {"min": rows.min(0), "max": rows.max(0), "mean": rows.mean(0), "std": rows.std(0)}
-    figures |= zip(_QUANTILES, np.quantile(rows, list(_QUANTILES.values()), axis=0), strict=True)
-    return {name: figure.tolist() for name, figure in figures.items()} | {"count": [len(rows)]}
+    figures |= zip(quantiles, np.quantile(rows, list(quantiles.values()), axis=0), strict=True)
+    return {name: figure.tolist() for name, figure in figures.items()}
+
+
+def summarise(values: NDArray[Any]) -> Summary:
+    return describe(values, _QUANTILES) | {"count": [len(values)]}
 
 
 def count_levels(frames: Pixels) -> Ints:
