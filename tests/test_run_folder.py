@@ -160,6 +160,11 @@ def test_verdicts_of_an_earlier_release_never_stand_beside_today_s(tmp_path, mon
         run(NOISY, tmp_path / "half", episodes=2)
     assert vp.open(tmp_path / "old").episodes() == old != right
     assert [one.episodes() for one in open_all([tmp_path / "old", tmp_path / "right"])] == [right, right]
+    read, today = vp.open(tmp_path / "old"), vp.open(tmp_path / "right")
+    before = read.table(), read.episodes()
+    again, _ = open_all([read, today])
+    assert (again.table(), again.episodes()) == (today.table(), right)
+    assert (read.table(), read.episodes()) == before
     assert run(NOISY, tmp_path / "half").episodes() == right
     assert vp.open(tmp_path / "half", revision=0).episodes()[0]["cause"] == "idle"
     vp.merge(tmp_path / "half", out=tmp_path / "merged")
@@ -185,6 +190,7 @@ def test_attribute_judges_again_without_simulating_and_keeps_the_earlier_verdict
     assert len(revision.changes) == 12
     assert revision.run.episodes() == right != old
     assert vp.open(tmp_path / "old", revision=0).episodes() == old
+    assert vp.report(revision.run, revision=0).runs[0].episodes() == old
     assert before.items() < files(tmp_path / "old").items()
     assert str(vp.attribute(tmp_path / "old")) == "0 of 12 verdicts changed."
     with pytest.raises(vp.InputError, match=r"valid: 0, 1$"):

@@ -5,6 +5,7 @@ import os
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -18,7 +19,7 @@ from vlaprobe.evaluate.analysis.figures import summarise
 from vlaprobe.evaluate.analysis.findings import with_findings
 from vlaprobe.evaluate.analysis.normalising import with_normalised
 from vlaprobe.evaluate.attribution import judge, rules_in_force
-from vlaprobe.evaluate.folder import RunFolder, revised
+from vlaprobe.evaluate.folder import PolicyRecord, RunFolder, Settings, revised
 from vlaprobe.evaluate.tables import Row
 from vlaprobe.evaluate.trace import Trace
 
@@ -26,6 +27,39 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from vlaprobe.scenes.cameras import Cameras
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    """What was read from a folder. It never changes, so nothing that is worked out from it goes stale."""
+
+    results: pa.Table
+    settings: Settings
+    policies: dict[str, PolicyRecord]
+    plan: dict[str, int]
+
+    @cached_property
+    def cells(self) -> dict[tuple[str, str], Cell]:
+        return make_cells(self.results, self.settings, self.policies, self.plan)
+
+    @cached_property
+    def errors(self) -> pa.Table:
+        return self.results.filter(pc.field("outcome") == "error")
+
+    @cached_property
+    def episodes(self) -> list[Row]:
+        policies, splits = (
+            {name: rank for rank, name in enumerate(names)} for names in (self.policies, self.plan)
+        )
+        rows = sorted(
+            self.results.to_pylist(),
+            key=lambda row: (policies.get(row["policy"], -1), splits.get(row["split"], -1), row["index"]),
+        )
+        return [
+            {"policy": row["policy"], "split": row["split"], "episode": f"{row['split']}/{row['index']}"}
+            | row
+            for row in rows
+        ]
 
 
 class Run:
@@ -41,32 +75,37 @@ class Run:
         latest = len(self.folder.revision_files())
         if revision is not None and not 0 <= revision <= latest:
             raise UnknownNameError("revision", revision, map(str, range(latest + 1)))
-        self.revision = (
-            latest if revision is None else revision
-        )  # 0 has the verdicts as they were first given
+        self.revision = latest if revision is None else revision  # 0 has the verdicts as first given
         # Results first: their policies and plans were written before them, also by a run that is still going.
-        self.results = self.folder.results(self.revision)
+        results = self.folder.results(self.revision)
         self.policies, self.plan = self.folder.policies(), self.folder.plan()
         self.settings = self.folder.settings_with_tasks()
+        self._snapshot = _Snapshot(results, self.settings, self.policies, self.plan)
         self.folder.warn_of_parts_set_aside()
         # Several after an upgrade between episodes. A revision that was asked for stands as it is.
         self.rules = set(self.folder.rules.values()) if revision is None else set()
         if len(self.rules) > 1:
             self.judge_anew()
 
+    @property
+    def results(self) -> pa.Table:
+        """One summary row for each episode, with the `part` and `row` that hold its trace."""
+        return self._snapshot.results
+
     def judge_anew(self) -> None:
         """Give what other rules have judged the verdicts of those in force, in memory alone."""
         stale = [part for part, rules in self.folder.rules.items() if rules != rules_in_force()]
         rows = self.results.filter(pc.field("part").isin(pa.array(stale, pa.string()))).to_pylist()
         verdicts = [row | vars(judge(trace)) for row, trace in self.traces(rows)]
-        self.results = revised(self.results, pa.Table.from_pylist(verdicts, parts.REVISION))
-        self.rules = {rules_in_force()}
-        for derived in ("cells", "_errors", "_episodes"):
-            vars(self).pop(derived, None)
+        results = revised(self.results, pa.Table.from_pylist(verdicts, parts.REVISION))
+        self._snapshot, self.rules = replace(self._snapshot, results=results), {rules_in_force()}
 
     def episodes(self) -> list[Row]:
         """One dict for each episode that was played, by policy, split and index."""
-        return [{key: row[key] for key in row if key not in parts.LOCATION.names} for row in self._episodes]
+        return [
+            {key: row[key] for key in row if key not in parts.LOCATION.names}
+            for row in self._snapshot.episodes
+        ]
 
     def table(self) -> list[Row]:
         """One dict for each policy and split."""
@@ -84,10 +123,10 @@ class Run:
         ]
         return with_findings(with_normalised(rows, self._oracle()))
 
-    @cached_property
+    @property
     def cells(self) -> dict[tuple[str, str], Cell]:
         """The episodes of each policy and split, as the columns that every figure is counted from."""
-        return make_cells(self.results, self.settings, self.policies, self.plan)
+        return self._snapshot.cells
 
     def to_pandas(self, what: Literal["episodes", "table"] = "episodes") -> "pd.DataFrame":
         """`episodes()` or `table()` as a data frame."""
@@ -112,12 +151,12 @@ class Run:
     @property
     def complete(self) -> bool:
         """Every policy has a result, not an error, for every episode."""
-        judged = len(self.results) - len(self._errors)
+        judged = len(self.results) - len(self._snapshot.errors)
         return bool(0 < judged == len(self.policies) * sum(self.plan.values()))
 
     def first_error(self) -> Row | None:
         """One of the errors, with its message in `cause` and any traceback in `evidence`."""
-        return next(iter(self._errors[:1].to_pylist()), None)
+        return next(iter(self._snapshot.errors[:1].to_pylist()), None)
 
     def trace(self, episode: str, policy: str | None = None) -> Trace:
         """The trace of `split/index`. The policy may be left out where there is one."""
@@ -133,7 +172,7 @@ class Run:
             (policy,) = self.policies
         if policy not in self.policies:
             raise UnknownNameError("policy", policy, self.policies)
-        for row in self._episodes:
+        for row in self._snapshot.episodes:
             if (row["policy"], row["episode"]) == (policy, episode):
                 return row
         raise InputError(
@@ -143,7 +182,7 @@ class Run:
     def traces(self, among: Iterable[Row] | None = None) -> Iterator[tuple[Row, Trace]]:
         """Every episode with its trace, or those `among` these rows of `results`, part by part."""
         by_part = defaultdict(list)
-        for episode in self._episodes if among is None else among:
+        for episode in self._snapshot.episodes if among is None else among:
             by_part[episode["part"]].append(episode)
         for name, episodes in sorted(by_part.items()):
             part = self.folder.read_part(self.path / "episodes" / name)
@@ -171,10 +210,6 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.results)} episodes of {', '.join(self.policies)}>"
 
-    @cached_property
-    def _errors(self) -> pa.Table:
-        return self.results.filter(pc.field("outcome") == "error")
-
     def _oracle(self) -> str | None:
         return next((label for label, record in self.policies.items() if record.is_oracle), None)
 
@@ -188,21 +223,6 @@ class Run:
             for row in sums.to_pylist()
         }
 
-    @cached_property
-    def _episodes(self) -> list[Row]:
-        policies, splits = (
-            {name: rank for rank, name in enumerate(names)} for names in (self.policies, self.plan)
-        )
-        rows = sorted(
-            self.results.to_pylist(),
-            key=lambda row: (policies.get(row["policy"], -1), splits.get(row["split"], -1), row["index"]),
-        )
-        return [
-            {"policy": row["policy"], "split": row["split"], "episode": f"{row['split']}/{row['index']}"}
-            | row
-            for row in rows
-        ]
-
 
 Source = str | os.PathLike[str] | Run
 
@@ -213,13 +233,19 @@ def open(path: str | os.PathLike[str], revision: int | None = None) -> Run:
 
 
 def open_all(sources: Sequence[Source], revision: int | None = None) -> list[Run]:
-    runs = [source if isinstance(source, Run) else Run(source, revision=revision) for source in sources]
+    runs = [_opened(source, revision) for source in sources]
     if not runs:
         raise InputError("name a run folder")
     for path, count in Counter(run.path.resolve() for run in runs).items():
         if count > 1:
             raise InputError(f"{path} is named twice")
     return by_one_rule(runs)
+
+
+def _opened(source: Source, revision: int | None) -> Run:
+    if not isinstance(source, Run):
+        return Run(source, revision=revision)
+    return source if revision is None else Run(source.path, revision=revision)
 
 
 def by_one_rule(runs: Sequence[Run]) -> list[Run]:
