@@ -114,6 +114,7 @@ def test_list_names_policies_and_splits():
         (f"parse {EXAMPLE}:ColourPicker", "no separate language stage"),
         ("parse keyword --format yaml", "'table', 'md', 'csv', 'latex', 'json'"),
         ("report .", "not a run folder"),
+        ("attribute .", "not a run folder"),
         ("scene --mjcf absent/scene.xml", "cannot write"),
     ],
 )

@@ -16,6 +16,7 @@ from support import CUBES, cli
 import vlaprobe as vp
 from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.cli.probe import probe as probe_command
+from vlaprobe.evaluate.attribution import Verdict
 from vlaprobe.evaluate.episodes import make_episodes
 from vlaprobe.evaluate.probes.experiments import EXPERIMENTS, Designer
 from vlaprobe.evaluate.probes.inference import layout_interval, sign_test
@@ -326,6 +327,25 @@ def test_a_run_with_other_settings_or_another_policy_is_refused(tmp_path):
         probe("keyword,label=oracle", out=tmp_path)
     with pytest.raises(vp.InputError, match="holds no probes"):
         vp.open_probes(tmp_path)
+
+
+@pytest.mark.parametrize("with_run", [False, True])
+def test_attribute_revises_probes_with_or_without_a_run(with_run, tmp_path, monkeypatch):
+    right = probe("oracle", episodes=1)
+    if with_run:
+        vp.run("keyword", out=tmp_path, split="train", episodes=1, **QUIET)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("vlaprobe.evaluate.players.judge", lambda trace: Verdict("undetermined", "idle"))
+        assert probe("oracle", episodes=1, out=tmp_path).table() != right.table()
+        vp.run("oracle", out=tmp_path / "kept/apart", split="train", episodes=1, **QUIET)
+
+    result = cli("attribute", tmp_path)
+    assert result.exit_code == 0
+    assert "In the probes, 8 of 8 verdicts changed." in result.stdout
+    assert ("0 of 1 verdicts changed." in result.stdout) == with_run
+    assert vp.open_probes(tmp_path).episodes() == right.episodes()
+    assert json.loads((tmp_path / "probes/results.json").read_text()) == right.table()
+    assert vp.open(tmp_path / "kept/apart").revision == 0
 
 
 def test_a_scene_of_one_object_and_one_destination_gets_the_experiments_it_allows():

@@ -29,7 +29,7 @@ def attribute(context: click.Context, folder: str, format: str) -> None:
     """Judge the stored traces again, keeping the earlier verdicts."""
     revision = vp.attribute(folder)
     click.echo(revision.report(format))
-    context.exit(0 if revision.run.complete else 1)
+    context.exit(0 if revision.complete else 1)
 
 
 @click.command()

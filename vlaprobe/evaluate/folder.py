@@ -5,6 +5,7 @@ policies/    one JSON file for each label: what the policy was
 plans/       JSON files of episodes asked for in each split; the largest count stands
 episodes/    Parquet parts, one row an episode
 verdicts/    Parquet revisions: the verdicts that `attribute` changed
+probes/      a run folder for each experiment
 tasks/       in a recorded folder, in place of plans: see register.py
 """
 
@@ -36,6 +37,7 @@ from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.suite import Suite
 
 FORMAT = 1
+PROBES = "probes"
 _STAMP = b"vlaprobe.stamp"  # in a part's metadata
 _REVISED = b"vlaprobe.parts"  # in a revision's: the parts that it went through
 _PLAN = TypeAdapter(dict[str, NonNegativeInt])
@@ -126,6 +128,15 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
 
+    def experiment(self, name: str) -> "RunFolder":
+        """Where one experiment of this folder's probes is kept."""
+        return RunFolder(self.path / PROBES / name)
+
+    def with_experiments(self) -> list["RunFolder"]:
+        """This folder and its probes' experiments, as far as they exist."""
+        experiments = [RunFolder(file.parent) for file in sorted(self.path.glob(f"{PROBES}/*/run.json"))]
+        return [self, *experiments] if self.exists() else experiments
+
     @cached_property
     def settings(self) -> Settings:
         file = self.path / "run.json"
@@ -164,9 +175,9 @@ class RunFolder:
         """Oldest first."""
         return sorted(self.path.glob("episodes/*.parquet"))
 
-    def read_part(self, file: Path, columns: list[str] | None = None) -> pa.Table:
+    def read_part(self, file: Path) -> pa.Table:
         with reading(f"damaged part {file} (move it away to run its episodes again)"):
-            return parquet.read(file, columns, parts.ADDED)
+            return parquet.read(file, optional=parts.ADDED)
 
     def usable_parts(
         self, files: Iterable[Path], columns: list[str] | None = None

@@ -16,25 +16,18 @@ def merge(*folders: str | os.PathLike[str], out: str | os.PathLike[str]) -> list
     """
     if not folders:
         raise InputError("name a run folder")
-    merged = RunFolder(out).path
+    merged = RunFolder(out)
     sources: dict[Path, list[RunFolder]] = {}
-    for root in (RunFolder(folder).path for folder in folders):
-        if not (found := _run_folders(root)):
-            raise InputError(f"{root} is not a run folder: it has no run.json")
+    for root in map(RunFolder, folders):
+        if not (found := root.with_experiments()):
+            raise InputError(f"{root.path} is not a run folder: it has no run.json")
         for folder in found:
-            sources.setdefault(merged / folder.path.relative_to(root), []).append(folder)
-    _check([*_run_folders(merged), *(one for group in sources.values() for one in group)])
+            sources.setdefault(merged.path / folder.path.relative_to(root.path), []).append(folder)
+    _check([*merged.with_experiments(), *(one for group in sources.values() for one in group)])
     for target, group in sources.items():
         for source in group:
             _copy(source, RunFolder(target))
     return list(sources)
-
-
-def _run_folders(root: Path) -> list[RunFolder]:
-    """The run, and its probes' experiments."""
-    return [
-        RunFolder(file.parent) for file in [*root.glob("run.json"), *sorted(root.glob("probes/*/run.json"))]
-    ]
 
 
 def _check(folders: list[RunFolder]) -> None:

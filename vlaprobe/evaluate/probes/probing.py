@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import tee
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -17,7 +16,7 @@ from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.backlog import Backlog, Job, still_to_play
 from vlaprobe.evaluate.folder import RunFolder, Settings
 from vlaprobe.evaluate.probes.experiments import Designer, Trial, plan_experiments
-from vlaprobe.evaluate.probes.results import SUBFOLDER, Probes
+from vlaprobe.evaluate.probes.results import Probes, write_results
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.running import episodes_of
 from vlaprobe.evaluate.saver import Saver
@@ -42,13 +41,13 @@ def probe(
     suite = load_suite(suite)
     suite.refuse_chores("probes vary the one object and the one destination of an instruction")
     with (
-        open_session(policies, load_suite(suite), **options) as session,
+        open_session(policies, suite, **options) as session,
         TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as path,
     ):
         prober = _Prober(RunFolder(path), session)
         prober.admit()
         result = Probes(path, new_errors=sum(map(prober.complete, session.player.lineup.policies)))
-        RunFolder(path).write(f"{SUBFOLDER}/results.json", result.report("json").encode())
+        write_results(RunFolder(path), result)
     return result
 
 
@@ -62,7 +61,7 @@ class _Prober:
         self._run, self._session, self._lineup = run, session, session.player.lineup
         counts = dict.fromkeys(self._lineup.splits, session.limits.episodes or DEFAULT_EPISODES)
         self._plans = plan_experiments(self._lineup.settings.own_suite, counts)
-        self._folders = {name: RunFolder(Path(run.path, SUBFOLDER, name)) for name in self._plans}
+        self._folders = {name: run.experiment(name) for name in self._plans}
         self._in_run = run.ledger()
         self._ledgers = {name: folder.ledger() for name, folder in self._folders.items()}
 

@@ -3,10 +3,9 @@
 import os
 from collections import Counter, defaultdict
 from dataclasses import asdict
-from pathlib import Path
 
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate.folder import RunFolder
+from vlaprobe.evaluate.folder import PROBES, RunFolder
 from vlaprobe.evaluate.probes.display import figure_tables, findings_table
 from vlaprobe.evaluate.probes.experiments import EXPERIMENTS
 from vlaprobe.evaluate.probes.figures import figures
@@ -15,14 +14,12 @@ from vlaprobe.evaluate.probes.pairs import Experiment, Played
 from vlaprobe.evaluate.results import Run, by_one_rule
 from vlaprobe.evaluate.tables import Row, Table, render
 
-SUBFOLDER = "probes"
-
 
 class Probes:
     """The probes kept under a folder, worked out from their episodes when it was opened."""
 
     def __init__(self, path: str | os.PathLike[str], new_errors: int = 0) -> None:
-        folders = {name: RunFolder(Path(path, SUBFOLDER, name)) for name in EXPERIMENTS}
+        folders = {name: RunFolder(path).experiment(name) for name in EXPERIMENTS}
         if not folders["baseline"].exists():
             raise InputError(f"{path} holds no probes: run `vlaprobe probe POLICY --out {path}`")
         runs = {name: Run(folder.path) for name, folder in folders.items() if folder.exists()}
@@ -88,6 +85,10 @@ class Probes:
         if seeing := [label for label, record in self.policies.items() if record.privileged]:
             notes.append(f"Privileged, with access to true poses and goals: {'; '.join(seeing)}.")
         return notes
+
+
+def write_results(folder: RunFolder, probes: Probes) -> None:
+    folder.write(f"{PROBES}/results.json", probes.report("json").encode())
 
 
 def open_probes(path: str | os.PathLike[str]) -> Probes:

@@ -81,10 +81,10 @@ def _top(rows: Sequence[Row], notes: Sequence[str]) -> Row:
 
 
 def _probes(runs: Sequence[Run]) -> Iterator[Row]:
-    from vlaprobe.evaluate.probes.results import SUBFOLDER, Probes
+    from vlaprobe.evaluate.probes.results import Probes
 
     for run in runs:
-        if (run.path / SUBFOLDER / "baseline" / "run.json").exists():
+        if run.folder.experiment("baseline").exists():
             *figures, findings = Probes(run.path).tables()
             yield {"folder": run.path, "findings": findings, "figures": figures}
 
