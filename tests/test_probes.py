@@ -329,6 +329,17 @@ def test_a_run_with_other_settings_or_another_policy_is_refused(tmp_path):
         vp.open_probes(tmp_path)
 
 
+def test_a_run_that_comes_after_the_probes_must_be_theirs(tmp_path):
+    options = {"out": tmp_path, "split": "train", "episodes": 1} | QUIET
+    probe("oracle", **options)
+    with pytest.raises(vp.InputError, match="seed: was 0, is now 1"):
+        vp.run("keyword", seed=1, **options)
+    with pytest.raises(vp.InputError, match="another policy labelled 'oracle'"):
+        vp.run("keyword,label=oracle", **options)
+    assert [path.name for path in tmp_path.iterdir()] == ["probes"]
+    assert vp.run(["oracle", "keyword"], **options).complete
+
+
 @pytest.mark.parametrize("with_run", [False, True])
 def test_attribute_revises_probes_with_or_without_a_run(with_run, tmp_path, monkeypatch):
     right = probe("oracle", episodes=1)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from vlaprobe.adapters.loading import Named
-from vlaprobe.evaluate.admission import admit
+from vlaprobe.evaluate.admission import admit, refuse_conflicts
 from vlaprobe.evaluate.backlog import Backlog, Job, still_to_play
 from vlaprobe.evaluate.episodes import Episode, make_episodes
-from vlaprobe.evaluate.folder import RunFolder, Settings
+from vlaprobe.evaluate.folder import Ledger, RunFolder, Settings
+from vlaprobe.evaluate.players import Lineup
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.session import Session, open_session
 from vlaprobe.scenes.suite import Suite
@@ -75,6 +76,7 @@ def _fill(folder: RunFolder, session: Session) -> int:
     instructions = lineup.settings.suite.instructions(limits.draw)
     plan = {name: limits.episodes or len(instructions[name]) for name in lineup.splits}
     ledger = folder.ledger()
+    _refuse_other_probes(folder, lineup, ledger)
     admit(folder, lineup.settings, lineup.policies, ledger.with_results())
     folder.add_plan(plan)
 
@@ -93,3 +95,11 @@ def _fill(folder: RunFolder, session: Session) -> int:
         }
         errors += session.complete(label, Backlog(todo), episodes_of, {"": folder})
     return errors
+
+
+def _refuse_other_probes(folder: RunFolder, lineup: Lineup, ledger: Ledger) -> None:
+    """Probes are read beside the run, so a run or a policy that comes after them must be theirs."""
+    baseline = folder.experiment("baseline")
+    joining = (lineup.policies.keys() - ledger.with_results()) & baseline.ledger().with_results()
+    if joining or not folder.exists():
+        refuse_conflicts(baseline, lineup.settings, {label: lineup.policies[label] for label in joining})
