@@ -113,6 +113,7 @@ def test_list_names_policies_and_splits():
         ("run oracle --shard 2", "write I/N"),
         (f"parse {EXAMPLE}:ColourPicker", "no separate language stage"),
         ("parse keyword --format yaml", "'table', 'md', 'csv', 'latex', 'json'"),
+        ("parse keyword --execute 0", "execute: Input should be greater than or equal to 1"),
         ("report .", "not a run folder"),
         ("attribute .", "not a run folder"),
         ("scene --mjcf absent/scene.xml", "cannot write"),

@@ -90,6 +90,8 @@ def test_a_non_finite_action_is_an_error_and_misuse_is_refused():
     ):
         with pytest.raises(vp.InputError):
             gymnasium.make(ID, **options)
+    with pytest.raises(vp.InputError, match="num_envs: Input should be greater"):
+        gymnasium.make_vec(ID, 0)
 
 
 @pytest.mark.parametrize("action", [[0] * 6, [[0] * 7], ["open"] * 7, {"grip": 1}])

@@ -18,7 +18,7 @@ from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.episodes import make_episodes
 from vlaprobe.evaluate.lane import Lane
-from vlaprobe.evaluate.limits import Limits
+from vlaprobe.evaluate.limits import EnvironmentLimits
 from vlaprobe.evaluate.observer import Viewpoint, make_painter
 from vlaprobe.evaluate.runner import step_limit
 from vlaprobe.evaluate.staging import stage
@@ -72,7 +72,7 @@ class SuiteVectorEnv(VectorEnv[Seen, Floats, NDArray[Any]]):
         draw: int = 0,
         render_mode: str | None = None,
     ) -> None:
-        Limits.check(batch=num_envs, max_steps=max_steps, draw=draw)
+        EnvironmentLimits.check(num_envs=num_envs, max_steps=max_steps, draw=draw)
         if render_mode not in (None, "rgb_array") or (render_mode and not cameras):
             raise InputError("the one render_mode is rgb_array, which shows the first of `cameras`")
         caller = _Caller()

@@ -11,7 +11,7 @@ from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate.limits import Limits
+from vlaprobe.evaluate.limits import ParseLimits
 from vlaprobe.evaluate.statistics import wilson
 from vlaprobe.evaluate.tables import Row, Table, percent, rate_cell, render
 from vlaprobe.scenes.goal import Goal
@@ -114,7 +114,7 @@ def parse(
 
     With `execute`, the scripted controller also carries out the first so many instructions of each split.
     """
-    Limits.check(draw=draw, draws=draws, episodes=execute)
+    ParseLimits.check(draw=draw, draws=draws, execute=execute)
     suite = load_suite(suite)
     suite.refuse_chores("parse scores the reading of one object and one destination")
     splits = suite.choose_splits(split)

@@ -6,14 +6,18 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from vlaprobe.records import Record, reading
 
+_Episodes = Annotated[int, Field(ge=1, le=10_000_000)]
+_Batch = Annotated[int, Field(ge=1, le=16_384)]
+
 
 class Limits(Record):
-    episodes: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
+    """Those of `run`. A field has the name that users give it, since a refusal repeats that."""
+
+    episodes: _Episodes | None = None
     max_steps: Annotated[int, Field(ge=1, le=100_000)] | None = None
     seed: NonNegativeInt = 0
     draw: NonNegativeInt = 0
-    draws: Annotated[int, Field(ge=1, le=100_000)] = 1
-    batch: Annotated[int, Field(ge=1, le=16_384)] | None = None
+    batch: _Batch | None = None
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
     gpus: Annotated[int, Field(ge=1, le=64)] | None = None
     timeout: Annotated[float, Field(gt=0, le=1_000_000)] | None = None
@@ -29,3 +33,12 @@ class Limits(Record):
     def check(cls, **numbers: object) -> Self:
         with reading("invalid option"):
             return cls.model_validate(numbers)
+
+
+class ParseLimits(Limits):
+    draws: Annotated[int, Field(ge=1, le=100_000)] = 1
+    execute: _Episodes | None = None
+
+
+class EnvironmentLimits(Limits):
+    num_envs: _Batch = 1
