@@ -1,13 +1,18 @@
 """What needs no LIBERO: reading a problem, the splits, refusals, and the rules on wide and raised objects."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import cli
 
 import vlaprobe as vp
 from vlaprobe.evaluate.attribution import judge
+from vlaprobe.evaluate.players import LocalPlayer
 from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.libero import variations
+from vlaprobe.scenes.libero.catalogue import Catalogue
 from vlaprobe.scenes.libero.problems import Problem
 
 
@@ -64,6 +69,35 @@ def test_paraphrases_keep_the_goal_and_the_template():
     first, *others = variations.paraphrases([task])
     assert first.instruction == "place the jam beside the computer"
     assert {(one.goal, one.template) for one in (first, *others)} == {(task.goal, task.instruction)}
+
+
+def test_a_split_has_as_many_episodes_as_its_tasks_have_initial_states():
+    tasks = [problem(f"put_the_{name}_away", f"on {name}_1 table_spot").task() for name in ("jam", "tea")]
+    splits = {"train": tasks, "paraphrase": variations.paraphrases(tasks), "retarget": tasks[:1]}
+    suite = ExternalSuite(name="libero-goal", simulator="LIBERO", splits=splits)
+    catalogue = Catalogue(suite, {}, {task.source: 50 for task in tasks}, mujoco="", world="")
+    assert list(map(catalogue.distinct_episodes, splits)) == [100, 100, 50]
+
+
+def test_a_run_stops_before_initial_states_repeat_unless_its_folder_has_planned_them(
+    tmp_path, monkeypatch, caplog
+):
+    def run(folder, **options):
+        options |= {"split": ["train", "paraphrase"], "max_steps": 1, "workers": 1, "progress": False}
+        return vp.run("oracle", out=tmp_path / folder, **options)
+
+    def with_two_states(player, request, load=LocalPlayer.__init__):
+        load(player, request)
+        player.lineup = replace(player.lineup, most_episodes={"paraphrase": 2})
+
+    assert not run("earlier", episodes=3, shard=(0, 2)).complete
+    monkeypatch.setattr(LocalPlayer, "__init__", with_two_states)
+    new = run("new", episodes=4)
+    assert (new.complete, [row["n"] for row in new.table()]) == (True, [4, 2])
+    assert "paraphrase has initial states for only 2 episodes, so it stops there" in caplog.text
+    earlier = run("earlier", episodes=4)
+    assert (earlier.complete, [row["n"] for row in earlier.table()]) == (True, [4, 3])
+    assert "this folder holds repeats" in caplog.text
 
 
 @pytest.mark.parametrize(

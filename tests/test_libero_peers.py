@@ -127,6 +127,7 @@ def test_the_splits_of_every_suite(suite, attributable, retargeted):
         assert task.goal[0].object != originals[task.source].goal[0].object
         assert " ".join(catalogue.suite.words[task.goal[0].object]) in task.instruction
     assert [catalogue.trial("paraphrase", index) for index in (3, 13, 23, 33)] == [0, 1, 2, 3]
+    assert list(map(catalogue.distinct_episodes, catalogue.suite.splits)) == [500, 500, 50 * retargeted]
 
 
 def test_another_target_changes_what_libero_calls_a_success(tmp_path):

@@ -68,6 +68,7 @@ class Lineup:
     policies: dict[str, PolicyRecord]
     batches: dict[str, int]  # by label
     one_at_a_time: frozenset[str]  # labels
+    most_episodes: dict[str, int]  # for the splits that have only so many starts
 
     def scenes(self) -> list[list[str]]:
         """The splits that share each scene, and so can share a batch."""
@@ -88,9 +89,11 @@ class LocalPlayer:
         self._limits = limits = request.limits
         self._policies = policies = load_all(request.policies)
         self._libero: Venue | None = None
+        most_episodes = {}
         if isinstance(request.suite, Catalogue):
             self._libero = Venue(request.suite, policies, limits)
             settings, splits = self._libero.settings, request.suite.suite.choose_splits(request.split)
+            most_episodes = {split: request.suite.distinct_episodes(split) for split in splits}
         else:
             suite, splits = stage(
                 request.suite, policies, robot=request.robot, split=request.split, draw=limits.draw
@@ -104,6 +107,7 @@ class LocalPlayer:
             {label: describe(label, policy) for label, policy in policies.items()},
             {label: limits.batch or batch(policy) for label, policy in policies.items()},
             frozenset(label for label, policy in policies.items() if policy.one_at_a_time),
+            most_episodes,
         )
 
     def play(self, label: str, backlog: Backlog, design: Design, keep: Keep) -> None:

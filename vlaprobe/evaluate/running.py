@@ -1,7 +1,8 @@
 """`run`: policies on a suite, judged and stored."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -78,6 +79,7 @@ def _fill(folder: RunFolder, session: Session) -> int:
     ledger = folder.ledger()
     _refuse_other_probes(folder, lineup, ledger)
     admit(folder, lineup.settings, lineup.policies, ledger.with_results())
+    plan = _without_repeats(plan, lineup.most_episodes, folder.plan())
     folder.add_plan(plan)
 
     # Shards count on through the splits.
@@ -103,3 +105,20 @@ def _refuse_other_probes(folder: RunFolder, lineup: Lineup, ledger: Ledger) -> N
     joining = (lineup.policies.keys() - ledger.with_results()) & baseline.ledger().with_results()
     if joining or not folder.exists():
         refuse_conflicts(baseline, lineup.settings, {label: lineup.policies[label] for label in joining})
+
+
+def _without_repeats(
+    asked: Mapping[str, int], most: Mapping[str, int], planned: Mapping[str, int]
+) -> dict[str, int]:
+    """Intervals would count a repeat as new evidence. Those `planned` stay, so that a folder resumes."""
+    plan = dict(asked)
+    for split, distinct in most.items():
+        if asked[split] > distinct:
+            plan[split] = min(asked[split], max(distinct, planned.get(split, 0)))
+            outcome = "it stops there"
+            if plan[split] > distinct:
+                outcome = "this folder holds repeats, and its intervals for these instructions are too narrow"
+            logging.getLogger("vlaprobe").warning(
+                "%s has initial states for only %d episodes, so %s.", split, distinct, outcome
+            )
+    return plan

@@ -1,5 +1,6 @@
 """One of LIBERO's suites, with its three splits."""
 
+import itertools
 import logging
 from dataclasses import dataclass
 from typing import Self
@@ -17,6 +18,7 @@ _FIRST_CHANGED_MUJOCO = (3, 4)
 class Catalogue:
     suite: ExternalSuite
     problems: dict[str, Problem]
+    states: dict[str, int]  # how many initial states each problem has
     mujoco: str
     world: str  # a hash of the problems, their initial states and robosuite's version
 
@@ -44,13 +46,21 @@ class Catalogue:
             splits={split: tuple(listed) for split, listed in splits.items() if listed},
             words={name: variations.keywords(name) for name in names},
         )
-        return cls(suite, problems, found["mujoco"], found["world"])
+        return cls(suite, problems, found["states"], found["mujoco"], found["world"])
 
     def trial(self, split: str, index: int) -> int:
         """Which initial state an episode takes: the next that its task has not had in this split."""
         sources = [task.source for task in self.suite.splits[split]]
         laps, place = divmod(index, len(sources))
         return laps * sources.count(sources[place]) + sources[:place].count(sources[place])
+
+    def distinct_episodes(self, split: str) -> int:
+        """How many come before the first that would take an initial state for the second time."""
+        return next(
+            index
+            for index in itertools.count()
+            if self.trial(split, index) >= self.states[str(self.suite.task(split, index).source)]
+        )
 
 
 def folder_of(name: str) -> str:

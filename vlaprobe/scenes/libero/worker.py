@@ -40,13 +40,14 @@ class Worker:
         self._built: object = None
 
     def catalogue(self, suite: str) -> dict[str, Any]:
-        """The suite's problems in LIBERO's order, and a hash of their files."""
+        """The suite's problems in LIBERO's order, their counts of states, and a hash of their files."""
         # The package that holds this list imports PyTorch, which the environments do not need.
         listing = Path(libero.__file__).parent / "benchmark" / "libero_suite_task_map.py"
         names = runpy.run_path(str(listing))["libero_task_map"][suite]
         content = b"".join(file.read_bytes() for name in names for file in _files(suite, name))
         return {
             "problems": {n: bddl_utils.robosuite_parse_problem(str(_files(suite, n)[0])) for n in names},
+            "states": {name: len(_initial_states(_files(suite, name)[1])) for name in names},
             "mujoco": mujoco.__version__,
             "world": hashlib.sha256(content + version("robosuite").encode()).hexdigest()[:16],
         }
