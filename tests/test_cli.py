@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -125,6 +126,13 @@ def test_bad_input_exits_2_with_its_cause_and_writes_nothing(tmp_path, monkeypat
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_refusal_can_come_back_from_another_process():
+    with pytest.raises(vp.InputError) as refusal:
+        vp.load_suite("cubs")
+    returned = pickle.loads(pickle.dumps(refusal.value))
+    assert (type(returned), str(returned)) == (refusal.type, str(refusal.value))
 
 
 def test_a_scripted_run_imports_nothing_heavy(tmp_path):

@@ -1,6 +1,7 @@
 """Input that is refused before any result is written, and runs that had to stop."""
 
 from collections.abc import Iterable
+from typing import Self
 
 
 class InputError(ValueError):
@@ -11,7 +12,12 @@ class UnknownNameError(InputError):
     """A name that is not among the valid ones, which the message lists."""
 
     def __init__(self, kind: str, name: object, valid: Iterable[str]) -> None:
-        super().__init__(f"unknown {kind} {name!r}; valid: {', '.join(valid) or 'none'}")
+        self._given = kind, name, list(valid)
+        super().__init__(f"unknown {kind} {name!r}; valid: {', '.join(self._given[2]) or 'none'}")
+
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        """Without this it cannot be unpickled, and a process pool in which it is raised hangs."""
+        return type(self), self._given
 
 
 class RunStoppedError(RuntimeError):
