@@ -144,6 +144,13 @@ def test_a_damaged_part_is_named_counts_as_missing_and_is_played_again(tmp_path,
     assert run(["oracle", "keyword"], tmp_path).episodes() == whole
 
 
+def test_an_error_that_is_not_valid_unicode_is_stored(tmp_path):
+    def act(obs):
+        raise OSError("cannot open caf\udce9.pt")
+
+    assert run(Acts(act), tmp_path, episodes=1).first_error()["cause"] == r"OSError: cannot open caf\udce9.pt"
+
+
 def test_a_later_format_is_refused(tmp_path):
     run("oracle", tmp_path, episodes=1)
     (tmp_path / "run.json").write_text(json.dumps({"format": 99}))

@@ -14,7 +14,7 @@ from vlaprobe.adapters.scrubbing import without_keys
 from vlaprobe.arrays import Floats
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.observer import Viewpoint
-from vlaprobe.evaluate.simulation import Conduct, Simulation
+from vlaprobe.evaluate.simulation import Conduct, Simulation, storable
 from vlaprobe.evaluate.trace import Ending, Trace
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.goal import Goal
@@ -202,7 +202,7 @@ class Lane:
             success=ending == "success",
             ending=ending,
             intent=occupant.intent,
-            error=error,
+            error=error and storable(error),
             clipped=occupant.clipped,
             attempts=occupant.attempts,
         )

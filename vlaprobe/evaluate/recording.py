@@ -17,7 +17,7 @@ from vlaprobe.evaluate.attribution import Verdict, judge
 from vlaprobe.evaluate.episodes import NO_LAYOUT, Episode
 from vlaprobe.evaluate.folder import PolicyRecord, RunFolder, Settings
 from vlaprobe.evaluate.register import Register
-from vlaprobe.evaluate.simulation import Conduct
+from vlaprobe.evaluate.simulation import Conduct, storable
 from vlaprobe.evaluate.takes import Take
 from vlaprobe.evaluate.trace import Ending
 from vlaprobe.records import reading
@@ -135,7 +135,7 @@ class Recorder:
             success=bool(success) and error is None,
             ending=ending if error is None else "error",
             intent=None,
-            error=None if error is None else str(error),
+            error=None if error is None else storable(str(error)),
             clipped=0,
             attempts=(),
         )

@@ -35,6 +35,11 @@ class Conduct(TypedDict):
     attempts: tuple[Attempt, ...]
 
 
+def storable(error: str) -> str:
+    """A message may hold lone surrogates, as from a file name that is not UTF-8. Parquet takes none."""
+    return error.encode(errors="backslashreplace").decode()
+
+
 class Simulation(Protocol):
     slots: int
     settle_steps: int  # after the last action, the most that objects get to come to rest
