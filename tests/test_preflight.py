@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,10 @@ def test_a_policy_that_breaks_is_reported_with_its_traceback():
     result = check(lambda obs: obs.images["wrist"])
     assert "KeyError: 'wrist'" in result.report()
     assert "test_preflight.py" in result.error
+
+
+def test_a_policy_that_exits_is_reported_as_broken():
+    assert "act called exit(0)" in check(lambda obs: sys.exit(0)).error
 
 
 def test_an_unknown_camera_is_refused():

@@ -19,6 +19,7 @@ from vlaprobe.evaluate.preflight_report import Preflight
 from vlaprobe.evaluate.runner import default_batch, play, step_limit
 from vlaprobe.evaluate.staging import stage
 from vlaprobe.evaluate.trace import Trace
+from vlaprobe.evaluate.watchdog import Watchdog
 from vlaprobe.records import reading
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.suite import Suite, load_suite
@@ -67,6 +68,7 @@ def check(
 class _Examiner:
     def __init__(self, policy: Policy, suite: Suite, batch: int, workers: int | None) -> None:
         self._policy, self._suite, self._batch, self._workers = policy, suite, batch, workers
+        self._act = Watchdog(policy.act, None)
         self._instructions = suite.instructions()
         self._total = sum(map(len, self._instructions.values()))
 
@@ -142,7 +144,7 @@ class _Examiner:
 
         def act(obs: Observation) -> object:
             trial.images = trial.images or {camera: frames.copy() for camera, frames in obs.images.items()}
-            returned = self._policy.act(obs)
+            returned = self._act(obs)
             trial.chunk = read_reply(
                 returned, len(obs), ACTION_SPACES[self._policy.action_space].size
             ).chunks[0]
