@@ -91,6 +91,12 @@ def test_the_exported_scene_is_the_first_episode_with_the_arm_first(tmp_path):
     assert Image.open(tmp_path / "a.png").size == (1280, 480)
 
 
+def test_a_file_to_write_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert cli("scene", "--mjcf=~/a.xml").exit_code == 0
+    assert (tmp_path / "a.xml").is_file()
+
+
 def test_list_names_policies_and_splits():
     printed = cli("list").stdout
     assert all(name in printed for name in (*BASELINES, "oracle", "paraphrase (72)"))

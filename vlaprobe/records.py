@@ -1,5 +1,6 @@
 """The base of everything that is read from a file, and one way to refuse a bad one."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,3 +45,10 @@ def reading(source: object) -> Iterator[None]:
         raise InputError(f"{source}: {error.strerror or error}") from error
     except ValueError as error:
         raise InputError(f"{source}: {error}") from error
+
+
+@contextmanager
+def writing(target: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yields the path, with `~` expanded, and turns a failure to write there into a refusal."""
+    with reading(f"cannot write {target}"):
+        yield Path(os.path.expanduser(target))

@@ -1,14 +1,13 @@
 """An episode's start as a file for other tools."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from vlaprobe.evaluate.episodes import make_episodes
 from vlaprobe.evaluate.limits import Limits
-from vlaprobe.records import reading
+from vlaprobe.records import writing
 from vlaprobe.scenes.model import build_spec, start_positions
 from vlaprobe.scenes.suite import Suite, load_suite
 
@@ -31,13 +30,13 @@ def scene(
     shown = suite.scene_of(first.split)
     text: str = build_spec(shown, first.layout, first.open_box).to_xml()
     if mjcf is not None:
-        with reading(f"cannot write {mjcf}"):
-            Path(mjcf).write_text(text, encoding="utf-8")
+        with writing(mjcf) as path:
+            path.write_text(text, encoding="utf-8")
     if image is not None:
         from vlaprobe.scenes.cameras import CAMERAS, Cameras
 
         cameras, start = Cameras(shown), start_positions(shown, first.layout[None], [first.open_box])
         views = np.hstack([cameras.draw(camera, (480, 640), start)[0] for camera in CAMERAS])
-        with reading(f"cannot write {image}"):
-            Image.fromarray(views).save(image)
+        with writing(image) as path:
+            Image.fromarray(views).save(path)
     return text

@@ -32,7 +32,7 @@ from vlaprobe.errors import InputError
 from vlaprobe.evaluate import parquet, parts
 from vlaprobe.evaluate.attribution import rules_in_force
 from vlaprobe.evaluate.register import Register
-from vlaprobe.records import Record, reading
+from vlaprobe.records import Record, reading, writing
 from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.suite import Suite
 
@@ -281,7 +281,7 @@ class RunFolder:
     def write(self, name: str, content: bytes, if_absent: bool = False) -> None:
         target = self.path / name
         temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-        with reading(f"cannot write {target}"):
+        with writing(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with temporary.open("wb") as file:

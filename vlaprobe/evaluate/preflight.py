@@ -20,7 +20,7 @@ from vlaprobe.evaluate.runner import default_batch, play, step_limit
 from vlaprobe.evaluate.staging import stage
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.evaluate.watchdog import Watchdog
-from vlaprobe.records import reading
+from vlaprobe.records import writing
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.suite import Suite, load_suite
 
@@ -187,5 +187,5 @@ def _save_views(images: dict[str, Pixels], file: str | os.PathLike[str]) -> None
     views = [frames[0] for frames in images.values()]
     height = max(len(view) for view in views)
     padded = [np.pad(view, ((0, height - len(view)), (0, 0), (0, 0))) for view in views]
-    with reading(f"cannot write {file}"):
-        Image.fromarray(np.hstack(padded)).save(file)
+    with writing(file) as path:
+        Image.fromarray(np.hstack(padded)).save(path)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from vlaprobe.adapters.identity import digest
-from vlaprobe.records import Record, reading
+from vlaprobe.records import Record, reading, writing
 from vlaprobe.scenes.external import ExternalTask
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Register:
         return self._known[name]
 
     def _mark(self, name: str) -> bool:
-        with reading(f"cannot write {self._folder.path / name}"), suppress(FileExistsError):
-            (self._folder.path / name).touch(exist_ok=False)
+        with writing(self._folder.path / name) as mark, suppress(FileExistsError):
+            mark.touch(exist_ok=False)
             return True
         return False

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from vlaprobe.arrays import Bools, Floats
 from vlaprobe.evaluate.audit.problems import Problem
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.records import reading
+from vlaprobe.records import writing
 from vlaprobe.scenes.cameras import Cameras
 from vlaprobe.scenes.model import start_positions
 from vlaprobe.scenes.scene import Scene
@@ -94,8 +94,8 @@ def save_contact_sheet(
     for number, tile in enumerate(tiles):
         row, column = divmod(number, columns)
         sheet.paste(tile, (_GAP + column * width, _GAP + row * height))
-    with reading(f"cannot write {file}"):
-        sheet.save(file)
+    with writing(file) as path:
+        sheet.save(path)
 
 
 def _tiles(scene: Scene, episodes: Sequence[Episode]) -> Iterator[Image.Image]:

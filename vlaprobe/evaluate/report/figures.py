@@ -16,7 +16,7 @@ from vlaprobe.evaluate.fitting import wrap
 from vlaprobe.evaluate.report.confusions import Matrix, matrices
 from vlaprobe.evaluate.report.palette import LOOKS
 from vlaprobe.evaluate.tables import FIGURE_FORMATS, Row, printable
-from vlaprobe.records import reading
+from vlaprobe.records import writing
 
 _WIDTH, _ROW_HEIGHT, _MATRICES_ACROSS = 6.5, 0.27, 3  # inches
 _INK = LOOKS["error"].fill
@@ -54,7 +54,7 @@ def write_figures(rows: Sequence[Row], folder: Path, format: str) -> list[Path]:
     if format not in FIGURE_FORMATS:
         raise UnknownNameError("format", format, FIGURE_FORMATS)
     files = []
-    with style.context(["default", _STYLE]), reading(f"cannot write {folder}"):
+    with style.context(["default", _STYLE]), writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         for name, draw in {"outcomes": _outcomes, "grounding": _grounding, "confusion": _confusion}.items():
             file = folder / f"{name}.{format}"

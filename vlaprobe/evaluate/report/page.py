@@ -18,7 +18,7 @@ from vlaprobe.evaluate.report.confusions import matrices
 from vlaprobe.evaluate.report.palette import LOOKS
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.tables import Row
-from vlaprobe.records import reading
+from vlaprobe.records import writing
 from vlaprobe.scenes.external import ExternalSuite
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def write_page(report: "Report", folder: Path, videos: int, paths: int) -> Path:
     from vlaprobe.evaluate.report.browser import Browser
 
     rows, browser, data, page = report.table(), Browser(report), folder / "data", folder / "index.html"
-    with reading(f"cannot write {folder}"):
+    with writing(folder):
         if page.exists() and _SIGNATURE not in page.read_bytes():
             raise InputError("its index.html is not a report of vlaprobe's; move it, or give another --out")
         data.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ def write_page(report: "Report", folder: Path, videos: int, paths: int) -> Path:
             "runs": [_provenance(run) for run in report.runs],
             "version": version("vlaprobe"),
         }
-    with reading(f"cannot write {folder}"):
+    with writing(folder):
         text = _templates.get_template("page.html").render(content, index=browser.write(data))
         page.write_text(text, encoding="utf-8", errors="replace")
     return page

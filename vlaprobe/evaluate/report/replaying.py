@@ -17,7 +17,7 @@ from vlaprobe.evaluate.report.filming import contact_sheet, film, fits
 from vlaprobe.evaluate.report.timeline import finite_part, read_timeline
 from vlaprobe.evaluate.results import Source, open_all
 from vlaprobe.evaluate.trace import Trace, positions
-from vlaprobe.records import reading
+from vlaprobe.records import writing
 from vlaprobe.scenes.cameras import CAMERAS, Cameras
 from vlaprobe.scenes.external import ExternalSuite
 
@@ -75,7 +75,7 @@ def replay(
         return None
 
     pictures = film(cameras, trace, list(range(len(trace.hand))), width, camera)
-    with reading(f"cannot write {path}"):
+    with writing(path):
         if suffix == ".gif":
             _save_gif(pictures, trace, path)
         elif suffix == ".mp4":
