@@ -12,7 +12,7 @@ from vlaprobe.adapters.policy import Observation, Policy, Truth, Window
 from vlaprobe.arrays import Floats, Ints, Pixels
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.recorder import Recorder
-from vlaprobe.evaluate.trace import positions
+from vlaprobe.evaluate.trace import heading, positions
 from vlaprobe.scenes.actions import pinched
 from vlaprobe.scenes.model import lid_travels, start_positions
 from vlaprobe.scenes.robots import ROBOTS
@@ -169,12 +169,3 @@ class Observer:
             dict(zip(scene.things, locate(poses, sizes, in_hand, regions, names), strict=True))
             for poses, in_hand in zip(recorder.object_poses[now], held, strict=True)
         ]
-
-
-def heading(quaternions: Floats) -> Floats:
-    """The heading of an object's x axis, or of its y axis once it has toppled so that x points up or down."""
-    w, x, y, z = np.moveaxis(quaternions, -1, 0)
-    of_x = np.arctan2(2 * (x * y + w * z), 1 - 2 * (y * y + z * z))
-    of_y = np.arctan2(-2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
-    yaw: Floats = np.where(np.abs(2 * (x * z - w * y)) < np.sqrt(0.5), of_x, of_y)
-    return yaw

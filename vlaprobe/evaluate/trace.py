@@ -49,3 +49,12 @@ class Trace:
 def positions(joints: Floats, object_poses: Floats) -> Floats:
     """The `(frames, nq)` positions from which cameras draw."""
     return np.hstack([joints, object_poses.reshape(len(joints), -1)])
+
+
+def heading(quaternions: Floats) -> Floats:
+    """The heading of an object's x axis, or of its y axis once it has toppled so that x points up or down."""
+    w, x, y, z = np.moveaxis(quaternions, -1, 0)
+    of_x = np.arctan2(2 * (x * y + w * z), 1 - 2 * (y * y + z * z))
+    of_y = np.arctan2(-2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
+    yaw: Floats = np.where(np.abs(2 * (x * z - w * y)) < np.sqrt(0.5), of_x, of_y)
+    return yaw

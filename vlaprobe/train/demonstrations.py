@@ -10,11 +10,11 @@ from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.observer import Observer, Viewpoint, heading, make_painter
+from vlaprobe.evaluate.observer import Observer, Viewpoint, make_painter
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.recorder import Recorder
 from vlaprobe.evaluate.runner import play
-from vlaprobe.evaluate.trace import Trace
+from vlaprobe.evaluate.trace import Trace, heading
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.suite import TRAINING_SPLIT, Suite
 from vlaprobe.train.expert import DisturbedExpert, Expert

@@ -1,7 +1,6 @@
 """What the main camera shows at the start of episodes."""
 
 import itertools
-import math
 import os
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from vlaprobe.arrays import Bools, Floats
 from vlaprobe.evaluate.audit.problems import Problem
 from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.evaluate.report.filming import contact_sheet
 from vlaprobe.records import writing
 from vlaprobe.scenes.cameras import Cameras
 from vlaprobe.scenes.model import start_positions
@@ -87,15 +87,8 @@ def save_contact_sheet(
 ) -> None:
     """Each episode's first frame, over its name, goal and instruction."""
     tiles = list(itertools.chain.from_iterable(itertools.starmap(_tiles, shown)))
-    (width, height), columns = np.add(tiles[0].size, _GAP).tolist(), min(_COLUMNS, len(tiles))
-    sheet = Image.new(
-        "RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), "white"
-    )
-    for number, tile in enumerate(tiles):
-        row, column = divmod(number, columns)
-        sheet.paste(tile, (_GAP + column * width, _GAP + row * height))
     with writing(file) as path:
-        sheet.save(path)
+        contact_sheet(tiles, _COLUMNS, _GAP, "white").save(path)
 
 
 def _tiles(scene: Scene, episodes: Sequence[Episode]) -> Iterator[Image.Image]:

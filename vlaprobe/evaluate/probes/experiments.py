@@ -12,7 +12,6 @@ from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.suite import Instruction, Suite
 
-ROLES = Goal._fields
 ON_EVERY_SPLIT = ("baseline", "object_word", "destination_word")
 ON_FIRST_SPLIT = ("blank", "nonsense", "swapped", "alone", "held")
 EXPERIMENTS = ON_EVERY_SPLIT + ON_FIRST_SPLIT

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from vlaprobe.evaluate.probes.experiments import ROLES
+from vlaprobe.evaluate.analysis.cells import ROLES
 from vlaprobe.evaluate.probes.findings import Claim
 from vlaprobe.evaluate.probes.inference import layout_interval
 from vlaprobe.evaluate.probes.pairs import OTHER_ROLE, Experiment, Experiments, Pair, minimal_pairs

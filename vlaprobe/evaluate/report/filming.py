@@ -25,9 +25,11 @@ def film(
         yield from map(Image.fromarray, batch)
 
 
-def contact_sheet(pictures: list[Image.Image], columns: int) -> Image.Image:
-    (width, height), rows = pictures[0].size, -(-len(pictures) // columns)
-    sheet = Image.new("RGB", (width * min(columns, len(pictures)), height * rows))
+def contact_sheet(
+    pictures: list[Image.Image], columns: int, gap: int = 0, ground: str = "black"
+) -> Image.Image:
+    (width, height), rows = (side + gap for side in pictures[0].size), -(-len(pictures) // columns)
+    sheet = Image.new("RGB", (gap + width * min(columns, len(pictures)), gap + height * rows), ground)
     for number, picture in enumerate(pictures):
-        sheet.paste(picture, (number % columns * width, number // columns * height))
+        sheet.paste(picture, (gap + number % columns * width, gap + number // columns * height))
     return sheet

@@ -9,7 +9,7 @@ from vlaprobe.arrays import Floats, Ints
 from vlaprobe.evaluate.report.filming import contact_sheet, film
 from vlaprobe.evaluate.report.timeline import read_timeline
 from vlaprobe.evaluate.tables import Row
-from vlaprobe.evaluate.trace import Trace
+from vlaprobe.evaluate.trace import Trace, heading
 from vlaprobe.scenes.cameras import Cameras
 from vlaprobe.scenes.things import Thing
 
@@ -60,8 +60,7 @@ def _millimetres(metres: Floats) -> Ints:
 
 def _object_path(poses: Floats) -> list[list[int]]:
     """x, y and yaw in degrees, up to the last frame in which it moves."""
-    w, x, y, z = poses[:, 3:].T
-    yaw = np.degrees(np.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))).round().astype(int)
+    yaw = np.degrees(heading(poses[:, 3:])).round().astype(int)
     path = np.column_stack([_millimetres(poses[:, :2]), yaw])
     moves = np.flatnonzero((path[1:] != path[:-1]).any(axis=1))
     return list(path[: moves.max(initial=-1) + 2].tolist())
