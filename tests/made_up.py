@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 import vlaprobe as vp
-from vlaprobe.evaluate import parts
 from vlaprobe.evaluate.episodes import make_episodes
-from vlaprobe.evaluate.folder import PolicyRecord, RunFolder, Settings
+from vlaprobe.evaluate.storage import parts
+from vlaprobe.evaluate.storage.folder import RunFolder
+from vlaprobe.evaluate.storage.settings import PolicyRecord, Settings
 
 CUBES = vp.load_suite("cubes")
 OBJECTS, DESTINATIONS = list(CUBES.scene.objects), list(CUBES.scene.destinations)

@@ -9,7 +9,7 @@ import vlaprobe as vp
 from vlaprobe.adapters.parsers import words_of
 from vlaprobe.cli import main
 from vlaprobe.evaluate.episodes import make_episodes
-from vlaprobe.evaluate.runner import play
+from vlaprobe.evaluate.playing.runner import play
 
 CUBES = vp.load_suite("cubes")
 OPEN, SHUT = 1.0, 0.0

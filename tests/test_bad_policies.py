@@ -11,7 +11,7 @@ import pytest
 from support import Acts, cli, stay, traces_of
 
 import vlaprobe as vp
-from vlaprobe.evaluate import watchdog
+from vlaprobe.evaluate.playing import watchdog
 from vlaprobe.scenes.physics import Physics
 
 
@@ -60,7 +60,7 @@ def test_a_policy_that_always_hangs_is_waited_for_only_a_few_times(tmp_path):
 def test_a_hang_that_no_signal_reaches_ends_the_process_with_its_stack(tmp_path):
     script = (
         "import signal, time, vlaprobe as vp\n"
-        "from vlaprobe.evaluate import watchdog\n"
+        "from vlaprobe.evaluate.playing import watchdog\n"
         "watchdog._GRACE_SECONDS = 0.1\n"
         "def deaf(obs):\n"
         "    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])\n"

@@ -15,7 +15,7 @@ from vlaprobe.evaluate.calibration.generate import AIMLESS, FAMILIES, SETS
 from vlaprobe.evaluate.calibration.hand import A_LITTLE_HIGH, HOME, LEEWAY, WELL_ABOVE, Hand, Style
 from vlaprobe.evaluate.calibration.labels import from_destinations, label
 from vlaprobe.evaluate.calibration.rules import Answer
-from vlaprobe.evaluate.tables import FORMATS
+from vlaprobe.evaluate.tables.formats import FORMATS
 
 GOAL = vp.Goal("red_cube", "tray")
 RED, GREEN, TRAY, LEFT = (0.2, 0.0), (0.3, 0.0), (0.42, 0.0), (0.3, 0.178)

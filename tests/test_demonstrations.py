@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import CUBES, Acts
 
 import vlaprobe as vp
-from vlaprobe.evaluate.runner import play
+from vlaprobe.evaluate.playing.runner import play
 from vlaprobe.scenes.splits import SplitRule
 from vlaprobe.train.demonstrations import STATE_FIELDS, Viewer, demonstrate
 from vlaprobe.train.seeds import training_episodes

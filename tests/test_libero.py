@@ -8,7 +8,7 @@ from support import cli
 
 import vlaprobe as vp
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.players import LocalPlayer
+from vlaprobe.evaluate.playing.players import LocalPlayer
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.libero import variations

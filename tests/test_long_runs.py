@@ -13,8 +13,8 @@ from processes import contents, rows_stored, start, wait_until
 from support import Acts, cli, stay
 
 import vlaprobe as vp
-from vlaprobe.evaluate.admission import admit, current_settings, describe
-from vlaprobe.evaluate.folder import RunFolder
+from vlaprobe.evaluate.storage.admission import admit, current_settings, describe
+from vlaprobe.evaluate.storage.folder import RunFolder
 
 NOISY = "oracle,noise_mm=20"
 SAMPLE = Path(__file__).with_name("format-1")
@@ -44,7 +44,7 @@ def test_kills_at_random_moments_lose_nothing_and_double_nothing(tmp_path):
     (tmp_path / "eager.py").write_text(
         "import pathlib\n"
         "from vlaprobe.adapters.scripted import ScriptedPolicy\n"
-        "from vlaprobe.evaluate import saver\n"
+        "from vlaprobe.evaluate.storage import saver\n"
         "saver._SAVE_EVERY_SECONDS = 0.04\n"
         "pathlib.Path('loaded').touch()\n"
     )

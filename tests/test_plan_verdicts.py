@@ -15,8 +15,8 @@ from support import Acts
 import vlaprobe as vp
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.episodes import make_episodes
+from vlaprobe.evaluate.playing.runner import play
 from vlaprobe.evaluate.report.timeline import read_timeline
-from vlaprobe.evaluate.runner import play
 
 PANTRY = vp.load_suite("pantry")
 EPISODES = int(os.environ.get("VLAPROBE_PLANTED", "8"))

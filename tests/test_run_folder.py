@@ -161,8 +161,10 @@ def test_a_later_format_is_refused(tmp_path):
 def test_verdicts_of_an_earlier_release_never_stand_beside_today_s(tmp_path, monkeypatch):
     right = run(NOISY, tmp_path / "right").episodes()
     with monkeypatch.context() as earlier:
-        earlier.setattr("vlaprobe.evaluate.parts.rules_in_force", lambda: "")
-        earlier.setattr("vlaprobe.evaluate.players.judge", lambda trace: Verdict("undetermined", "idle"))
+        earlier.setattr("vlaprobe.evaluate.storage.parts.rules_in_force", lambda: "")
+        earlier.setattr(
+            "vlaprobe.evaluate.playing.players.judge", lambda trace: Verdict("undetermined", "idle")
+        )
         old = run(NOISY, tmp_path / "old").episodes()
         run(NOISY, tmp_path / "half", episodes=2)
     assert vp.open(tmp_path / "old").episodes() == old != right
@@ -186,7 +188,7 @@ def test_attribute_judges_again_without_simulating_and_keeps_the_earlier_verdict
     right = run(NOISY, tmp_path / "right").episodes()
     with monkeypatch.context() as older_rules:
         older_rules.setattr(
-            "vlaprobe.evaluate.players.judge",
+            "vlaprobe.evaluate.playing.players.judge",
             lambda trace: judge(dataclasses.replace(trace, intent=vp.NO_PARSE)),
         )
         old = run(NOISY, tmp_path / "old").episodes()

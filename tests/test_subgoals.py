@@ -7,10 +7,10 @@ import pytest
 from support import CUBES, OPEN, SHUT, Follows, pick, put
 
 import vlaprobe as vp
-from vlaprobe.evaluate import parts
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.runner import play
+from vlaprobe.evaluate.playing.runner import play
+from vlaprobe.evaluate.storage import parts
 from vlaprobe.scenes.suite import Instruction
 
 RED, GREEN, BLUE = CUBES.scene.objects

@@ -15,7 +15,8 @@ from rich.cells import cell_len
 from support import cli
 
 import vlaprobe as vp
-from vlaprobe.evaluate.tables import Table, interval, percent, render
+from vlaprobe.evaluate.tables.content import Table, interval, percent
+from vlaprobe.evaluate.tables.formats import render
 
 AWKWARD = ["<script>alert(1)</script>", "a & b 50% x_y | z", "[red]_bold_[/red]", "=1+1", "-2", "@a", "+b"]
 AWKWARD += [r"\input{x} $y$ #1 ~^ *z* `q`"]

@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from vlaprobe.evaluate.language import parse as parse
     from vlaprobe.evaluate.libero.wrapper import record_libero as record_libero
     from vlaprobe.evaluate.merging import merge as merge
-    from vlaprobe.evaluate.preflight import check as check
+    from vlaprobe.evaluate.preflight.checking import check as check
     from vlaprobe.evaluate.probes import open_probes as open_probes
     from vlaprobe.evaluate.probes import probe as probe
-    from vlaprobe.evaluate.recording import Recorder as Recorder
+    from vlaprobe.evaluate.recording.recorder import Recorder as Recorder
     from vlaprobe.evaluate.rejudging import attribute as attribute
     from vlaprobe.evaluate.report.replaying import replay as replay
     from vlaprobe.evaluate.report.reporting import report as report
@@ -50,14 +50,14 @@ _HOMES = {
     "PlanObservation": "adapters.planner",
     "Planner": "adapters.planner",
     "Policy": "adapters.policy",
-    "Recorder": "evaluate.recording",
+    "Recorder": "evaluate.recording.recorder",
     "Reply": "adapters.policy",
     "Run": "evaluate.results",
     "RunStoppedError": "errors",
     "attribute": "evaluate.rejudging",
     "available": "adapters.registry",
     "calibrate": "evaluate.calibration",
-    "check": "evaluate.preflight",
+    "check": "evaluate.preflight.checking",
     "compare": "evaluate.comparing",
     "demos": "train.dataset.making",
     "fit": "train.fitting",

@@ -11,8 +11,8 @@ from vlaprobe.adapters.identity import identify
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.evaluate.episodes import Episode, make_episodes
-from vlaprobe.evaluate.runner import play
-from vlaprobe.evaluate.staging import stage
+from vlaprobe.evaluate.playing.runner import play
+from vlaprobe.evaluate.playing.staging import stage
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.scene import Scene

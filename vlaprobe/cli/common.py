@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from vlaprobe.errors import InputError, RunStoppedError, UnknownNameError
-from vlaprobe.evaluate.tables import FORMATS
+from vlaprobe.evaluate.tables.formats import FORMATS
 
 
 class Refusal(click.ClickException):

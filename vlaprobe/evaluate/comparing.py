@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vlaprobe.errors import InputError, UnknownNameError
-from vlaprobe.evaluate.admission import refuse_if_different
 from vlaprobe.evaluate.analysis.cells import Cell, make_cells
 from vlaprobe.evaluate.analysis.contrasts import policy_differences, split_gaps
-from vlaprobe.evaluate.comparison_tables import comparison_tables
 from vlaprobe.evaluate.results import Run, Source, distinct_labels, open_all
-from vlaprobe.evaluate.tables import Row, render
+from vlaprobe.evaluate.storage.admission import refuse_if_different
+from vlaprobe.evaluate.tables.comparisons import comparison_tables
+from vlaprobe.evaluate.tables.content import Row
+from vlaprobe.evaluate.tables.formats import render
 
 
 @dataclass(frozen=True)

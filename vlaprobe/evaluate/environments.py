@@ -17,12 +17,12 @@ from vlaprobe.arrays import Bools, Floats, Pixels
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.episodes import make_episodes
-from vlaprobe.evaluate.lane import Lane
 from vlaprobe.evaluate.limits import EnvironmentLimits
-from vlaprobe.evaluate.observer import Viewpoint, make_painter
-from vlaprobe.evaluate.runner import step_limit
-from vlaprobe.evaluate.staging import stage
-from vlaprobe.evaluate.tabletop import Tabletop
+from vlaprobe.evaluate.playing.lane import Lane
+from vlaprobe.evaluate.playing.observer import Viewpoint, make_painter
+from vlaprobe.evaluate.playing.runner import step_limit
+from vlaprobe.evaluate.playing.staging import stage
+from vlaprobe.evaluate.playing.tabletop import Tabletop
 from vlaprobe.scenes.robots import ROBOTS
 from vlaprobe.scenes.suite import Suite, load_suite
 from vlaprobe.scenes.world import World

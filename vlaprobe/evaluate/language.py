@@ -13,7 +13,8 @@ from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.limits import ParseLimits
 from vlaprobe.evaluate.statistics import wilson
-from vlaprobe.evaluate.tables import Row, Table, percent, rate_cell, render
+from vlaprobe.evaluate.tables.content import Row, Table, percent, rate_cell
+from vlaprobe.evaluate.tables.formats import render
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.suite import Instruction, Suite, load_suite
 

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate.admission import admit, refuse_conflicts
-from vlaprobe.evaluate.folder import PolicyRecord, RunFolder
+from vlaprobe.evaluate.storage.admission import admit, refuse_conflicts
+from vlaprobe.evaluate.storage.folder import RunFolder
+from vlaprobe.evaluate.storage.settings import PolicyRecord
 from vlaprobe.records import reading
 
 

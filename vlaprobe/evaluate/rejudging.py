@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from vlaprobe.evaluate import parts
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.folder import RunFolder
 from vlaprobe.evaluate.results import Run
-from vlaprobe.evaluate.tables import Row, Table, render
+from vlaprobe.evaluate.storage import parts
+from vlaprobe.evaluate.storage.folder import RunFolder
+from vlaprobe.evaluate.tables.content import Row, Table
+from vlaprobe.evaluate.tables.formats import render
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vlaprobe.errors import InputError, UnknownNameError
-from vlaprobe.evaluate import outcomes, parts
 from vlaprobe.evaluate.analysis.cells import Cell, make_cells
 from vlaprobe.evaluate.analysis.figures import summarise
 from vlaprobe.evaluate.analysis.findings import with_findings
 from vlaprobe.evaluate.analysis.normalising import with_normalised
 from vlaprobe.evaluate.attribution import judge, rules_in_force
-from vlaprobe.evaluate.folder import PolicyRecord, RunFolder, Settings, revised
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.storage import parts
+from vlaprobe.evaluate.storage.folder import RunFolder, revised
+from vlaprobe.evaluate.storage.settings import PolicyRecord, Settings
+from vlaprobe.evaluate.tables import outcomes
+from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.evaluate.trace import Trace
 
 if TYPE_CHECKING:

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from vlaprobe.adapters.loading import Named
-from vlaprobe.evaluate.admission import admit, refuse_conflicts
-from vlaprobe.evaluate.backlog import Backlog, Job, still_to_play
 from vlaprobe.evaluate.episodes import Episode, make_episodes
-from vlaprobe.evaluate.folder import Ledger, RunFolder, Settings
-from vlaprobe.evaluate.players import Lineup
+from vlaprobe.evaluate.playing.backlog import Backlog, Job, still_to_play
+from vlaprobe.evaluate.playing.players import Lineup
+from vlaprobe.evaluate.playing.session import Session, open_session
 from vlaprobe.evaluate.results import Run
-from vlaprobe.evaluate.session import Session, open_session
+from vlaprobe.evaluate.storage.admission import admit, refuse_conflicts
+from vlaprobe.evaluate.storage.folder import Ledger, RunFolder
+from vlaprobe.evaluate.storage.settings import Settings
 from vlaprobe.scenes.suite import Suite
 
 

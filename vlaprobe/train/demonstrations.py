@@ -10,10 +10,10 @@ from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.observer import Observer, Viewpoint, make_painter
+from vlaprobe.evaluate.playing.frame_log import FrameLog
+from vlaprobe.evaluate.playing.observer import Observer, Viewpoint, make_painter
+from vlaprobe.evaluate.playing.runner import play
 from vlaprobe.evaluate.progress import progress_bar
-from vlaprobe.evaluate.recorder import Recorder
-from vlaprobe.evaluate.runner import play
 from vlaprobe.evaluate.trace import Trace, heading
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.suite import TRAINING_SPLIT, Suite
@@ -66,15 +66,15 @@ class Viewer:
     def observe(self, rows: Ints) -> Observation:
         shown, slots = self._shown, np.arange(len(rows))
         numbers, steps = shown.locate(rows)
-        recorder = Recorder(shown.scene, len(rows), steps.max() + 1)
-        recorder.last[:] = steps
+        log = FrameLog(shown.scene, len(rows), steps.max() + 1)
+        log.last[:] = steps
         window = np.maximum(steps[:, None] - np.arange(self._policy.frame_window), 0)
         for field in STATE_FIELDS:
             earlier = getattr(shown, field)[(rows - steps)[:, None] + window]
-            getattr(recorder, field)[slots[:, None], window] = earlier
+            getattr(log, field)[slots[:, None], window] = earlier
         unused = np.random.default_rng(0)
         views = [Viewpoint(shown.episodes[number], unused) for number in numbers]
-        return Observer(shown.scene, self._policy, recorder, self._paint, map).observe(slots, views)
+        return Observer(shown.scene, self._policy, log, self._paint, map).observe(slots, views)
 
 
 def demonstrate(

@@ -12,7 +12,7 @@ from vlaprobe.adapters.options import Options
 from vlaprobe.adapters.registry import Entry
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.evaluate.limits import Limits
-from vlaprobe.evaluate.runner import available_cores
+from vlaprobe.evaluate.playing.runner import available_cores
 from vlaprobe.records import reading
 from vlaprobe.scenes.suite import Suite, load_suite
 from vlaprobe.train.dataset.manifest import Dataset, read_dataset

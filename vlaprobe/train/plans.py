@@ -11,7 +11,7 @@ from vlaprobe.adapters.planner import Hint, Planner, PlanObservation
 from vlaprobe.arrays import Pixels
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.runner import play
+from vlaprobe.evaluate.playing.runner import play
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.goal import Task
 from vlaprobe.scenes.scene import Scene

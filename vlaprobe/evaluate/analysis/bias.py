@@ -7,7 +7,7 @@ import numpy as np
 from vlaprobe.arrays import Floats, Ints
 from vlaprobe.evaluate.analysis.cells import Cell
 from vlaprobe.evaluate.statistics import wilson
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.scenes.hand import START_POSE
 from vlaprobe.scenes.scene import Scene
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from vlaprobe.arrays import Bools, Ints
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.evaluate.episodes import make_episodes
-from vlaprobe.evaluate.folder import Settings
+from vlaprobe.evaluate.storage.settings import Settings
 from vlaprobe.scenes.suite import Instruction, Suite
 
 ROLES = ("object", "destination")

@@ -10,7 +10,7 @@ from vlaprobe.evaluate.analysis import significance
 from vlaprobe.evaluate.analysis.cells import Cell
 from vlaprobe.evaluate.analysis.figures import rate_figures
 from vlaprobe.evaluate.statistics import holm
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.suite import Suite
 

@@ -12,7 +12,7 @@ from vlaprobe.evaluate.analysis.bias import position_bias
 from vlaprobe.evaluate.analysis.cells import ROLES, Cell
 from vlaprobe.evaluate.attribution import OUTCOMES
 from vlaprobe.evaluate.statistics import chance_corrected, template_interval, wilson
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.scenes.external import ExternalSuite, ExternalTask
 from vlaprobe.scenes.suite import Suite
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from vlaprobe.evaluate.analysis.cells import ROLES
 from vlaprobe.evaluate.statistics import wilson
-from vlaprobe.evaluate.tables import Row, due_key, percent, shortened
+from vlaprobe.evaluate.tables.content import Row, due_key, percent, shortened
 from vlaprobe.scenes.suite import TRAINING_SPLIT
 
 FAILURES = ("grounding", "planning", "control", "undetermined")

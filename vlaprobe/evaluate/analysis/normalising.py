@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
 
 
 def with_normalised(rows: Sequence[Row], oracle: str | None) -> list[Row]:

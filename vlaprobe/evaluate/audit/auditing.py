@@ -10,7 +10,8 @@ from vlaprobe.evaluate.audit import goals, views, wording
 from vlaprobe.evaluate.audit.problems import Problem
 from vlaprobe.evaluate.episodes import Episode, make_episodes
 from vlaprobe.evaluate.limits import Limits
-from vlaprobe.evaluate.tables import Row, Table, fraction, render
+from vlaprobe.evaluate.tables.content import Row, Table, fraction
+from vlaprobe.evaluate.tables.formats import render
 from vlaprobe.scenes.splits import SceneChange
 from vlaprobe.scenes.suite import TRAINING_SPLIT, Instruction, Suite, load_suite
 

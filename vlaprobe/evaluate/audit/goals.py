@@ -10,7 +10,7 @@ from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.audit.problems import Problem
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.runner import play
+from vlaprobe.evaluate.playing.runner import play
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.model import build_model, start_positions
 from vlaprobe.scenes.robots import ROBOTS

@@ -15,7 +15,7 @@ from vlaprobe.evaluate.calibration.actor import Actor, Move
 from vlaprobe.evaluate.calibration.labels import Shown, label
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.limits import Limits
-from vlaprobe.evaluate.runner import play
+from vlaprobe.evaluate.playing.runner import play
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes import widowx
 from vlaprobe.scenes.goal import Goal

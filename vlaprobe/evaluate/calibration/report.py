@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from vlaprobe.evaluate.calibration.generate import AIMLESS
 from vlaprobe.evaluate.calibration.rules import OURS, RULES
 from vlaprobe.evaluate.statistics import wilson
-from vlaprobe.evaluate.tables import Row, Table, render
+from vlaprobe.evaluate.tables.content import Row, Table
+from vlaprobe.evaluate.tables.formats import render
 
 ALL = "all"
 COUNTS = (

@@ -8,7 +8,7 @@ from vlaprobe.evaluate.calibration.report import ALL, COUNTS, KINDS, Calibration
 from vlaprobe.evaluate.calibration.rules import RULES, Answer
 from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.progress import progress_bar
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
 
 
 def calibrate(

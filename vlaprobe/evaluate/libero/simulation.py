@@ -9,8 +9,8 @@ from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy, Trut
 from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.libero.slot import Slot
-from vlaprobe.evaluate.observer import ParallelMap, Viewpoint
-from vlaprobe.evaluate.simulation import Conduct, Faults, Stepped
+from vlaprobe.evaluate.playing.observer import ParallelMap, Viewpoint
+from vlaprobe.evaluate.playing.simulation import Conduct, Faults, Stepped
 from vlaprobe.evaluate.trace import Trace, heading
 from vlaprobe.scenes.goal import Goal, Task
 from vlaprobe.scenes.libero.catalogue import Catalogue

@@ -9,7 +9,7 @@ from PIL import Image
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.arrays import Floats, Pixels
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.takes import Take, roll_pitch_yaw
+from vlaprobe.evaluate.recording.takes import Take, roll_pitch_yaw
 from vlaprobe.scenes import panda
 from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE
 from vlaprobe.scenes.libero import CONTROL_HZ

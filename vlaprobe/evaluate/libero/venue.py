@@ -8,11 +8,11 @@ from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.folder import Settings
 from vlaprobe.evaluate.libero.simulation import LiberoSimulation
 from vlaprobe.evaluate.limits import Limits
-from vlaprobe.evaluate.observer import ParallelMap
-from vlaprobe.evaluate.runner import Sink, available_cores, default_batch, play_in
+from vlaprobe.evaluate.playing.observer import ParallelMap
+from vlaprobe.evaluate.playing.runner import Sink, available_cores, default_batch, play_in
+from vlaprobe.evaluate.storage.settings import Settings
 from vlaprobe.scenes.libero import CONTROL_HZ, STEP_LIMITS
 from vlaprobe.scenes.libero.catalogue import Catalogue, folder_of
 from vlaprobe.scenes.libero.process import Process, required

@@ -10,7 +10,7 @@ import numpy as np
 
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.attribution import Verdict
-from vlaprobe.evaluate.recording import Recorder
+from vlaprobe.evaluate.recording.recorder import Recorder
 from vlaprobe.scenes.libero import SETTLE_STEPS
 from vlaprobe.scenes.libero.binding import all_hold, parts_of
 from vlaprobe.scenes.libero.problems import Problem

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from vlaprobe.evaluate.probes.experiments import ON_FIRST_SPLIT
 from vlaprobe.evaluate.probes.findings import Finding
-from vlaprobe.evaluate.tables import Row, Table, interval, percent
+from vlaprobe.evaluate.tables.content import Row, Table, interval, percent
 
 
 def figure_tables(rows: Sequence[Row]) -> list[Table]:

@@ -8,7 +8,7 @@ from vlaprobe.evaluate.probes.findings import Claim
 from vlaprobe.evaluate.probes.inference import layout_interval
 from vlaprobe.evaluate.probes.pairs import OTHER_ROLE, Experiment, Experiments, Pair, minimal_pairs
 from vlaprobe.evaluate.statistics import wilson
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
 
 
 def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:

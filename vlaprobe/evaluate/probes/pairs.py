@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from vlaprobe.arrays import Floats
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.evaluate.trace import Trace
 
 OTHER_ROLE = {"object": "destination", "destination": "object"}

@@ -11,16 +11,17 @@ import numpy as np
 
 from vlaprobe.adapters.loading import Named
 from vlaprobe.arrays import Ints
-from vlaprobe.evaluate.admission import admit, refuse_conflicts
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.backlog import Backlog, Job, still_to_play
-from vlaprobe.evaluate.folder import RunFolder, Settings
+from vlaprobe.evaluate.playing.backlog import Backlog, Job, still_to_play
+from vlaprobe.evaluate.playing.session import Session, open_session
 from vlaprobe.evaluate.probes.experiments import Designer, Trial, plan_experiments
 from vlaprobe.evaluate.probes.results import Probes, write_results
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.running import episodes_of
-from vlaprobe.evaluate.saver import Saver
-from vlaprobe.evaluate.session import Session, open_session
+from vlaprobe.evaluate.storage.admission import admit, refuse_conflicts
+from vlaprobe.evaluate.storage.folder import RunFolder
+from vlaprobe.evaluate.storage.saver import Saver
+from vlaprobe.evaluate.storage.settings import Settings
 from vlaprobe.scenes.suite import Suite, load_suite
 
 DEFAULT_EPISODES = 54  # docs/probes.md has what this many can find

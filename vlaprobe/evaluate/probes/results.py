@@ -5,14 +5,15 @@ from collections import Counter, defaultdict
 from dataclasses import asdict
 
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate.folder import PROBES, RunFolder
 from vlaprobe.evaluate.probes.display import figure_tables, findings_table
 from vlaprobe.evaluate.probes.experiments import EXPERIMENTS
 from vlaprobe.evaluate.probes.figures import figures
 from vlaprobe.evaluate.probes.findings import Finding, supported, weigh_claims
 from vlaprobe.evaluate.probes.pairs import Experiment, Played
 from vlaprobe.evaluate.results import Run, by_one_rule
-from vlaprobe.evaluate.tables import Row, Table, render
+from vlaprobe.evaluate.storage.folder import PROBES, RunFolder
+from vlaprobe.evaluate.tables.content import Row, Table
+from vlaprobe.evaluate.tables.formats import render
 
 
 class Probes:

@@ -17,7 +17,7 @@ from vlaprobe.evaluate.analysis.cells import ROLES, Cell
 from vlaprobe.evaluate.report import filming, stories
 from vlaprobe.evaluate.report.timeline import finite_part
 from vlaprobe.evaluate.results import Run
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.things import Thing

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vlaprobe.evaluate.analysis.cells import ROLES
-from vlaprobe.evaluate.details import confusion_cells
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
+from vlaprobe.evaluate.tables.details import confusion_cells
 
 
 @dataclass(frozen=True)

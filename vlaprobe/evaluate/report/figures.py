@@ -12,10 +12,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from vlaprobe.errors import UnknownNameError
-from vlaprobe.evaluate.fitting import wrap
 from vlaprobe.evaluate.report.confusions import Matrix, matrices
 from vlaprobe.evaluate.report.palette import LOOKS
-from vlaprobe.evaluate.tables import FIGURE_FORMATS, Row, printable
+from vlaprobe.evaluate.tables.content import Row
+from vlaprobe.evaluate.tables.formats import FIGURE_FORMATS, printable
+from vlaprobe.evaluate.tables.widths import wrap
 from vlaprobe.records import writing
 
 _WIDTH, _ROW_HEIGHT, _MATRICES_ACROSS = 6.5, 0.27, 3  # inches

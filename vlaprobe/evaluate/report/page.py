@@ -12,12 +12,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from vlaprobe.assets import ASSETS
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate import details, outcomes, tables
 from vlaprobe.evaluate.analysis.findings import FAILURES, METHOD
 from vlaprobe.evaluate.report.confusions import matrices
 from vlaprobe.evaluate.report.palette import LOOKS
 from vlaprobe.evaluate.results import Run
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables import details, outcomes
+from vlaprobe.evaluate.tables.content import Row, interval, percent
+from vlaprobe.evaluate.tables.formats import one_line, printable
 from vlaprobe.records import writing
 from vlaprobe.scenes.external import ExternalSuite
 
@@ -36,8 +37,8 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-_templates.filters |= {"percent": tables.percent, "one_line": tables.one_line, "printable": tables.printable}
-_templates.globals |= {"looks": LOOKS, "failures": FAILURES, "method": METHOD, "interval": tables.interval}
+_templates.filters |= {"percent": percent, "one_line": one_line, "printable": printable}
+_templates.globals |= {"looks": LOOKS, "failures": FAILURES, "method": METHOD, "interval": interval}
 
 
 def notebook_view(rows: Sequence[Row], notes: Sequence[str] = ()) -> str:
@@ -92,7 +93,7 @@ def _probes(runs: Sequence[Run]) -> Iterator[Row]:
 def _comparisons(groups: Sequence[Sequence[Run]]) -> Iterator[Row]:
     """What `compare` prints by default. It is worked out afresh, so it is never of older episodes."""
     from vlaprobe.evaluate.comparing import compare
-    from vlaprobe.evaluate.comparison_tables import claims, comparison_tables
+    from vlaprobe.evaluate.tables.comparisons import claims, comparison_tables
 
     for runs in groups:
         policies, splits = sum(len(run.policies) for run in runs), len(runs[0].plan)

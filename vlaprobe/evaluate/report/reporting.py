@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate import outcomes
 from vlaprobe.evaluate.results import Run, Source, distinct_labels, open_all
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables import outcomes
+from vlaprobe.evaluate.tables.content import Row
 
 Place = str | os.PathLike[str] | None
 

@@ -8,7 +8,7 @@ import numpy as np
 from vlaprobe.arrays import Floats, Ints
 from vlaprobe.evaluate.report.filming import contact_sheet, film
 from vlaprobe.evaluate.report.timeline import read_timeline
-from vlaprobe.evaluate.tables import Row
+from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.evaluate.trace import Trace, heading
 from vlaprobe.scenes.cameras import Cameras
 from vlaprobe.scenes.things import Thing

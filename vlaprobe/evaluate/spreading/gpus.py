@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate.runner import available_cores
+from vlaprobe.evaluate.playing.runner import available_cores
 from vlaprobe.evaluate.spreading.pool import Place
 from vlaprobe.records import reading
 

@@ -11,10 +11,10 @@ from typing import Any, Protocol
 
 from vlaprobe.adapters.loading import listed
 from vlaprobe.errors import InputError, RunStoppedError
-from vlaprobe.evaluate.admission import refuse_if_different
-from vlaprobe.evaluate.backlog import Backlog, Job
-from vlaprobe.evaluate.players import Design, Keep, Lineup, Request
+from vlaprobe.evaluate.playing.backlog import Backlog, Job
+from vlaprobe.evaluate.playing.players import Design, Keep, Lineup, Request
 from vlaprobe.evaluate.spreading import replica
+from vlaprobe.evaluate.storage.admission import refuse_if_different
 
 _SHARE_SECONDS = 3.0  # of work in one share, if that is more than its batches; a lost worker loses one share
 _LOSSES_TO_GIVE_UP = 3  # in a row, for each replica

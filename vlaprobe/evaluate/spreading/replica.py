@@ -11,9 +11,9 @@ from vlaprobe.adapters.credentials import redact
 from vlaprobe.adapters.loading import Named, load, user_file
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate.backlog import Job
-from vlaprobe.evaluate.parts import Judged
-from vlaprobe.evaluate.players import Design, Lineup, LocalPlayer, Request
+from vlaprobe.evaluate.playing.backlog import Job
+from vlaprobe.evaluate.playing.players import Design, Lineup, LocalPlayer, Request
+from vlaprobe.evaluate.storage.parts import Judged
 from vlaprobe.records import reading
 
 _player: LocalPlayer

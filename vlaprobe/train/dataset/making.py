@@ -12,8 +12,8 @@ from pydantic import Field
 from vlaprobe.adapters.loading import needing
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.limits import Limits
+from vlaprobe.evaluate.playing.runner import available_cores
 from vlaprobe.evaluate.progress import progress_bar
-from vlaprobe.evaluate.runner import available_cores
 from vlaprobe.records import Record, reading
 from vlaprobe.scenes.suite import TRAINING_SPLIT, Suite, load_suite
 from vlaprobe.train.dataset.manifest import Manifest

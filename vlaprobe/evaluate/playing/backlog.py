@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import numpy as np
 
 from vlaprobe.arrays import Ints
-from vlaprobe.evaluate.folder import Ledger
+from vlaprobe.evaluate.storage.folder import Ledger
 
 Group = tuple[str, str]  # the experiment, which is "" in a run, and the split
 Job = tuple[str, str, int]  # the same, and the index

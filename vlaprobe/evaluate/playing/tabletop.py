@@ -8,9 +8,9 @@ import numpy as np
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy
 from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.observer import Observer, Painter, ParallelMap, Viewpoint
-from vlaprobe.evaluate.recorder import Recorder
-from vlaprobe.evaluate.simulation import Conduct, Faults, Stepped
+from vlaprobe.evaluate.playing.frame_log import FrameLog
+from vlaprobe.evaluate.playing.observer import Observer, Painter, ParallelMap, Viewpoint
+from vlaprobe.evaluate.playing.simulation import Conduct, Faults, Stepped
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.actions import ACTION_SIZE
@@ -37,8 +37,8 @@ class Tabletop:
         self._space = ACTION_SPACES[policy.action_space]
         self.slots = world.slots
         self.settle_steps = math.ceil(SETTLE_SECONDS * policy.control_hz)
-        self._recorder = Recorder(scene, world.slots, 1 + max_steps + self.settle_steps)
-        self._observer = Observer(scene, policy, self._recorder, paint, parallel_map)
+        self._log = FrameLog(scene, world.slots, 1 + max_steps + self.settle_steps)
+        self._observer = Observer(scene, policy, self._log, paint, parallel_map)
         self._sizes = scene.sizes.astype(np.float32)
         self._regions = scene.regions
         self._boxes, self._lid_travels = tuple(scene.boxes), lid_travels(scene).astype(np.float32)
@@ -46,12 +46,12 @@ class Tabletop:
     def start(self, episodes: Mapping[int, Episode]) -> Faults:
         slots, layouts = np.array(list(episodes)), np.array([episode.layout for episode in episodes.values()])
         goals = [episode.instruction.goal for episode in episodes.values()]
-        self._recorder.start(slots, self._world.reset(slots, layouts, goals))
+        self._log.start(slots, self._world.reset(slots, layouts, goals))
         if chores := {slot: episode for slot, episode in episodes.items() if episode.instruction.task}:
             tasks, opened = zip(*((one.task, one.open_box) for one in chores.values()), strict=True)
-            self._recorder.start(np.array([*chores]), self._world.assign(np.array([*chores]), tasks, opened))
+            self._log.start(np.array([*chores]), self._world.assign(np.array([*chores]), tasks, opened))
         if held := [slot for slot, episode in episodes.items() if episode.held]:
-            self._recorder.start(np.array(held), self._world.hand_over(np.array(held)))
+            self._log.start(np.array(held), self._world.hand_over(np.array(held)))
         return {}
 
     def observe(self, slots: Ints, viewpoints: Sequence[Viewpoint]) -> Observation:
@@ -59,18 +59,18 @@ class Tabletop:
 
     def step(self, slots: Ints, actions: Floats, settling: Bools) -> Stepped:
         """While objects settle: no motion, and the grip as it was last set."""
-        arms, recorder = self._world.arms(slots), self._recorder
+        arms, log = self._world.arms(slots), self._log
         out_of_range = np.abs(actions[:, :-1]).max(axis=1) > self._space.bound
         actions, posture = self._space.convert(actions, arms)
         if settling.any():
             held = slots[settling]
             actions[settling], posture[settling] = np.zeros(ACTION_SIZE), arms.target_joints[settling]
-            actions[settling, -1] = recorder.actions[held, recorder.last[held], -1]
+            actions[settling, -1] = log.actions[held, log.last[held], -1]
         state = self._world.step(slots, actions, posture)
-        recorder.append(slots, actions, state)
+        log.append(slots, actions, state)
         faults = self._world.faults(slots)
         for slot in faults:
-            recorder.drop_last(slot)  # no camera or judge may see that state
+            log.drop_last(slot)  # no camera or judge may see that state
         return Stepped(state.success, state.still, out_of_range | self._world.clipped[slots], faults)
 
     def understood(self, slot: int, stated: Goal) -> Intent:
@@ -79,7 +79,7 @@ class Tabletop:
         return NO_PARSE if any(name in scene.absent for name in stated) else stated
 
     def trace(self, slot: int, episode: Episode, conduct: Conduct) -> Trace:
-        task, frames = episode.task, self._recorder.frames(slot)
+        task, frames = episode.task, self._log.frames(slot)
         return Trace(
             goal=task.steps,
             objects=tuple(self._scene.things),

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
-from vlaprobe.evaluate.tables import Row, Table, percent, render
+from vlaprobe.evaluate.tables.content import Row, Table, percent
+from vlaprobe.evaluate.tables.formats import render
 
 # Bridge's hand moves at some 0.05 m/s and hardly ever 0.25; it turns at under 1.25 rad/s.
 _PLAUSIBLE_SPEED = (0.0025, 0.5)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vlaprobe.arrays import Floats
-from vlaprobe.evaluate.simulation import Conduct
+from vlaprobe.evaluate.playing.simulation import Conduct
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.external import ExternalTask
 from vlaprobe.scenes.sensors import Frame

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypedDict
 from vlaprobe.adapters.policy import Intent, Observation
 from vlaprobe.arrays import Bools, Floats, Ints
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.observer import ParallelMap, Viewpoint
+from vlaprobe.evaluate.playing.observer import ParallelMap, Viewpoint
 from vlaprobe.evaluate.trace import Ending, Trace
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.skills import Attempt

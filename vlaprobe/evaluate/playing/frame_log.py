@@ -13,7 +13,7 @@ from vlaprobe.scenes.world import State
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class Recorder:
+class FrameLog:
     """Arrays are `(slots, frames, ...)`, in the single precision that run folders store.
 
     Policies and the judge both read these, so a stored trace gives the same pictures and the same verdict.

@@ -11,7 +11,7 @@ from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Observation, Policy, Truth, Window
 from vlaprobe.arrays import Floats, Ints, Pixels
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.recorder import Recorder
+from vlaprobe.evaluate.playing.frame_log import FrameLog
 from vlaprobe.evaluate.trace import heading, positions
 from vlaprobe.scenes.actions import pinched
 from vlaprobe.scenes.model import lid_travels, start_positions
@@ -52,11 +52,11 @@ class Observer:
         self,
         scene: Scene,
         policy: Policy,
-        recorder: Recorder,
+        log: FrameLog,
         paint: Painter | None,
         parallel_map: ParallelMap,
     ) -> None:
-        self._scene, self._policy, self._recorder = scene, policy, recorder
+        self._scene, self._policy, self._log = scene, policy, log
         self._paint, self._map = paint, parallel_map
         self._names = [*scene.things, *scene.destinations]
         everything = scene.things | scene.destinations
@@ -69,13 +69,13 @@ class Observer:
 
     def observe(self, slots: Ints, viewpoints: Sequence[Viewpoint]) -> Observation:
         """Every array is a fresh copy, so a policy that writes into one changes nothing else."""
-        recorder = self._recorder
-        step = recorder.last[slots]
+        log = self._log
+        step = log.last[slots]
         wanted = step[:, None] + np.arange(1 - self._policy.frame_window, 1)
         frames = np.maximum(wanted, 0)
         hand, opening, joints = (
             array[slots[:, None], frames].astype(float)
-            for array in (recorder.hand, recorder.opening, recorder.joints[..., : self._robot.joints])
+            for array in (log.hand, log.opening, log.joints[..., : self._robot.joints])
         )
         images = self._images(slots, viewpoints, frames)
         goal_frames = np.full((len(slots), 1), _GOAL_FRAME)
@@ -130,14 +130,14 @@ class Observer:
 
     def _positions(self, slot: int, episode: Episode, frame: int) -> Floats:
         if frame != _GOAL_FRAME:
-            recorder = self._recorder
-            return positions(recorder.joints[slot, frame, None], recorder.object_poses[slot, frame]).ravel()
+            log = self._log
+            return positions(log.joints[slot, frame, None], log.object_poses[slot, frame]).ravel()
         goal, layout = episode.instruction.goal, episode.layout.copy()
         layout[self._names.index(goal.object)] = (*self._scene.destinations[goal.destination].centre, 0)
         return start_positions(self._scene, layout[None]).ravel()
 
     def _truth(self, slots: Ints, viewpoints: Sequence[Viewpoint]) -> Truth:
-        objects = self._recorder.object_poses[slots, self._recorder.last[slots]].astype(float)
+        objects = self._log.object_poses[slots, self._log.last[slots]].astype(float)
         count = objects.shape[1]
         poses = np.empty((len(slots), len(self._names), 4))
         poses[:, :count, :3], poses[:, :count, 3] = objects[..., :3], heading(objects[..., 3:])
@@ -156,16 +156,16 @@ class Observer:
     def _lids(self, slots: Ints) -> Sequence[Mapping[str, float]]:
         if not self._boxes:
             return [MappingProxyType({})] * len(slots)
-        slid = self._recorder.joints[slots, self._recorder.last[slots], -len(self._boxes) :]
+        slid = self._log.joints[slots, self._log.last[slots], -len(self._boxes) :]
         return [
             dict(zip(self._boxes, row, strict=True)) for row in (slid / lid_travels(self._scene)).tolist()
         ]
 
     def _places(self, slots: Ints) -> list[dict[str, str]]:
-        scene, recorder, now = self._scene, self._recorder, (slots, self._recorder.last[slots])
+        scene, log, now = self._scene, self._log, (slots, self._log.last[slots])
         sizes, regions, names = scene.sizes, scene.regions, list(scene.destinations)
-        held = pinched(recorder.contacts[now], recorder.opening[now])
+        held = pinched(log.contacts[now], log.opening[now])
         return [
             dict(zip(scene.things, locate(poses, sizes, in_hand, regions, names), strict=True))
-            for poses, in_hand in zip(recorder.object_poses[now], held, strict=True)
+            for poses, in_hand in zip(log.object_poses[now], held, strict=True)
         ]

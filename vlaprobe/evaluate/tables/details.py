@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from vlaprobe.evaluate.analysis.cells import ROLES
 from vlaprobe.evaluate.analysis.findings import FAILURES
-from vlaprobe.evaluate.tables import (
+from vlaprobe.evaluate.tables.content import (
     RATE_HEADER,
     Row,
     Table,

@@ -6,8 +6,7 @@ from itertools import groupby
 from vlaprobe.evaluate.analysis.cells import ROLES
 from vlaprobe.evaluate.analysis.figures import DETAILS
 from vlaprobe.evaluate.analysis.findings import METHOD
-from vlaprobe.evaluate.details import detail_tables, pair_table, right_choices
-from vlaprobe.evaluate.tables import (
+from vlaprobe.evaluate.tables.content import (
     RATE_HEADER,
     Row,
     Table,
@@ -15,9 +14,10 @@ from vlaprobe.evaluate.tables import (
     linked,
     percent,
     rate_cells,
-    render,
     shortened,
 )
+from vlaprobe.evaluate.tables.details import detail_tables, pair_table, right_choices
+from vlaprobe.evaluate.tables.formats import render
 
 _CONTROL_HEADER = ("failed,\ndest.\nshown", "failed,\nnone\nshown", "success\nafter\nwrong")
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 from vlaprobe.adapters.loading import Named, load_all
-from vlaprobe.evaluate.admission import current_settings, describe
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.backlog import Backlog, Job
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.folder import PolicyRecord, Settings
 from vlaprobe.evaluate.libero.venue import Venue, refuse_options
 from vlaprobe.evaluate.limits import Limits
-from vlaprobe.evaluate.parts import Judged
-from vlaprobe.evaluate.runner import default_batch, play
-from vlaprobe.evaluate.staging import stage
+from vlaprobe.evaluate.playing.backlog import Backlog, Job
+from vlaprobe.evaluate.playing.runner import default_batch, play
+from vlaprobe.evaluate.playing.staging import stage
+from vlaprobe.evaluate.playing.watchdog import Watchdog
+from vlaprobe.evaluate.storage.admission import current_settings, describe
+from vlaprobe.evaluate.storage.parts import Judged
+from vlaprobe.evaluate.storage.settings import PolicyRecord, Settings
 from vlaprobe.evaluate.trace import Trace
-from vlaprobe.evaluate.watchdog import Watchdog
 from vlaprobe.scenes import libero
 from vlaprobe.scenes.libero.catalogue import Catalogue
 from vlaprobe.scenes.suite import Suite, load_suite

@@ -15,11 +15,11 @@ from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Floats, Pixels
 from vlaprobe.evaluate.episodes import Episode, make_episodes
 from vlaprobe.evaluate.limits import Limits
-from vlaprobe.evaluate.preflight_report import Preflight
-from vlaprobe.evaluate.runner import default_batch, play, step_limit
-from vlaprobe.evaluate.staging import stage
+from vlaprobe.evaluate.playing.runner import default_batch, play, step_limit
+from vlaprobe.evaluate.playing.staging import stage
+from vlaprobe.evaluate.playing.watchdog import Watchdog
+from vlaprobe.evaluate.preflight.report import Preflight
 from vlaprobe.evaluate.trace import Trace
-from vlaprobe.evaluate.watchdog import Watchdog
 from vlaprobe.records import writing
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.suite import Suite, load_suite

@@ -7,7 +7,8 @@ from importlib.metadata import version
 from vlaprobe.adapters.identity import digest, identify
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate.folder import PolicyRecord, RunFolder, Settings
+from vlaprobe.evaluate.storage.folder import RunFolder
+from vlaprobe.evaluate.storage.settings import PolicyRecord, Settings
 from vlaprobe.scenes.suite import Suite
 
 _DIFFERENCES_SHOWN = 6

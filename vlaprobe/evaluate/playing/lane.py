@@ -13,8 +13,8 @@ from vlaprobe.adapters.policy import Intent, Observation, Policy
 from vlaprobe.adapters.scrubbing import without_keys
 from vlaprobe.arrays import Floats
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.observer import Viewpoint
-from vlaprobe.evaluate.simulation import Conduct, Simulation, storable
+from vlaprobe.evaluate.playing.observer import Viewpoint
+from vlaprobe.evaluate.playing.simulation import Conduct, Simulation, storable
 from vlaprobe.evaluate.trace import Ending, Trace
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.goal import Goal

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from vlaprobe.errors import InputError, RunStoppedError
-from vlaprobe.evaluate import parts
-from vlaprobe.evaluate.folder import RunFolder
+from vlaprobe.evaluate.storage import parts
+from vlaprobe.evaluate.storage.folder import RunFolder
 
 _SAVE_EVERY_SECONDS = 2.0
 

@@ -9,15 +9,15 @@ from typing import Any
 
 from vlaprobe.adapters.loading import Named
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate.backlog import ERRORS_TO_GIVE_UP, Backlog
-from vlaprobe.evaluate.folder import RunFolder
 from vlaprobe.evaluate.limits import Limits
-from vlaprobe.evaluate.parts import Judged
-from vlaprobe.evaluate.players import Design, LocalPlayer, Player, Request
+from vlaprobe.evaluate.playing.backlog import ERRORS_TO_GIVE_UP, Backlog
+from vlaprobe.evaluate.playing.players import Design, LocalPlayer, Player, Request
 from vlaprobe.evaluate.progress import progress_bar
-from vlaprobe.evaluate.saver import Saver
 from vlaprobe.evaluate.spreading.gpus import on_gpus
 from vlaprobe.evaluate.spreading.pool import Pool
+from vlaprobe.evaluate.storage.folder import RunFolder
+from vlaprobe.evaluate.storage.parts import Judged
+from vlaprobe.evaluate.storage.saver import Saver
 from vlaprobe.scenes.suite import Suite
 
 

@@ -9,9 +9,9 @@ from vlaprobe.adapters.planner import Expert
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Ints, Pixels
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.lane import Lane
-from vlaprobe.evaluate.observer import Painter, ParallelMap, Viewpoint
-from vlaprobe.evaluate.tabletop import Tabletop
+from vlaprobe.evaluate.playing.lane import Lane
+from vlaprobe.evaluate.playing.observer import Painter, ParallelMap, Viewpoint
+from vlaprobe.evaluate.playing.tabletop import Tabletop
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.world import World
 

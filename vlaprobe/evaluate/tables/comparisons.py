@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from vlaprobe.evaluate.analysis.contrasts import LEVEL
-from vlaprobe.evaluate.tables import Row, Table, percent
+from vlaprobe.evaluate.tables.content import Row, Table, percent
 
 _MEASURES = {
     "success": "success",

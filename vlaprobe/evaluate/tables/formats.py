@@ -5,19 +5,15 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from rich.cells import cell_len
 
 from vlaprobe.errors import UnknownNameError
-from vlaprobe.evaluate.fitting import Block, Line, fit, wrap
-from vlaprobe.evaluate.statistics import wilson
+from vlaprobe.evaluate.tables.content import Row, Table
+from vlaprobe.evaluate.tables.widths import Block, Line, fit, wrap
 
 FORMATS = ("table", "md", "csv", "latex", "json")
 FIGURE_FORMATS = ("pdf", "svg")
-Row = dict[str, Any]
-RATE_HEADER = ("%", "these\ninstr.", "new\ntemp-\nlates")
 _LINES_ON_A_PAGE = 40
 # With those that break lines or reverse the text after them.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -37,71 +33,6 @@ _LATEX = str.maketrans(
         "-": "{-}",
     }
 )
-
-
-@dataclass(frozen=True)
-class Table:
-    """Cells are finished text. The first cell of a row names its group, usually a policy."""
-
-    title: str
-    header: Sequence[str]  # a line break, with a hyphen inside a word, is used where space is short
-    rows: Sequence[Sequence[str]]
-    notes: Sequence[str] = ()
-    text_columns: int = 2  # the leading columns that are not numbers
-    group_columns: int = 1  # those of them that name the group
-
-
-class Linked(str):
-    """A cell's text, with the episodes that it counts: each key of `where` has a value, or several."""
-
-    where: Row
-
-
-def linked(text: object, row: Row, /, **where: object) -> str:
-    """`text` as a link to some episodes of the row's policy and split, in formats that have links."""
-    cell = Linked(text)
-    cell.where = {"policy": row["policy"], "split": row["split"]} | where
-    return cell
-
-
-def due_key(row: Row, role: str) -> str:
-    """The key by which a link picks out what was to be chosen."""
-    return f"due_{role}" if row["several_steps"] else role
-
-
-def shortened(message: str, width: int = 120) -> str:
-    return message if len(message) <= width else message[: width - 3] + "..."
-
-
-def percent(rate: float | None) -> str:
-    """Whole percent, except that only all is 100 and only none is 0."""
-    if rate is None:
-        return "-"
-    if 0 < rate < 0.005:
-        return "<1"
-    return ">99" if 0.995 <= rate < 1 else f"{100 * rate:.0f}"
-
-
-def interval(low: float, high: float) -> str:
-    """In whole percent, never rounded into certainty."""
-    return f"{min(100 * low, 99):.0f}\u2013{max(100 * high, 1):.0f}"
-
-
-def rate_cell(hits: int, n: int) -> str:
-    return f"{percent(hits / n)} ({interval(*wilson(hits, n))})" if n else "-"
-
-
-def rate_cells(figures: Row, name: str) -> list[str]:
-    """The cells under `RATE_HEADER`: a rate, Wilson's interval and the template-level one."""
-    bounds = [(figures[f"{name}{kind}_low"], figures[f"{name}{kind}_high"]) for kind in ("", "_template")]
-    return [
-        percent(figures[f"{name}_rate"]),
-        *("-" if pair == (0, 1) else interval(*pair) for pair in bounds),
-    ]
-
-
-def fraction(hits: int, n: int) -> str:
-    return f"{hits}/{n}" if n else "-"
 
 
 def render(tables: Sequence[Table], records: Sequence[Row], format: str) -> str:

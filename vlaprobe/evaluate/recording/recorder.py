@@ -11,14 +11,15 @@ import mujoco
 import numpy as np
 
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate import parts
-from vlaprobe.evaluate.admission import admit
 from vlaprobe.evaluate.attribution import Verdict, judge
 from vlaprobe.evaluate.episodes import NO_LAYOUT, Episode
-from vlaprobe.evaluate.folder import PolicyRecord, RunFolder, Settings
-from vlaprobe.evaluate.register import Register
-from vlaprobe.evaluate.simulation import Conduct, storable
-from vlaprobe.evaluate.takes import Take
+from vlaprobe.evaluate.playing.simulation import Conduct, storable
+from vlaprobe.evaluate.recording.takes import Take
+from vlaprobe.evaluate.storage import parts
+from vlaprobe.evaluate.storage.admission import admit
+from vlaprobe.evaluate.storage.folder import RunFolder
+from vlaprobe.evaluate.storage.register import Register
+from vlaprobe.evaluate.storage.settings import PolicyRecord, Settings
 from vlaprobe.evaluate.trace import Ending
 from vlaprobe.records import reading
 from vlaprobe.scenes.external import ExternalSuite, ExternalTask

@@ -14,7 +14,7 @@ from vlaprobe.records import Record, reading, writing
 from vlaprobe.scenes.external import ExternalTask
 
 if TYPE_CHECKING:
-    from vlaprobe.evaluate.folder import RunFolder
+    from vlaprobe.evaluate.storage.folder import RunFolder
 
 
 class _Entry(Record):

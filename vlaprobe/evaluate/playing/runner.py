@@ -13,13 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Observation, Policy
-from vlaprobe.evaluate.dispatcher import Dispatcher
 from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.lane import Lane
-from vlaprobe.evaluate.observer import ParallelMap, make_painter
-from vlaprobe.evaluate.other_images import MisleadingTabletop
-from vlaprobe.evaluate.simulation import Opener, Simulation
-from vlaprobe.evaluate.tabletop import Tabletop
+from vlaprobe.evaluate.playing.dispatcher import Dispatcher
+from vlaprobe.evaluate.playing.lane import Lane
+from vlaprobe.evaluate.playing.observer import ParallelMap, make_painter
+from vlaprobe.evaluate.playing.other_images import MisleadingTabletop
+from vlaprobe.evaluate.playing.simulation import Opener, Simulation
+from vlaprobe.evaluate.playing.tabletop import Tabletop
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.world import World

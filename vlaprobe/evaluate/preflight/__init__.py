@@ -1,0 +1,1 @@
+"""`check`: a policy tried for a few seconds, and what that shows."""

@@ -1,0 +1,1 @@
+"""Episodes of other simulators, as traces and as run folders."""

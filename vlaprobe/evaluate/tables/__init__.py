@@ -1,0 +1,1 @@
+"""Figures laid out as tables, and tables written in every format."""
