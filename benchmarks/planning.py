@@ -17,7 +17,8 @@ from typing import NamedTuple
 import vlaprobe as vp
 
 SPLITS = ("train", "paraphrase", "combination", "room")
-LANGUAGE = "language_model=distilbert/distilgpt2,freeze_embeddings=true"
+MODEL = "language_model=distilbert/distilgpt2"
+LANGUAGE = f"{MODEL},freeze_embeddings=true"
 FROZEN = "encoder=google/siglip-base-patch16-224,freeze_encoder=true,image_size=112,grid=2"
 VP2 = f"vp2,{LANGUAGE},{FROZEN}"
 RECIPE = ["--batch=4", "--learning-rate=2e-4"]
@@ -45,7 +46,8 @@ TRAININGS = {
     "saycan": Training(f"saycan,{LANGUAGE},{FROZEN}", 80),
     "few-shot": Training("saycan-few-shot,language_model=google/flan-t5-base", None),
     "prompt-1": Training(f"{VP2},prompt_size=1", 90),
-    "no-pretraining": Training(f"{VP2},pretrained=false", 90),
+    # Random token embeddings must learn too.
+    "no-pretraining": Training(f"vp2,{MODEL},{FROZEN},pretrained=false", 90),
     "frozen-language": Training(f"{VP2},freeze_language=true", 90),
     "inverse-dynamics": Training(f"{VP2},auxiliary=inverse_dynamics", 90),
 }
