@@ -1,5 +1,6 @@
 """What all the planners' lessons share. Their fields are their options, with the paper's defaults."""
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -31,6 +32,7 @@ PLAN = Plan(episodes=2000, steps=1, batch=8, learning_rate=5e-5, weight_decay=1e
 _PROMPT_WEIGHT_DECAY = 0.01
 _SPARE_TOKENS = 8  # for an answer longer than any that was demonstrated
 _CALIBRATION_FRAMES = 512
+_ENCODED_TOGETHER = 16  # demonstrations
 
 
 def demonstrated(course: Course, cameras: Mapping[str, tuple[int, int]]) -> Iterator[PlanDemonstration]:
@@ -96,9 +98,6 @@ class PlannerLesson(Lesson):
 
     def save(self, folder: Path) -> None:
         storage.save(folder, self.name, self._networks)
-
-    def provenance(self) -> dict[str, object]:
-        return {option: checkpoint.identity() for option, checkpoint in self._sources.items()}
 
     def _open(self, option: str, source: str) -> Pretrained:
         if option not in self._sources:
@@ -186,15 +185,20 @@ class SeeingLesson(PlannerLesson):
         assert encoder and prompter
         if self.freeze_encoder:
             encoder.freeze(network.precision)
-        sample: list[torch.Tensor] = []
         self._pictures: list[list[Picture]] = []
-        for one in demonstrated(course, {"main": (encoder.image_size,) * 2}):
-            frames = [step.images["main"] for step in one.steps]
-            self._pictures.append(pictures := network.pictures(frames))
-            self._shown.append(one.without_images())
-            if calibrate and len(sample) < _CALIBRATION_FRAMES:
-                sample += [p.content for p in pictures] if self.freeze_encoder else encoder.features(frames)
+        coming = demonstrated(course, {"main": (encoder.image_size,) * 2})
+        # Several at once, since the encoder works in whole blocks of frames.
+        while some := list(itertools.islice(coming, _ENCODED_TOGETHER)):
+            pictures = iter(network.pictures([step.images["main"] for one in some for step in one.steps]))
+            self._pictures += [[next(pictures) for _ in one.steps] for one in some]
+            self._shown += [one.without_images() for one in some]
         if calibrate:
+            sample: list[torch.Tensor] = []
+            for seen in self._pictures:
+                if len(sample) < _CALIBRATION_FRAMES:
+                    sample += [picture.content for picture in seen]
+            if not self.freeze_encoder:
+                sample = encoder.features([frame.numpy() for frame in sample])
             table = network.language.model.get_input_embeddings().weight
             prompter.calibrate(torch.stack(sample), float(table.detach().std()))
 
