@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from vlaprobe.errors import InputError
 from vlaprobe.scenes import widowx
+from vlaprobe.scenes.hand import WORKSPACE
 from vlaprobe.scenes.model import build_model, start_positions
 from vlaprobe.scenes.raster import Poses, Rasteriser
 from vlaprobe.scenes.suite import load_suite
@@ -277,7 +278,7 @@ def reaching(model, seed):
     """The cubes suite with the hand anywhere in its workspace, and in every other state a cube in the air."""
     rng, data, scene = np.random.default_rng(seed), mujoco.MjData(model), load_suite("cubes").scene
     data.qpos[:] = start_positions(scene, scene.sample_layout(rng)[None])[0]
-    hand, joints = widowx.inverse_kinematics(rng.uniform(*widowx.WORKSPACE)[None])
+    hand, joints = widowx.inverse_kinematics(rng.uniform(*WORKSPACE)[None])
     data.qpos[:8] = *joints[0], *[rng.uniform(0.015, widowx.FINGER_TRAVEL)] * 2
     if seed % 2:
         data.qpos[8:15] = *hand[0, :3], *Rotation.from_euler("xyz", hand[0, 3:]).as_quat()[[3, 0, 1, 2]]

@@ -7,6 +7,7 @@ from support import CUBES, OPEN, SHUT, Follows, pick, put, traces_of
 import vlaprobe as vp
 from vlaprobe.scenes import widowx
 from vlaprobe.scenes.cameras import Cameras
+from vlaprobe.scenes.hand import START_POSE, WORKSPACE, hand_rpy
 from vlaprobe.scenes.model import build_model, start_positions
 from vlaprobe.scenes.world import World
 
@@ -32,7 +33,7 @@ def repeat(world, action, times):
 def test_inverse_kinematics_agrees_with_mujoco_anywhere_in_the_workspace():
     model = build_model(SCENE)
     data = mujoco.MjData(model)
-    asked = np.random.default_rng(0).uniform(*widowx.WORKSPACE, (500, 6))
+    asked = np.random.default_rng(0).uniform(*WORKSPACE, (500, 6))
     poses, joints = widowx.inverse_kinematics(asked)
     assert np.array_equal(poses[:, [2, 5]], asked[:, [2, 5]])
     assert ((model.jnt_range[:6, 0] < joints) & (joints < model.jnt_range[:6, 1])).all()
@@ -43,12 +44,12 @@ def test_inverse_kinematics_agrees_with_mujoco_anywhere_in_the_workspace():
         rotation = Rotation.from_euler("xyz", pose[3:]).as_matrix() @ POINTING_DOWN
         np.testing.assert_allclose(site.xpos, pose[:3], atol=1e-9)
         np.testing.assert_allclose(site.xmat, rotation.ravel(), atol=1e-9)
-        np.testing.assert_allclose(widowx.hand_rpy(site.xmat[None])[0], pose[3:], atol=1e-9)
+        np.testing.assert_allclose(hand_rpy(site.xmat[None])[0], pose[3:], atol=1e-9)
 
 
 def test_an_episode_starts_open_and_pointing_down():
     _, state = start()
-    np.testing.assert_allclose(state.hand[0], widowx.START_POSE, atol=1e-9)
+    np.testing.assert_allclose(state.hand[0], START_POSE, atol=1e-9)
     assert state.opening[0] == 1
 
 
@@ -57,7 +58,7 @@ def test_each_delta_moves_its_own_axis_within_the_step(axis):
     world, _ = start()
     delta = np.eye(6)[axis] * (0.03 if axis < 3 else 0.15)
     state = repeat(world, [*delta, OPEN], 2)
-    error = np.abs(state.hand[0] - widowx.START_POSE - 2 * delta)
+    error = np.abs(state.hand[0] - START_POSE - 2 * delta)
     assert error[:3].max() < 0.001
     assert error[3:].max() < 0.01
 
@@ -67,7 +68,7 @@ def test_other_rates_reach_the_same_place(control_hz):
     world, _ = start(control_hz=control_hz)
     repeat(world, [0.05 / control_hz, 0, 0, 0, 0, 0, SHUT], control_hz)
     state = repeat(world, [0, 0, 0, 0, 0, 0, SHUT], control_hz)
-    assert state.hand[0, 0] == pytest.approx(widowx.START_POSE[0] + 0.05, abs=1e-4)
+    assert state.hand[0, 0] == pytest.approx(START_POSE[0] + 0.05, abs=1e-4)
     assert state.opening[0] < 0.01
 
 

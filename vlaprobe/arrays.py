@@ -9,3 +9,5 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
+
+MAX_IMAGE_SIDE = 4096

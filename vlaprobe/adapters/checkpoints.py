@@ -99,14 +99,14 @@ class Checkpoint:
 
 def read_json(path: Path) -> dict[str, Any]:
     _check_content(path)
-    with reading(path):
+    with parsing(path):
         content = json.loads(path.read_bytes())
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold a JSON object")
     return content
 
 
-def reading(path: Path) -> contextlib.AbstractContextManager[None]:
+def parsing(path: Path) -> contextlib.AbstractContextManager[None]:
     """Wrap a parser's call, so that its failure becomes a refusal that names the file."""
     return refusing(f"{path} is cut off or damaged")
 

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from vlaprobe.adapters.planner import Hint, Planner, SkillReply
 from vlaprobe.adapters.policy import NO_PARSE, Intent, Policy, Reply
-from vlaprobe.arrays import Bools, Floats
+from vlaprobe.arrays import MAX_IMAGE_SIDE, Bools, Floats
 from vlaprobe.records import Record, reading
 from vlaprobe.scenes.action_spaces import ActionSpaceName
 from vlaprobe.scenes.actions import ACTION_SIZE
@@ -18,7 +18,6 @@ from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.robots import RobotName
 from vlaprobe.scenes.skills import Attempt
 
-MAX_IMAGE_SIDE = 4096
 _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
 
 

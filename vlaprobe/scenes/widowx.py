@@ -5,10 +5,7 @@ import math
 import numpy as np
 
 from vlaprobe.arrays import Floats
-from vlaprobe.scenes.hand import START_POSE as START_POSE
-from vlaprobe.scenes.hand import WORKSPACE as WORKSPACE
-from vlaprobe.scenes.hand import hand_axes
-from vlaprobe.scenes.hand import hand_rpy as hand_rpy
+from vlaprobe.scenes.hand import START_POSE, WORKSPACE, hand_axes
 
 JOINTS = 6
 JOINT_SPEED = math.pi  # rad/s, the servos' rated limit

@@ -61,7 +61,7 @@ class Octo:
         example = storage.read_msgpack(example_file)
         folder = storage.choose_step(checkpoint, step)
         weights = storage.read_weights(checkpoint, folder)
-        with checkpoints.reading(example_file):
+        with checkpoints.parsing(example_file):
             architecture = Architecture.bind(config.model, example, weights)
         runner = Runner(checkpoint, architecture, weights, dtype, device)
 

@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from vlaprobe.adapters.checkpoints import Checkpoint, reading
+from vlaprobe.adapters.checkpoints import Checkpoint, parsing
 from vlaprobe.errors import InputError, UnknownNameError
 
 Arrays = dict[str, NDArray[Any]]  # by path, such as "heads_action/mean_proj/bias"
@@ -19,7 +19,7 @@ _PLACEHOLDER = "PLACEHOLDER://"
 
 def read_msgpack(path: Path) -> dict[str, Any]:
     """The leaves of a nested document, by path."""
-    with reading(path):
+    with parsing(path):
         return dict(_leaves(msgpack.unpackb(path.read_bytes(), ext_hook=_decode_array)))
 
 
@@ -57,7 +57,7 @@ def read_weights(checkpoint: Checkpoint, step: str) -> Arrays:
         weights, stored = {}, _stored_names(checkpoint, f"{item}/_METADATA")
     if stored:
         weights |= _read_store(checkpoint.folder / item, stored)
-    with reading(checkpoint.folder / item):
+    with parsing(checkpoint.folder / item):
         weights = {name: array.astype(np.float32, copy=False) for name, array in weights.items()}
     for name, array in weights.items():
         if not np.isfinite(array).all():
@@ -86,7 +86,7 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def _stored_names(checkpoint: Checkpoint, metadata: str) -> list[str]:
-    with reading(checkpoint.path(metadata)):
+    with parsing(checkpoint.path(metadata)):
         entries = checkpoint.json(metadata)["tree_metadata"].values()
         return ["/".join(part["key"] for part in entry["key_metadata"]) for entry in entries]
 
@@ -98,7 +98,7 @@ def _read_store(folder: Path, names: list[str]) -> Arrays:
     if (folder / "manifest.ocdbt").exists():
         store = {"driver": "ocdbt", "base": store}
     arrays: Arrays = {}
-    with reading(folder):
+    with parsing(folder):
         context = tensorstore.Context()
         keys = tensorstore.KvStore.open(store, context=context).result()
         for name in names:

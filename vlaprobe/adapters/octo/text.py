@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import tokenizers
 
-from vlaprobe.adapters.checkpoints import Checkpoint, reading
+from vlaprobe.adapters.checkpoints import Checkpoint, parsing
 from vlaprobe.adapters.octo.storage import Arrays
 from vlaprobe.arrays import Ints
 from vlaprobe.errors import InputError
@@ -67,7 +67,7 @@ def find_tokenizer(checkpoint: Checkpoint, trained_with: str, source: str | os.P
 
 class TextTokenizer:
     def __init__(self, file: Path, length: int, vocabulary: int) -> None:
-        with reading(file):
+        with parsing(file):
             content = file.read_bytes()
             self._pieces = tokenizers.Tokenizer.from_buffer(content)
         if (size := self._pieces.get_vocab_size()) > vocabulary:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from transformers import LlamaConfig
 
-from vlaprobe.adapters.checkpoints import Checkpoint, reading
+from vlaprobe.adapters.checkpoints import Checkpoint, parsing
 from vlaprobe.arrays import Floats
 from vlaprobe.errors import InputError
 
@@ -65,7 +65,7 @@ class Config:
         path = checkpoint.path("config.json")
         _require(path, dict.fromkeys(_REQUIRED, "nothing") | config, _REQUIRED | _OPTIONAL)
         mean, std = _read_normalisation(checkpoint)
-        with reading(path):
+        with parsing(path):
             text = config.get("text_config") or {}
             _require(path, text, _LLAMA)
             llama = LlamaConfig(**{key: text[key] for key in _LLAMA_SIZES if key in text})
@@ -103,7 +103,7 @@ def _read_normalisation(checkpoint: Checkpoint) -> tuple[Floats, Floats]:
     settings = checkpoint.json("preprocessor_config.json")
     path = checkpoint.path("preprocessor_config.json")
     _require(path, settings, _PREPROCESSOR)
-    with reading(path):
+    with parsing(path):
         # Upstream applies these, which its converter rounded to bfloat16, and not `means` and `stds`.
         towers = settings["tvf_normalize_params"]
         mean = np.array([tower["mean"] for tower in towers], np.float32).reshape(6)

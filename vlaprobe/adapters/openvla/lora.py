@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, reading
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, parsing
 from vlaprobe.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -50,11 +50,11 @@ class Lora:
             raise InputError(
                 f"{path} has {key} = {config[key]}, which is not plain LoRA; use the merged folder"
             )
-        with reading(weights := checkpoint.path(ADAPTER_WEIGHTS)):
+        with parsing(weights := checkpoint.path(ADAPTER_WEIGHTS)):
             tensors = load_file(weights)
         targets = config.get("target_modules")
         narrowed = config.get("layers_to_transform") is not None or config.get("exclude_modules")
-        with reading(path):
+        with parsing(path):
             rank = int(config["r"])
             return cls(
                 source=checkpoint.source,

@@ -4,7 +4,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from vlaprobe.adapters.action_statistics import Statistics
-from vlaprobe.adapters.checkpoints import Checkpoint, reading
+from vlaprobe.adapters.checkpoints import Checkpoint, parsing
 from vlaprobe.adapters.openvla.config import Config
 from vlaprobe.arrays import Floats, Ints
 from vlaprobe.errors import InputError
@@ -13,7 +13,7 @@ _WORD_START = 29871  # in training, this piece always came before the action
 
 
 def read_tokenizer(checkpoint: Checkpoint, vocabulary: int) -> Tokenizer:
-    with reading(path := checkpoint.path("tokenizer.json")):
+    with parsing(path := checkpoint.path("tokenizer.json")):
         tokenizer: Tokenizer = Tokenizer.from_file(str(path))
     # A fine-tune's file keeps whatever its last training call had set.
     tokenizer.no_padding()

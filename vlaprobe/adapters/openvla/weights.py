@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, reading, refusing
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, parsing, refusing
 from vlaprobe.adapters.openvla.config import Config
 from vlaprobe.adapters.openvla.network import Network
 from vlaprobe.adapters.openvla.vision import HEADS, TowerSize
@@ -28,7 +28,7 @@ def weight_files(checkpoint: Checkpoint) -> list[Path]:
             f"{checkpoint.source} has neither {_UNSHARDED} nor {_INDEX}; "
             "pickled weights (.bin, .pt) are never loaded"
         )
-    with reading(checkpoint.path(_INDEX)):
+    with parsing(checkpoint.path(_INDEX)):
         return checkpoint.paths(sorted(set(checkpoint.json(_INDEX)["weight_map"].values())))
 
 
@@ -36,7 +36,7 @@ def read_shapes(files: list[Path]) -> Shapes:
     """From the headers alone."""
     shapes = {}
     for path in files:
-        with reading(path), safe_open(path, "numpy") as file:
+        with parsing(path), safe_open(path, "numpy") as file:
             for name in file.offset_keys():
                 header = file.get_slice(name)
                 if name in shapes:

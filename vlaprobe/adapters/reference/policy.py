@@ -65,7 +65,7 @@ class ReferencePolicy(NetworkPolicy):
         content = checkpoint.json(_CONFIG)
         with reading(f"{source} is not a checkpoint of reference"):
             config = Config.model_validate(content)
-        with checkpoints.reading(file := checkpoint.path(_WEIGHTS)):
+        with checkpoints.parsing(file := checkpoint.path(_WEIGHTS)):
             weights = safetensors.torch.load_file(file)
         super().__init__(config)
         expected = {name: tensor.shape for name, tensor in self.network.state_dict().items()}

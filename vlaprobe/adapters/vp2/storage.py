@@ -73,7 +73,7 @@ class Stored:
         if sight := shape.sight:
             encoder = ImageEncoder(Pretrained(checkpoint, f"{role}/encoder/"), sight.image_size, sight.grid)
         network = Network(shape, language, encoder)
-        with checkpoints.reading(file := checkpoint.path(f"{role}/{_PROMPTS}")):
+        with checkpoints.parsing(file := checkpoint.path(f"{role}/{_PROMPTS}")):
             weights = safetensors.torch.load_file(file)
         expected = {name: tensor.shape for name, tensor in network.prompts.state_dict().items()}
         checkpoints.check_tensors(expected, {name: one.shape for name, one in weights.items()}, str(file))

@@ -5,7 +5,7 @@ import numpy as np
 from vlaprobe.adapters.controller import CLOSED, OPEN
 from vlaprobe.evaluate.calibration.actor import Actor, first_with_room
 from vlaprobe.evaluate.calibration.hand import Motion, direction
-from vlaprobe.scenes.widowx import START_POSE, WORKSPACE
+from vlaprobe.scenes.hand import START_POSE, WORKSPACE
 
 _LOW, _HIGH = WORKSPACE[0, :3], np.append(WORKSPACE[1, :2], 0.2)
 

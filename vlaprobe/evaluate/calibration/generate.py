@@ -19,6 +19,7 @@ from vlaprobe.evaluate.playing.runner import play
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes import widowx
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.hand import START_POSE
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.suite import Instruction, load_suite
 
@@ -124,7 +125,7 @@ class _Scripts(Policy):
             if not memory:
                 intent = self._intent(index, obs.goal[i], obs.rng[i])
                 self.actors[index] = Actor(intent, self._scene, senses, obs.rng[i])
-                memory.update(motion=self._script(self.actors[index]), last=(*widowx.START_POSE, 1.0))
+                memory.update(motion=self._script(self.actors[index]), last=(*START_POSE, 1.0))
             self.actors[index].senses = senses
             command = next(memory["motion"], None)
             done.append(command is None)

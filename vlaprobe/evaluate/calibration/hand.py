@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from vlaprobe.adapters.controller import OPEN
-from vlaprobe.scenes.widowx import START_POSE
+from vlaprobe.scenes.hand import START_POSE
 
 Command = tuple[float, ...]  # the pose to be at, then the grip
 Motion = Iterator[Command]

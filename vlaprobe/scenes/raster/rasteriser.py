@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from vlaprobe.arrays import Bools, Pixels
+from vlaprobe.arrays import MAX_IMAGE_SIDE, Bools, Pixels
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.scenes.raster.frames import draw_frames, segment_frames
 from vlaprobe.scenes.raster.placing import Poses
@@ -15,7 +15,6 @@ from vlaprobe.scenes.raster.records import BOUNDS, PLACED, WORKSPACE, Scenery, T
 from vlaprobe.scenes.raster.scenery import read_lens, read_scenery
 from vlaprobe.scenes.raster.tiles import TILE
 
-MAX_SIDE = 4096
 KEPT_BACKDROPS = 8
 CACHE_LINE = 64
 
@@ -72,9 +71,9 @@ class Rasteriser:
         if camera not in self._lenses:
             raise UnknownNameError("camera", camera, self._lenses)
         sides = np.asarray(size)
-        if sides.shape != (2,) or sides.dtype.kind not in "iu" or min(size) < 1 or max(size) > MAX_SIDE:
+        if sides.shape != (2,) or sides.dtype.kind not in "iu" or min(size) < 1 or max(size) > MAX_IMAGE_SIDE:
             raise InputError(
-                f"an image size is (height, width) in whole pixels from 1 to {MAX_SIDE}, not {size!r}"
+                f"an image size is (height, width) in whole pixels from 1 to {MAX_IMAGE_SIDE}, not {size!r}"
             )
         poses = Poses(*(np.array(values, np.float32, order="C") for values in poses))
         for name, values, rest in zip(Poses._fields, poses, self._rest, strict=True):
