@@ -44,7 +44,7 @@ def stubborn():
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_hang_is_an_error_of_only_the_episodes_at_fault(tmp_path, workers):
-    result = run(on_blue(stubborn), tmp_path, timeout=0.3, workers=workers)
+    result = run(on_blue(stubborn), tmp_path, timeout=0.3, batch=3, workers=workers)
     message = "TimeoutError: act gave no answer in 0.3 s; --timeout sets this limit"
     assert errors_of(result) == [("blue_cube", message)] * 2
     assert "in stubborn" in result.first_error()["evidence"]
@@ -148,7 +148,7 @@ def test_a_call_that_raised_keeps_no_episode_s_memory():
     leases, alive = weakref.WeakSet(), []
     gc.disable()
     try:
-        traces_of(Acts(act), 8, workers=2)
+        traces_of(Acts(act), 8, batch=4, workers=2)
         assert not leases
     finally:
         gc.enable()

@@ -70,6 +70,14 @@ def test_the_policy_is_called_in_the_calling_thread_and_within_the_batch():
     assert max(size for _, size in calls) == 3
 
 
+@pytest.mark.parametrize(("episodes", "batch", "calls"), [(16, 99, [16]), (18, 99, [9, 9]), (4, 2, [2, 2])])
+def test_a_few_episodes_that_fit_in_a_batch_share_one_call(episodes, batch, calls):
+    sizes = []
+    policy = Acts(lambda obs: sizes.append(len(obs)) or stay(obs))
+    traces_of(policy, episodes, max_steps=1, batch=batch, workers=2)
+    assert sizes == calls
+
+
 def test_a_finished_episode_s_slot_is_refilled_at_once():
     seen = []
 
@@ -170,7 +178,7 @@ def test_an_exception_makes_errors_of_only_the_episodes_at_fault():
         return actions
 
     clean, broken = (
-        traces_of(Acts(lambda obs, b=breaks: act(obs, b)), 12, max_steps=4, workers=2) for breaks in (0, 1)
+        traces_of(Acts(lambda obs, b=breaks: act(obs, b)), 18, max_steps=4, workers=2) for breaks in (0, 1)
     )
     for a, b in zip(clean, broken, strict=True):
         if a.goal[0].object == "blue_cube":
@@ -211,7 +219,7 @@ def test_an_interrupt_ends_the_run_and_its_threads(workers):
 
     before = threading.active_count()
     with pytest.raises(KeyboardInterrupt):
-        traces_of(Acts(act), workers=workers)
+        traces_of(Acts(act), 6, batch=3, workers=workers)
     assert threading.active_count() == before
 
 

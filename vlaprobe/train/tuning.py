@@ -30,9 +30,9 @@ class KeepingViewer(Viewer):
 
         @functools.lru_cache(max(room, in_a_batch))
         def picture(camera: str, dtype: str, positions: bytes) -> Pixels:
-            return paint(camera, np.frombuffer(positions, dtype))
+            return paint(camera, np.frombuffer(positions, dtype)[None])[0]
 
-        self._paint = lambda camera, positions: picture(camera, positions.dtype.str, positions.tobytes())
+        self._paint = lambda camera, rows: [picture(camera, row.dtype.str, row.tobytes()) for row in rows]
 
     def observe(self, rows: Ints) -> Observation:
         if (workers := min(self._workers, len(rows))) > 1:

@@ -20,9 +20,10 @@ from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.situations import locate
 from vlaprobe.scenes.skills import Skills
 
-Painter = Callable[[str, Floats], Pixels]  # camera, one row of positions -> the prepared frame
+Painter = Callable[[str, Floats], list[Pixels]]  # camera, rows of positions -> the prepared frames
 ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 _GOAL_FRAME = -1
+_DRAWING_JOBS = 16  # few calls spread each one's own cost, and these are still enough to share among threads
 
 
 @dataclass
@@ -40,9 +41,9 @@ def make_painter(scene: Scene, policy: Policy) -> Painter:
 
     cameras = Cameras(scene)
 
-    def paint(camera: str, where: Floats) -> Pixels:
+    def paint(camera: str, where: Floats) -> list[Pixels]:
         height, width = policy.cameras[camera]
-        return policy.prepare_frame(camera, cameras.draw(camera, (height, width), where[None])[0])
+        return [policy.prepare_frame(camera, frame) for frame in cameras.draw(camera, (height, width), where)]
 
     return paint
 
@@ -104,16 +105,19 @@ class Observer:
             self._policy.cameras,
             list(zip(slots.tolist(), viewpoints, frames.tolist(), strict=True)),
         )
-        missing = [
-            (view, camera, frame, self._positions(slot, view.episode, frame))
-            for slot, view, window in rows
-            for frame in set(window)
-            for camera in cameras
-            if (camera, frame) not in view.pictures
-        ]
-        drawn = self._map(lambda job: paint(job[1], job[3]), missing)
-        for (view, camera, frame, _), picture in zip(missing, drawn, strict=True):
-            view.pictures[camera, frame] = picture
+        jobs = []
+        for camera in cameras:
+            missing = [
+                (view, frame, self._positions(slot, view.episode, frame))
+                for slot, view, window in rows
+                for frame in set(window)
+                if (camera, frame) not in view.pictures
+            ]
+            jobs += [(camera, missing[i::_DRAWING_JOBS]) for i in range(min(len(missing), _DRAWING_JOBS))]
+        drawn = self._map(lambda job: paint(job[0], np.array([where for *_, where in job[1]])), jobs)
+        for (camera, some), pictures in zip(jobs, drawn, strict=True):
+            for (view, frame, _), picture in zip(some, pictures, strict=True):
+                view.pictures[camera, frame] = picture
         return {
             camera: np.array([[view.pictures[camera, frame] for frame in window] for _, view, window in rows])
             for camera in cameras

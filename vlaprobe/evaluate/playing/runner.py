@@ -25,6 +25,7 @@ from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.world import World
 
 _BATCH = 128
+_TOO_FEW_TO_HALVE = 16  # episodes; two lanes would pay each step's fixed cost twice, for little overlap
 _BATCH_PIXELS = 2**24  # keeps a default batch of large pictures to about 50 MB
 _BATCH_FRAMES = 2**23  # keeps the traces under way in a lane to about 1.5 GB
 
@@ -90,8 +91,10 @@ def play_in(
     """
     workers = workers or available_cores()
     count = 1 if policy.one_at_a_time else count  # from here on, the most that may be under way
-    lane_threads = [(workers + 1) // 2, workers // 2] if workers > 1 and count > 1 else [workers]
-    slots = min(batch or default_batch(policy), math.ceil(count / len(lane_threads)))
+    batch = batch or default_batch(policy)
+    overlaps = workers > 1 and count > min(batch, _TOO_FEW_TO_HALVE)
+    lane_threads = [(workers + 1) // 2, workers // 2] if overlaps else [workers]
+    slots = min(batch, math.ceil(count / len(lane_threads)))
     slots = max(1, min(slots, _BATCH_FRAMES // max_steps))
     dispatcher = Dispatcher()
     call: Callable[..., object] = dispatcher.call if len(lane_threads) > 1 else operator.call
