@@ -166,3 +166,18 @@ def test_an_older_mujoco_is_refused_before_anything_is_written(tmp_path, monkeyp
     assert result.exit_code == 2
     assert "pip install -U mujoco" in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "count"),
+    [
+        ("check", ["oracle"], "batch"),
+        ("parse", ["keyword"], "draws"),
+        ("suite", ["cubes"], "episodes"),
+        ("calibrate", [], "episodes"),
+    ],
+)
+@pytest.mark.parametrize("value", [1e1, "10"])
+def test_a_count_that_is_no_int_is_refused_by_name(function, arguments, count, value):
+    with pytest.raises(vp.InputError, match=f"{count}: should be an int, not {value!r}"):
+        getattr(vp, function)(*arguments, **{count: value})

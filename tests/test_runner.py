@@ -37,6 +37,13 @@ def test_the_oracle_succeeds():
     assert all(trace.success for trace in traces_of("oracle", 200, workers=2))
 
 
+def test_marginal_grasps_end_as_they_do_with_a_step_of_1_ms():
+    ours, fine = (traces_of("oracle,noise_mm=15", 100, physics_step=step) for step in (None, 0.001))
+    assert not np.array_equal(ours[0].object_poses, fine[0].object_poses)
+    assert 30 < sum(trace.success for trace in fine) < 80
+    assert sum(a.success == b.success for a, b in zip(ours, fine, strict=True)) >= 96
+
+
 def test_retries_recover_missed_grasps():
     once, again = (sum(t.success for t in traces_of(f"oracle,noise_mm=15,retries={n}", 40)) for n in (0, 3))
     assert once + 5 <= again

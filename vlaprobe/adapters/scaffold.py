@@ -11,7 +11,7 @@ from vlaprobe.adapters.registry import POLICIES
 from vlaprobe.assets import ASSETS
 from vlaprobe.errors import InputError
 from vlaprobe.plugins import plugins
-from vlaprobe.records import reading
+from vlaprobe.records import writing
 
 
 def new(name: str, parent: str | os.PathLike[str] = ".") -> str:
@@ -32,7 +32,7 @@ def new(name: str, parent: str | os.PathLike[str] = ".") -> str:
         "policy.py": f"{module}.py",
         "test_policy.py": f"test_{module}.py",
     }
-    with reading(f"cannot write {folder}"):
+    with writing(folder):
         folder.mkdir(parents=True)
         for template, file in files.items():
             text = Template((ASSETS / "new" / f"{template}.template").read_text(encoding="utf-8"))

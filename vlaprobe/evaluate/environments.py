@@ -72,7 +72,7 @@ class SuiteVectorEnv(VectorEnv[Seen, Floats, NDArray[Any]]):
         draw: int = 0,
         render_mode: str | None = None,
     ) -> None:
-        EnvironmentLimits.check(num_envs=num_envs, max_steps=max_steps, draw=draw)
+        EnvironmentLimits.check_as_given(num_envs=num_envs, max_steps=max_steps, draw=draw)
         if render_mode not in (None, "rgb_array") or (render_mode and not cameras):
             raise InputError("the one render_mode is rgb_array, which shows the first of `cameras`")
         caller = _Caller()

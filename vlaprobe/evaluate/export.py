@@ -24,7 +24,7 @@ def scene(
     seed: int = 0,
 ) -> str:
     """The first episode as self-contained MJCF, saved to `mjcf`. `image` saves both cameras' views of it."""
-    Limits.check(seed=seed)
+    Limits.check_as_given(seed=seed)
     suite = load_suite(suite).with_options(robot=robot, renderer=renderer, meshes=meshes)
     first = next(make_episodes(suite, [(suite.choose_splits(split)[0], 0)], seed, draw=0))
     shown = suite.scene_of(first.split)

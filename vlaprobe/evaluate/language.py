@@ -115,7 +115,7 @@ def parse(
 
     With `execute`, the scripted controller also carries out the first so many instructions of each split.
     """
-    ParseLimits.check(draw=draw, draws=draws, execute=execute)
+    ParseLimits.check_as_given(draw=draw, draws=draws, execute=execute)
     suite = load_suite(suite)
     suite.refuse_chores("parse scores the reading of one object and one destination")
     splits = suite.choose_splits(split)

@@ -1,9 +1,11 @@
 """The ranges of the numbers that users give. Anything outside them is refused at once."""
 
+from numbers import Integral
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from vlaprobe.errors import InputError
 from vlaprobe.records import Record, reading
 
 _Episodes = Annotated[int, Field(ge=1, le=10_000_000)]
@@ -33,6 +35,14 @@ class Limits(Record):
     def check(cls, **numbers: object) -> Self:
         with reading("invalid option"):
             return cls.model_validate(numbers)
+
+    @classmethod
+    def check_as_given(cls, **counts: object) -> None:
+        """For a caller that goes on with its own values, where `check` would convert 1e3 or "5"."""
+        cls.check(**counts)
+        for name, count in counts.items():
+            if not isinstance(count, Integral | None):
+                raise InputError(f"invalid option: {name}: should be an int, not {count!r}")
 
 
 class ParseLimits(Limits):

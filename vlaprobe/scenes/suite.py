@@ -3,7 +3,7 @@
 import itertools
 import os
 import tomllib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Self
@@ -50,14 +50,8 @@ class Suite(Record):
 
         A split of relations is worded for the layouts of seed 0; `situated` words it for another.
         """
-        splits = dict(zip(self.splits, self._named(list(self.splits.values()), draw), strict=True))
-        for split, listed in splits.items():
-            if self.splits[split].relations:
-                scene = self.scene_of(split)
-                listed[:] = [
-                    self.situated(split, one, scene.layout_of(0, i), i) for i, one in enumerate(listed)
-                ]
-        return splits
+        named = zip(self.splits, self._named(self.splits.values(), draw), strict=True)
+        return {split: self._at_seed_0(split, listed) for split, listed in named}
 
     def refuse_chores(self, why: str) -> None:
         """For whatever needs each instruction to be one object and one destination."""
@@ -86,11 +80,14 @@ class Suite(Record):
         return self._word(instruction.template, goal, picks)
 
     def training(self, draw: int = 0) -> Training:
-        taught = (
-            self._named([self.study], draw)[0] if self.study else self.instructions(draw).get(TRAINING_SPLIT)
-        )
+        taught = next(self._named([self.study], draw)) if self.study else []
+        if TRAINING_SPLIT in self.splits:
+            named = zip(self.splits, self._named(self.splits.values(), draw), strict=True)
+            taught = next(
+                self._at_seed_0(split, listed) for split, listed in named if split == TRAINING_SPLIT
+            )
         return Training(
-            instructions=tuple(taught or ()),
+            instructions=tuple(taught),
             object_keywords={name: self.words[name].marks for name in self.scene.objects},
             destination_keywords={name: self.words[name].marks for name in self.scene.destinations},
         )
@@ -131,28 +128,30 @@ class Suite(Record):
         targets = rule.targets or scene.objects
         return [goal for goal in pairs[rule.pairs] if goal in every and goal.object in targets]
 
-    def _named(self, rules: Sequence[SplitRule], draw: int) -> list[list[Instruction]]:
+    def _at_seed_0(self, split: str, listed: list[Instruction]) -> list[Instruction]:
+        if not self.splits[split].relations:
+            return listed
+        scene = self.scene_of(split)
+        return [self.situated(split, one, scene.layout_of(0, i), i) for i, one in enumerate(listed)]
+
+    def _named(self, rules: Iterable[SplitRule], draw: int) -> Iterator[list[Instruction]]:
         """Splits with the same templates and pairs draw the same names, so that only their scenes differ."""
-        rng, splits = np.random.default_rng(draw), []
+        rng = np.random.default_rng(draw)
         drawn: dict[object, list[list[list[int]]]] = {}
         for rule in rules:
             if rule.templates is None:
-                splits.append(
-                    [Instruction(one.text, one.goal, one.text, *one.goal) for one in rule.instructions]
-                )
-                continue
-            if self.chores:
-                splits.append(
-                    chore_instructions(self.chores, self.words, rule, rule.scene.apply(self.scene), draw)
-                )
-                continue
-            templates, pairs = self.templates[rule.templates], self.pairs(rule)
-            if (key := (rule.templates, rule.pairs, len(pairs))) not in drawn:
-                counts = [[len(self.words[identity].names) for identity in goal] for goal in pairs]
-                drawn[key] = [[[int(rng.integers(n)) for n in both] for both in counts] for _ in templates]
-            order = balanced_order(len(templates), len(pairs))
-            splits.append([self._word(templates[t], pairs[p], drawn[key][t][p]) for t, p in order])
-        return splits
+                yield [Instruction(one.text, one.goal, one.text, *one.goal) for one in rule.instructions]
+            elif self.chores:
+                yield chore_instructions(self.chores, self.words, rule, rule.scene.apply(self.scene), draw)
+            else:
+                templates, pairs = self.templates[rule.templates], self.pairs(rule)
+                if (key := (rule.templates, rule.pairs, len(pairs))) not in drawn:
+                    counts = [[len(self.words[identity].names) for identity in goal] for goal in pairs]
+                    drawn[key] = [
+                        [[int(rng.integers(n)) for n in both] for both in counts] for _ in templates
+                    ]
+                order = balanced_order(len(templates), len(pairs))
+                yield [self._word(templates[t], pairs[p], drawn[key][t][p]) for t, p in order]
 
     def _word(self, template: str, goal: Goal, picks: Sequence[int]) -> Instruction:
         slots, used = {}, []

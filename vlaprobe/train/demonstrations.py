@@ -8,7 +8,6 @@ import numpy as np
 
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Bools, Floats, Ints
-from vlaprobe.errors import InputError
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.playing.frame_log import FrameLog
 from vlaprobe.evaluate.playing.observer import Observer, Viewpoint, make_painter
@@ -18,12 +17,12 @@ from vlaprobe.evaluate.trace import Trace, heading
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.suite import TRAINING_SPLIT, Suite
 from vlaprobe.train.expert import DisturbedExpert, Expert
-from vlaprobe.train.seeds import training_episodes
+from vlaprobe.train.seeds import FAILURES_ALLOWED, refuse_if_hopeless, training_episodes
 
 CONTROL_HZ = DisturbedExpert.control_hz
 STATE_FIELDS = ("hand", "opening", "joints", "object_poses")
 _MOST_STEPS = 75  # three times the usual; a longer episode is mostly fumbling
-_FAILURES_ALLOWED = 50  # beyond one for each success
+_ADVICE = "lower the noise, or see whether `vlaprobe suite` finds the objects graspable"
 
 
 @dataclass(frozen=True)
@@ -100,12 +99,8 @@ def demonstrate(
             show(len(kept), 0)
 
         while wanted := count - len(kept):
-            if tried > 2 * len(kept) + _FAILURES_ALLOWED:
-                raise InputError(
-                    f"the expert succeeded in only {len(kept)} of {tried} episodes: lower the noise, or see "
-                    "whether `vlaprobe suite` finds the objects graspable"
-                )
-            wanted = min(wanted, 10 * (tried + _FAILURES_ALLOWED))  # so that a hopeless scene is found early
+            refuse_if_hopeless(len(kept), tried, _ADVICE)
+            wanted = min(wanted, 10 * (tried + FAILURES_ALLOWED))  # so that a hopeless scene is found early
             some, policy = itertools.islice(episodes, wanted), DisturbedExpert(expert, noise)
             play(policy, scene, some, wanted, keep, max_steps=_MOST_STEPS, workers=workers)
             tried += wanted

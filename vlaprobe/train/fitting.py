@@ -57,7 +57,7 @@ def fit(
     `episodes` counts demonstrations. It, `steps`, `batch` and `learning_rate` default to the model's own.
     After each step in `keep`, a checkpoint is also saved as `step-N` inside `out`.
     """
-    Limits.check(seed=seed, workers=workers)
+    Limits.check_as_given(seed=seed, workers=workers)
     dataset = None if demos is None else read_dataset(demos)
     if dataset:
         _check_agreement(dataset, suite, episodes)

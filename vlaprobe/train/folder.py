@@ -12,7 +12,7 @@ import filelock
 from pydantic import TypeAdapter
 
 from vlaprobe.errors import InputError
-from vlaprobe.records import reading
+from vlaprobe.records import reading, writing
 from vlaprobe.train.footprints import Footprint
 
 _SETTINGS, _LOSSES, _STATES, _DRAFT, _LOCK = "training.json", "losses.csv", ".states", ".draft", ".lock"
@@ -34,7 +34,7 @@ class TrainingFolder:
     def locked(self) -> Iterator[None]:
         """Keep other trainings out. A lock dies with its process, and leaves no new folder empty."""
         lock = filelock.FileLock(file := self.path / _LOCK)
-        with reading(f"cannot write {self.path}"):
+        with writing(self.path):
             new = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -107,7 +107,7 @@ class TrainingFolder:
     def _place(self, write: Callable[[Path], object], target: Path) -> None:
         """Files are written aside and then renamed, so that none is ever seen half written."""
         draft = self.path / _DRAFT
-        with reading(f"cannot write {target}"):
+        with writing(target):
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
             write(draft)

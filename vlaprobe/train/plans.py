@@ -9,17 +9,15 @@ from typing import get_args
 from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.planner import Hint, Planner, PlanObservation
 from vlaprobe.arrays import Pixels
-from vlaprobe.errors import InputError
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.playing.runner import play
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.goal import Task
 from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.suite import Suite, load_suite
-from vlaprobe.train.seeds import training_episodes
+from vlaprobe.train.seeds import refuse_if_hopeless, training_episodes
 
 _AT_ONCE = 64  # episodes whose frames are held in memory
-_FAILURES_ALLOWED = 50  # beyond one for each success
 
 
 @dataclass(frozen=True)
@@ -76,10 +74,7 @@ def demonstrate_plans(
     check_declarations(_Demonstrator(cameras))
     kept = tried = 0
     while kept < count:
-        if tried > 2 * kept + _FAILURES_ALLOWED:
-            raise InputError(
-                f"the expert succeeded in only {kept} of {tried} episodes: see what `vlaprobe suite` finds"
-            )
+        refuse_if_hopeless(kept, tried, "see what `vlaprobe suite` finds")
         some = list(itertools.islice(episodes, min(count - kept, _AT_ONCE)))
         shown = _played(scene, some, _Demonstrator(cameras))
         kept, tried = kept + len(shown), tried + len(some)

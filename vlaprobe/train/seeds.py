@@ -13,6 +13,7 @@ from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.suite import TRAINING_SPLIT, Instruction, Suite
 
 _LAYOUTS, _NOISE = 1, 2
+FAILURES_ALLOWED = 50  # of the expert, beyond one for each success
 
 
 def training_rng(seed: int, index: int, stream: int = _LAYOUTS) -> np.random.Generator:
@@ -50,6 +51,11 @@ def training_episodes(
         return _TrainingEpisode(split, index, instruction, layout, seed, open_box=open_box)
 
     return scene, itertools.starmap(episode, enumerate(itertools.cycle(instructions)))
+
+
+def refuse_if_hopeless(kept: int, tried: int, advice: str) -> None:
+    if tried > 2 * kept + FAILURES_ALLOWED:
+        raise InputError(f"the expert succeeded in only {kept} of {tried} episodes: {advice}")
 
 
 def _held_out(instruction: Instruction, said: set[tuple[str, Goal]], suite: Suite) -> str | None:

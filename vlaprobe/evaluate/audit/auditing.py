@@ -88,7 +88,7 @@ def suite(
     meshes: bool | None = None,
 ) -> Audit:
     """Describe and audit a suite, on `episodes` of each split. `image` is where to save a contact sheet."""
-    Limits.check(episodes=episodes, seed=seed, draw=draw)
+    Limits.check_as_given(episodes=episodes, seed=seed, draw=draw)
     loaded = load_suite(source).with_options(robot=robot, renderer=renderer, meshes=meshes)
     played = {
         name: list(make_episodes(loaded, [(name, i) for i in range(episodes or _EPISODES)], seed, draw))

@@ -65,7 +65,7 @@ def samples(
 
     Each follows from its family, its index and the seed alone. No trace states an intent.
     """
-    Limits.check(episodes=episodes, seed=seed, batch=batch, workers=workers)
+    Limits.check_as_given(episodes=episodes, seed=seed, batch=batch, workers=workers)
     scene = load_suite("cubes").scene
     played = itertools.count(1)
     for name in choose_families(family, set):

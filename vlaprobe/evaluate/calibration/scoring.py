@@ -25,7 +25,7 @@ def calibrate(
 
     `set` is "tuning" or "held_out"; the judge's thresholds were chosen on the former alone.
     """
-    Limits.check(episodes=episodes, seed=seed, batch=batch, workers=workers)
+    Limits.check_as_given(episodes=episodes, seed=seed, batch=batch, workers=workers)
     families = choose_families(family, set)
     with progress_bar("calibrate", len(families) * episodes, shown=progress) as show:
         played = samples(

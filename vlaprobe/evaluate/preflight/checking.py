@@ -53,7 +53,7 @@ def check(
     workers: int | None = None,
 ) -> Preflight:
     """Play the start of a few episodes in several ways. `image` is where to save what the policy sees."""
-    Limits.check(batch=batch, workers=workers)
+    Limits.check_as_given(batch=batch, workers=workers)
     suite = load_suite(suite).with_options(renderer=renderer, meshes=meshes)
     ((label, loaded),) = load_all(policy).items()
     suite, _ = stage(suite, {label: loaded}, robot=robot, split=next(iter(suite.splits)))

@@ -24,6 +24,7 @@ from vlaprobe.scenes.external import ExternalSuite
 _SUFFIXES = (".gif", ".mp4", ".png", ".jpg", ".jpeg")
 _WIDTHS = range(64, 4097, 8)  # H.264 takes only even heights
 _STILLS = 6
+_PALETTE_FRAMES, _PALETTE_WIDTH = 32, 128
 _LAST_FRAME_SECONDS = 1.0
 
 
@@ -77,7 +78,7 @@ def replay(
     pictures = film(cameras, trace, list(range(len(trace.hand))), width, camera)
     with writing(path):
         if suffix == ".gif":
-            _save_gif(pictures, trace, path)
+            _save_gif(pictures, _palette(cameras, trace, camera), trace, path)
         elif suffix == ".mp4":
             _save_mp4(pictures, trace, path)
         else:
@@ -85,11 +86,19 @@ def replay(
     return path
 
 
-def _save_gif(pictures: Iterator[Image.Image], trace: Trace, path: Path) -> None:
+def _palette(cameras: Cameras, trace: Trace, camera: str) -> Image.Image:
+    """One for the whole film: choosing colours for each frame takes longer than all else."""
+    frames = np.linspace(0, len(trace.hand) - 1, _PALETTE_FRAMES).astype(int).tolist()
+    sheet = contact_sheet(list(film(cameras, trace, frames, _PALETTE_WIDTH, camera)), 1)
+    return sheet.quantize(method=Image.Quantize.MAXCOVERAGE)
+
+
+def _save_gif(pictures: Iterator[Image.Image], palette: Image.Image, trace: Trace, path: Path) -> None:
+    pictures = (picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures)
     # GIF counts in hundredths of a second. Rounding the clock, not each step, keeps the speed at any rate.
     clock = 10 * np.round(100 * trace.step_seconds * np.arange(len(trace.hand)))
     durations = [*np.diff(clock).tolist(), 1000 * _LAST_FRAME_SECONDS]
-    next(pictures).save(path, save_all=True, append_images=list(pictures), duration=durations, loop=0)
+    next(pictures).save(path, save_all=True, append_images=pictures, duration=durations, loop=0)
 
 
 def _save_mp4(pictures: Iterator[Image.Image], trace: Trace, path: Path) -> None:

@@ -14,7 +14,7 @@ from vlaprobe.errors import InputError
 from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.playing.runner import available_cores
 from vlaprobe.evaluate.progress import progress_bar
-from vlaprobe.records import Record, reading
+from vlaprobe.records import Record, reading, writing
 from vlaprobe.scenes.suite import TRAINING_SPLIT, Suite, load_suite
 from vlaprobe.train.dataset.manifest import Manifest
 from vlaprobe.train.demonstrations import demonstrate
@@ -67,7 +67,7 @@ def demos(
         progress=progress,
     )
     frames = film(shown, sizes)
-    with reading(f"cannot write {folder}"):
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as draft:
             with progress_bar("videos", asked.episodes, shown=progress) as show:
