@@ -1,6 +1,9 @@
 """The built-in camera against MuJoCo's ray caster and known values, and (`peers`) against its OpenGL."""
 
 import itertools
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import mujoco
@@ -312,3 +315,13 @@ def test_pictures_agree_with_mujoco_s_opengl(scene, mean_error, camera):
     print(f"mean colour error {error:.2f} of 255, within 8 in {close:.1%} of pixels")
     assert min(same) >= 0.99
     assert error <= mean_error
+
+
+def test_the_kernels_are_cached_where_they_can_be_and_load_where_they_cannot(tmp_path):
+    program = "from vlaprobe.scenes.raster.frames import draw_frames; print(draw_frames.stats.cache_path)"
+    only_there = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
+    (tmp_path / "a file").touch()
+    for folder, expected in [(tmp_path, str(tmp_path)), (tmp_path / "a file", "None")]:
+        environment = only_there | {"NUMBA_CACHE_DIR": str(folder)}
+        printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+        assert printed.startswith(expected)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numba
@@ -122,8 +123,11 @@ def _compile(sources: str) -> tuple[Callable[..., None], Callable[..., None]]:
                                 NOTHING if index == NOTHING else scenery.geoms[index].id
                             )
 
-    entry_point = numba.njit(cache=True, nogil=True, **OPTIONS)
-    return entry_point(draw), entry_point(segment)
+    drawing, segmenting = map(numba.njit(nogil=True, **OPTIONS), (draw, segment))
+    with suppress(RuntimeError):  # neither the install nor the home folder can be written, as in a container
+        drawing.enable_caching()
+        segmenting.enable_caching()
+    return drawing, segmenting
 
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
