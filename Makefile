@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN = $(VENV)/bin
 # A thread for each process, since torch's would spin against each other.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
+LIBERO = LIBERO_PYTHON=$(CURDIR)/.venv-libero/bin/python LIBERO_CONFIG_PATH=$(CURDIR)/.venv-libero/config
 
 .PHONY: demo test test-peers lint bench
 
@@ -19,8 +20,7 @@ test: $(VENV)/.has-test
 test-peers: $(VENV)/.has-test $(VENV)/.has-train $(VENV)/.has-peers .venv-openpi/.ready .venv-lerobot/.ready \
 		.venv-libero/.ready
 	MUJOCO_GL=osmesa TRITON_INTERPRET=1 OPENPI_PYTHON=$(CURDIR)/.venv-openpi/bin/python \
-		LIBERO_PYTHON=$(CURDIR)/.venv-libero/bin/python LIBERO_CONFIG_PATH=$(CURDIR)/.venv-libero/config \
-		$(PYTEST) -m peers --dist loadfile
+		$(LIBERO) $(PYTEST) -m peers --dist loadfile
 	.venv-lerobot/bin/pytest -m peers tests/test_lerobot.py tests/test_dataset_lerobot.py
 
 lint: $(VENV)/.has-lint $(VENV)/.has-train
@@ -29,9 +29,13 @@ lint: $(VENV)/.has-lint $(VENV)/.has-train
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-bench: $(VENV)/.has-test
+bench: $(VENV)/.has-test .venv-libero/.ready
 	$(BIN)/python benchmarks/episodes.py
 	MUJOCO_GL=osmesa $(BIN)/python benchmarks/frames.py
+	$(LIBERO) $(BIN)/python benchmarks/steps.py
+	$(BIN)/python benchmarks/waiting.py
+	$(BIN)/python benchmarks/agreement.py
+	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/pantry.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/report.py
