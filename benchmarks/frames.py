@@ -17,9 +17,9 @@ import numpy as np
 
 import vlaprobe as vp
 from vlaprobe.evaluate.trace import positions
-from vlaprobe.scenes.cameras import CAMERAS
 from vlaprobe.scenes.model import build_model
 from vlaprobe.scenes.raster import Poses, Rasteriser
+from vlaprobe.scenes.scene import CAMERAS
 
 SIZES = ((128, 128), (224, 224), (256, 256), (480, 640))
 TARGET_SIZE, TARGET_SPEEDUP = (256, 256), 30

@@ -42,6 +42,27 @@ class Counts(vp.Policy):
         return {"calls": self.calls}
 
 
+class KeepsItsOwnClock(vp.Policy):
+    """The habit of vectorised environments, whose episodes all begin together."""
+
+    def act(self, obs):
+        self.clock = 0 if obs.step[0] == 0 else self.clock + 1
+        return stay(obs) + self.clock / 1000
+
+
+class KeepsItsOwnRows(vp.Policy):
+    def act(self, obs):
+        if obs.step[0] == 0:
+            self.rows = stay(obs)
+        return self.rows
+
+
+def test_state_outside_memory_conforms_only_one_at_a_time():
+    policy = KeepsItsOwnClock()
+    policy.one_at_a_time = True
+    assert_conforms(policy, steps=3, tolerance=0)
+
+
 def faulty_policies():
     counter, shared = itertools.count(), np.random.default_rng(0)
     return [
@@ -51,6 +72,8 @@ def faulty_policies():
         (Acts(lambda obs: stay(obs)[:1]), "act failed.*expected"),
         (Acts(lambda obs: stay(obs) * np.nan), "non-finite"),
         (Acts(lambda obs: obs.goal), "privileged"),
+        (KeepsItsOwnClock(), "differs when two batches take turns"),
+        (KeepsItsOwnRows(), "take turns.*act failed.*obs.memory"),
         (Counts(), "could not resume"),
     ]
 

@@ -130,3 +130,35 @@ def test_without_the_extra_a_model_names_its_install_command(name):
 @pytest.mark.parametrize("text", ["2024_01_05", "nan", "1e", "0x10", "\u0663"])
 def test_text_that_only_python_reads_as_a_number_stays_text(file, text):
     assert vp.load(f"{file}:Mine,run={text}").got["run"] == text
+
+
+SLIPS = """
+import numpy as np
+import vlaprobe as vp
+
+class NoBase:
+    def act(self, obs): ...
+
+class NoCamera(vp.Policy):
+    def act(self, obs):
+        return obs.images["wrist"]
+
+class Misspelt(vp.Policy):
+    execute_step, frame_windows, frame_window, gain = 2, 2, 2, 1
+
+    def act(self, obs):
+        return np.zeros((len(obs), 7))
+
+    def camera(self): ...
+"""
+
+
+def test_a_newcomer_s_slips_are_named(tmp_path, caplog):
+    (file := tmp_path / "slips.py").write_text(SLIPS)
+    with pytest.raises(vp.InputError, match=r"NoBase in slips\.py must be a subclass"):
+        vp.load(f"{file}:NoBase")
+    with pytest.raises(vp.InputError, match="kind in front, as in octo:lab/model"):
+        vp.load("lab/model")
+    assert "declare cameras = {'wrist': (224, 224)}" in vp.check(f"{file}:NoCamera").error
+    vp.run(f"{file}:Misspelt,label=it", out=tmp_path / "run", episodes=1, max_steps=1, progress=False)
+    assert caplog.messages == ["it: execute_step declares nothing. Is execute_steps meant?"]

@@ -12,10 +12,11 @@ import vlaprobe as vp
 from vlaprobe.assets import ASSETS
 from vlaprobe.evaluate.trace import positions
 from vlaprobe.scenes import menagerie
-from vlaprobe.scenes.cameras import CAMERAS, Cameras
+from vlaprobe.scenes.cameras import Cameras
 from vlaprobe.scenes.hand import WORKSPACE
 from vlaprobe.scenes.model import build_model, start_positions
 from vlaprobe.scenes.robots import ROBOTS
+from vlaprobe.scenes.scene import CAMERAS
 
 QUIET = {"progress": False, "workers": 1}
 AXES = vp.load_suite("axes")

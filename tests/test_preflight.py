@@ -41,6 +41,8 @@ def test_a_sound_policy_gets_no_warning_and_its_view_is_saved(tmp_path):
         (lambda obs: sound(obs) * [100, 100, 1, 1, 1, 1, 1], "too large"),
         (lambda obs: sound(obs) * [0.01, 0.01, 1, 1, 1, 1, 1], "hardly moves"),
         (lambda obs: sound(obs) * [1, 1, 1, 1, 1, 1, 0], "sign reversed"),
+        (lambda obs: np.column_stack([sound(obs)[:, :6], obs.step > 0]), "sign reversed"),
+        (lambda obs: sound(obs) * [1, 1, 1, 1, 1, 1, 4], "well above 1"),
         (lambda obs: sound(obs) * [0, 1, 1, 1, 1, 1, 1], "did not respond to the scene"),
         (lambda obs: sound(obs) * [1, 0, 1, 1, 1, 1, 1], "did not respond to the instruction"),
         (lambda obs: sound(obs) + 0.001 * len(obs), "batching changes"),

@@ -242,3 +242,43 @@ def test_a_page_replaces_an_earlier_report_and_no_other_page(run, tmp_path):
     with pytest.raises(vp.InputError, match="not a report of vlaprobe's"):
         vp.report(run).html(tmp_path)
     assert page.read_text() == "my home page"
+
+
+def test_some_splits_of_a_run_give_the_figures_of_a_run_of_those_alone(tmp_path):
+    held_out, options = ["paraphrase", "combination"], {"episodes": 6, "workers": 1, "progress": False}
+    whole = vp.run("nb-joint", out=tmp_path / "whole", **options)
+    alone = vp.run("nb-joint", out=tmp_path / "alone", split=held_out, **options)
+    other = vp.run("keyword", out=tmp_path / "other", split=held_out, **options)
+    assert vp.report(whole, split=held_out).table() == alone.table()
+    assert len(whole.table()) == 3
+
+    chosen = [f"--split={split}" for split in held_out]
+    assert "NOT COMPARABLE" in cli("report", whole.path, other.path).stdout
+    assert "NOT COMPARABLE" not in cli("report", whole.path, other.path, *chosen).stdout
+    assert cli("compare", whole.path, other.path).exit_code == 1
+    compared = cli("compare", whole.path, other.path, *chosen)
+    assert (compared.exit_code, compared.stdout.strip()) == (0, str(vp.compare(alone, other)))
+    page = vp.report(whole, split="combination").html(videos=0).read_text()
+    assert "combination" in page
+    assert "paraphrase" not in page
+
+    with pytest.raises(vp.InputError, match="unknown split 'test'"):
+        vp.report(whole, split="test")
+    with pytest.raises(vp.InputError, match="other has no split train"):
+        vp.compare(whole, other, split="train")
+
+
+def test_what_goes_into_a_paper_marks_privileged_policies(run, tmp_path):
+    outcomes, grounding, _ = vp.report(run).figures("svg", out=tmp_path)
+    for figure in (outcomes, grounding):
+        assert figure.read_text().count("(privileged)") == 2
+        assert "shaky (privileged)" in figure.read_text()
+    assert "truth: nb-joint; shaky." in vp.compare(run).report("md")
+    (control,) = [line for line in run.report("latex").splitlines() if line.startswith(r"\caption{Control")]
+    assert "Privileged" in control
+
+
+def test_latex_headings_are_whole_words_where_they_fit(tmp_path):
+    latex = vp.run("keyword", out=tmp_path, episodes=1, progress=False).report("latex")
+    assert "& undetermined" in latex
+    assert "temp{-}" not in latex

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,14 +12,16 @@ from vlaprobe.adapters.identity import identify
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.evaluate.episodes import Episode, make_episodes
-from vlaprobe.evaluate.playing.runner import play
+from vlaprobe.evaluate.playing.lane import Lane
+from vlaprobe.evaluate.playing.runner import tabletops
+from vlaprobe.evaluate.playing.simulation import Opener
 from vlaprobe.evaluate.playing.staging import stage
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
-from vlaprobe.scenes.scene import Scene
 from vlaprobe.scenes.suite import Suite, load_suite
 
 _EPISODES = 3
+_ADVICE = "Keep state in obs.memory, draw noise from obs.rng, and compute nothing across a batch."
 
 
 def assert_conforms(
@@ -39,18 +42,23 @@ def assert_conforms(
     scene, identity = suite.scene_of(splits[0]), _identity(loaded)
     episodes = list(make_episodes(suite, [(splits[0], index) for index in range(_EPISODES)], seed=0, draw=0))
 
-    together = _play(loaded, scene, episodes, steps, batch=min(_EPISODES, loaded.max_batch or _EPISODES))
+    play = partial(_play, loaded, tabletops(loaded, scene, steps), steps)
+    batch = 1 if loaded.one_at_a_time else min(_EPISODES, loaded.max_batch or _EPISODES)
+    together = play([episodes], batch)
     trials = {
-        "when it is played again": _play(loaded, scene, episodes, steps, batch=loaded.max_batch or _EPISODES),
-        "when it is played alone, in another order": _play(loaded, scene, episodes[::-1], steps, batch=1),
+        "when it is played again": ([episodes], batch),
+        "when it is played alone, in another order": ([episodes[::-1]], 1),
     }
-    for when, traces in trials.items():
+    if not loaded.one_at_a_time:
+        trials["when two batches take turns, as in a run"] = [episodes[:-1], episodes[-1:]], batch
+    for when, trial in trials.items():
+        try:
+            traces = play(*trial)
+        except AssertionError as error:
+            raise AssertionError(f"{when}, {error}. {_ADVICE}") from error
         for index, trace in traces.items():
             if tolerance is not None and (change := _change(together[index], trace, tolerance)):
-                raise AssertionError(
-                    f"episode {index} differs {when}: {change}. Keep state in obs.memory, draw noise from "
-                    "obs.rng, and compute nothing across a batch."
-                )
+                raise AssertionError(f"episode {index} differs {when}: {change}. {_ADVICE}")
     if _identity(loaded) != identity:
         raise AssertionError("its arguments or provenance() change as it acts, so a run could not resume")
 
@@ -60,8 +68,9 @@ def _identity(policy: Policy) -> str:
 
 
 def _play(
-    policy: Policy, scene: Scene, episodes: Sequence[Episode], steps: int, batch: int
+    policy: Policy, open_world: Opener, steps: int, groups: Sequence[Sequence[Episode]], batch: int
 ) -> dict[int, Trace]:
+    """Each group has a lane, and the lanes take turns at every step."""
     traces: dict[int, Trace] = {}
     failures: list[Exception] = []
 
@@ -74,20 +83,13 @@ def _play(
             raise
         return returned
 
-    def collect(ended: list[tuple[Episode, Trace]], _under_way: float) -> None:
-        traces.update((episode.index, trace) for episode, trace in ended)
-
-    play(
-        policy,
-        scene,
-        iter(episodes),
-        len(episodes),
-        collect,
-        max_steps=steps,
-        batch=batch,
-        workers=1,
-        act=act,
-    )
+    worlds = [open_world(min(batch, len(group)), 1, map) for group in groups]
+    lanes = [
+        Lane(policy, world, max_steps=steps, act=act, next_episode=partial(next, iter(group), None))
+        for world, group in zip(worlds, groups, strict=True)
+    ]
+    while stepped := [ended for lane in lanes if (ended := lane.advance()) is not None]:
+        traces.update((episode.index, trace) for ended in stepped for episode, trace in ended)
     if failures:
         raise AssertionError(f"act failed: {type(failures[0]).__name__}: {failures[0]}") from failures[0]
     for index, trace in traces.items():

@@ -1,5 +1,6 @@
 """From what a policy declares and returns to the actions that run: checks, shorter execution, ensembling."""
 
+import difflib
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +17,14 @@ from vlaprobe.scenes.action_spaces import ActionSpaceName
 from vlaprobe.scenes.actions import ACTION_SIZE
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.robots import RobotName
+from vlaprobe.scenes.scene import CameraName
 from vlaprobe.scenes.skills import Attempt
 
 _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
 
 
 class _Declarations(Record):
-    cameras: dict[Literal["main", "wrist"], tuple[_Side, _Side]]
+    cameras: dict[CameraName, tuple[_Side, _Side]]
     action_space: ActionSpaceName
     robot: RobotName | None
     control_hz: Annotated[float, Field(ge=0.1, le=1000)]
@@ -56,6 +58,23 @@ def check_declarations(policy: Policy) -> None:
     kind = _PlannerDeclarations if isinstance(policy, Planner) else _Declarations
     with reading(policy.label or type(policy).__name__):
         kind.model_validate({name: getattr(policy, name) for name in kind.model_fields})
+
+
+def misspelt_declarations(policy: Policy) -> dict[str, str]:
+    """Settings of the user's classes that are nearly the name of a declaration left at its default."""
+    own = {
+        name: value
+        for kind in type(policy).__mro__
+        if not kind.__module__.startswith("vlaprobe.")
+        for name, value in vars(kind).items()
+    }
+    unset = [name for name in Policy.__annotations__ if name not in own and name not in vars(policy)]
+    return {
+        name: near[0]
+        for name, value in own.items()
+        if not (name.startswith("_") or hasattr(value, "__get__"))
+        and (near := difflib.get_close_matches(name, unset, 1, cutoff=0.85))
+    }
 
 
 @dataclass(frozen=True)

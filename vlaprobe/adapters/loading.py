@@ -93,6 +93,8 @@ def _load_named(text: str) -> Policy:
             raise InputError(f"the plugin {name} is not a Policy class, a Parser class or a function")
         with _blaming(head):
             loaded = _build(offered, [source] if source else [], options)
+    elif "/" in name or Path(name).is_dir():
+        raise InputError(f"{name} needs its kind in front, as in octo:{name}; `vlaprobe list` has the kinds")
     else:
         raise UnknownNameError("policy", name, usage())
     loaded.label = label
@@ -135,6 +137,8 @@ def _import_from(path: Path, name: str | None) -> Any:
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     found = {key: value for key, value in vars(module).items() if _is_loadable(value)}
     if name not in found:
+        if inspect.isclass(vars(module).get(name or "")):
+            raise InputError(f"{name} in {path.name} must be a subclass of vp.Policy or vp.Parser")
         own = [
             key
             for key, value in found.items()

@@ -15,7 +15,7 @@ def new(name: str) -> None:
     policy = vp.new(name)
     click.echo(
         f"Wrote {name}. Put your model in its `act`, then:\n"
-        f"  pytest {name}\n"
+        f"  pip install pytest && pytest {name}\n"
         f"  vlaprobe run {policy} --out runs/{name}\n"
         f"After `pip install -e ./{name}`, the policy's name is just {name}."
     )

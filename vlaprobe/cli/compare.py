@@ -1,5 +1,7 @@
 """The command that tests differences."""
 
+from typing import Any
+
 import click
 
 import vlaprobe as vp
@@ -22,12 +24,11 @@ from vlaprobe.cli import common
     show_default=True,
     help="success, object or destination (grounding), or carried_out (control).",
 )
+@common.split
 @common.output_format
 @click.pass_context
-def compare(
-    context: click.Context, folders: tuple[str, ...], policies: tuple[str, ...], measure: str, format: str
-) -> None:
+def compare(context: click.Context, /, folders: tuple[str, ...], format: str, **options: Any) -> None:
     """Test differences between policies and gaps between splits."""
-    result = vp.compare(*folders, policies=policies, measure=measure)
+    result = vp.compare(*folders, **options)
     click.echo(result.report(format))
     context.exit(0 if result.complete else 1)

@@ -14,6 +14,7 @@ _ONLY_FOR = {"details": FORMATS, "out": ("html", *FIGURE_FORMATS), "videos": ("h
 @click.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 @common.revision
+@common.split
 @click.option(
     "--format", type=click.Choice([*FORMATS, "html", *FIGURE_FORMATS]), default="table", show_default=True
 )
@@ -23,14 +24,20 @@ _ONLY_FOR = {"details": FORMATS, "out": ("html", *FIGURE_FORMATS), "videos": ("h
 @click.option("--paths", type=int, help="Episodes that get a top view and a timeline.  [default: 5000]")
 @click.pass_context
 def report(
-    context: click.Context, /, folders: tuple[str, ...], revision: int | None, format: str, **options: Any
+    context: click.Context,
+    /,
+    folders: tuple[str, ...],
+    revision: int | None,
+    split: tuple[str, ...],
+    format: str,
+    **options: Any,
 ) -> None:
     """Print run folders' tables, or write a page or figures."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in given:
         if format not in _ONLY_FOR[name]:
             raise vp.InputError(f"--{name} is for --format {', '.join(_ONLY_FOR[name])}, not {format}")
-    result = vp.report(*folders, revision=revision)
+    result = vp.report(*folders, revision=revision, split=split)
     if format == "html":
         click.echo(result.html(**given))
     elif format in FIGURE_FORMATS:

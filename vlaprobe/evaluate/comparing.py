@@ -9,7 +9,7 @@ from vlaprobe.evaluate.analysis.contrasts import policy_differences, split_gaps
 from vlaprobe.evaluate.results import Run, Source, distinct_labels, open_all
 from vlaprobe.evaluate.storage.admission import refuse_if_different
 from vlaprobe.evaluate.tables.comparisons import comparison_tables
-from vlaprobe.evaluate.tables.content import Row
+from vlaprobe.evaluate.tables.content import Row, Table
 from vlaprobe.evaluate.tables.formats import render
 
 
@@ -17,14 +17,18 @@ from vlaprobe.evaluate.tables.formats import render
 class Comparison:
     differences: list[Row]  # one for each two policies and split
     gaps: list[Row]  # one for each policy and two splits
+    privileged: Sequence[str] = ()  # those of the policies that are
 
     def table(self) -> list[Row]:
         """One dict for each test."""
         return self.differences + self.gaps
 
+    def tables(self) -> list[Table]:
+        return comparison_tables(self.differences, self.gaps, self.privileged)
+
     def report(self, format: str = "table") -> str:
         """The tables as `table`, `md`, `csv`, `latex` or `json`."""
-        return render(comparison_tables(self.differences, self.gaps), self.table(), format)
+        return render(self.tables(), self.table(), format)
 
     @property
     def complete(self) -> bool:
@@ -35,17 +39,28 @@ class Comparison:
         return self.report()
 
 
-def compare(*runs: Source, policies: str | Sequence[str] = (), measure: str = "success") -> Comparison:
+def compare(
+    *runs: Source,
+    policies: str | Sequence[str] = (),
+    measure: str = "success",
+    split: str | Sequence[str] | None = None,
+) -> Comparison:
     """Test the policies in these run folders against each other, and each one's splits against each other.
 
-    `policies` takes some of them by label. `measure` is `success`, `object`, `destination` or `carried_out`.
+    `policies` takes some of them by label, and `split` some splits. `measure` is `success`, `object`,
+    `destination` or `carried_out`.
     """
-    opened = open_all(runs)
+    opened = open_all(runs, split=split)
     _check_comparable(opened)
     cells = _cells_by_policy(opened, [policies] if isinstance(policies, str) else policies)
-    comparison = Comparison(
-        policy_differences(cells, measure), split_gaps(cells, opened[0].settings.suite, measure)
-    )
+    privileged = [
+        name
+        for run, names in zip(opened, distinct_labels(opened), strict=True)
+        for label, name in names.items()
+        if run.policies[label].privileged and name in cells
+    ]
+    differences = policy_differences(cells, measure)
+    comparison = Comparison(differences, split_gaps(cells, opened[0].settings.suite, measure), privileged)
     if not comparison.table():
         raise InputError("nothing to compare: it takes two policies, or one policy on two splits")
     return comparison

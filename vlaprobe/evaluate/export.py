@@ -33,7 +33,8 @@ def scene(
         with writing(mjcf) as path:
             path.write_text(text, encoding="utf-8")
     if image is not None:
-        from vlaprobe.scenes.cameras import CAMERAS, Cameras
+        from vlaprobe.scenes.cameras import Cameras
+        from vlaprobe.scenes.scene import CAMERAS
 
         cameras, start = Cameras(shown), start_positions(shown, first.layout[None], [first.open_box])
         views = np.hstack([cameras.draw(camera, (480, 640), start)[0] for camera in CAMERAS])

@@ -4,7 +4,7 @@ import copy
 import os
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -24,6 +24,7 @@ from vlaprobe.evaluate.storage.settings import PolicyRecord, Settings
 from vlaprobe.evaluate.tables import outcomes
 from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.evaluate.trace import Trace
+from vlaprobe.scenes.suite import chosen_splits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,6 +94,16 @@ class Run:
     def results(self) -> pa.Table:
         """One summary row for each episode, with the `part` and `row` that hold its trace."""
         return self._snapshot.results
+
+    def only(self, splits: Collection[str]) -> "Run":
+        """The same results without the other splits."""
+        part = copy.copy(self)
+        part.plan = {split: count for split, count in self.plan.items() if split in splits}
+        if not part.plan:
+            raise InputError(f"{self.path} has no split {' or '.join(splits)}, only {', '.join(self.plan)}")
+        results = self.results.filter(pc.field("split").isin(list(part.plan)))
+        part._snapshot = replace(self._snapshot, results=results, plan=part.plan)
+        return part
 
     def judge_anew(self) -> None:
         """Give what other rules have judged the verdicts of those in force, in memory alone."""
@@ -177,9 +188,8 @@ class Run:
         for row in self._snapshot.episodes:
             if (row["policy"], row["episode"]) == (policy, episode):
                 return row
-        raise InputError(
-            f"{policy} has no episode {episode!r}; episodes are named split/index, as in train/0"
-        )
+        ranges = ", ".join(f"{split}/0 to {split}/{count - 1}" for split, count in self.plan.items())
+        raise InputError(f"{policy} has no episode {episode!r}; the folder's are named {ranges}")
 
     def traces(self, among: Iterable[Row] | None = None) -> Iterator[tuple[Row, Trace]]:
         """Every episode with its trace, or those `among` these rows of `results`, part by part."""
@@ -234,13 +244,18 @@ def open(path: str | os.PathLike[str], revision: int | None = None) -> Run:
     return Run(path, revision=revision)
 
 
-def open_all(sources: Sequence[Source], revision: int | None = None) -> list[Run]:
+def open_all(
+    sources: Sequence[Source], revision: int | None = None, split: str | Sequence[str] | None = None
+) -> list[Run]:
     runs = [_opened(source, revision) for source in sources]
     if not runs:
         raise InputError("name a run folder")
     for path, count in Counter(run.path.resolve() for run in runs).items():
         if count > 1:
             raise InputError(f"{path} is named twice")
+    if split:
+        splits = chosen_splits({name: None for run in runs for name in run.plan}, split)
+        runs = [run.only(splits) for run in runs]
     return by_one_rule(runs)
 
 

@@ -9,8 +9,6 @@ from vlaprobe.scenes.opengl import OpenGL
 from vlaprobe.scenes.raster import Poses, Rasteriser
 from vlaprobe.scenes.scene import Scene
 
-CAMERAS = ("main", "wrist")
-
 
 class Cameras:
     """The `main` and `wrist` cameras of a scene, through its renderer. Several threads may draw at once."""

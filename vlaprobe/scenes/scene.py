@@ -1,6 +1,6 @@
 """Everything that is fixed through an episode: the things on the table, the robot, the room and its looks."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -16,6 +16,9 @@ from vlaprobe.scenes.things import Colour, Destination, Thing
 _Point = tuple[float, float, float]
 Objects = Annotated[dict[str, Thing], Field(min_length=1)]
 Destinations = Annotated[dict[str, Destination], Field(min_length=1)]
+
+CameraName = Literal["main", "wrist"]
+CAMERAS: tuple[str, ...] = get_args(CameraName)
 
 
 class Table(Record):

@@ -15,6 +15,7 @@ from vlaprobe.adapters.sentences import SentenceEncoder
 from vlaprobe.arrays import Floats
 from vlaprobe.assets import ASSETS
 from vlaprobe.records import Record, reading
+from vlaprobe.scenes.scene import CameraName
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _BLOCK = 8
@@ -23,7 +24,7 @@ _BLOCK = 8
 class Config(Record):
     format: Literal["vlaprobe-reference-1"] = "vlaprobe-reference-1"
     text_encoder: str  # a hub id or a folder; its weights are not in the checkpoint
-    cameras: dict[Literal["main", "wrist"], tuple[int, int]] = {"main": (96, 128), "wrist": (48, 64)}
+    cameras: dict[CameraName, tuple[int, int]] = {"main": (96, 128), "wrist": (48, 64)}
 
 
 class NetworkPolicy(Policy):

@@ -18,6 +18,7 @@ from vlaprobe.evaluate.playing.simulation import Conduct, Simulation, storable
 from vlaprobe.evaluate.trace import Ending, Trace
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.goal import Goal
+from vlaprobe.scenes.scene import CAMERAS
 from vlaprobe.scenes.skills import Attempt
 
 _LARGEST_ACTION = 1e30  # sums and averages of such numbers are still finite
@@ -132,6 +133,9 @@ class Lane:
 
     def _recover(self, slots: list[int], error: Exception) -> None:
         message = f"{type(error).__name__}: {error}"
+        unseen = [repr(camera) for camera in CAMERAS if camera not in self._policy.cameras]
+        if isinstance(error, KeyError) and str(error) in unseen:
+            message += f" (to be shown that camera, declare cameras = {{{error}: (224, 224)}})"
         if len(slots) == 1:
             details = f"{message}\n{''.join(traceback.format_exception(error))}"
             self._finish(slots[0], "error", without_keys(details, self._policy))

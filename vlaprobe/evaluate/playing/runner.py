@@ -46,6 +46,18 @@ def default_batch(policy: Policy) -> int:
     return policy.max_batch or max(1, min(_BATCH, _BATCH_PIXELS // max(pixels, 1)))
 
 
+def tabletops(policy: Policy, scene: Scene, max_steps: int, physics_step: float | None = None) -> Opener:
+    """Opens the built-in world for this policy."""
+    paint = make_painter(scene, policy) if policy.cameras else None
+    kind = MisleadingTabletop if isinstance(policy, Planner) and policy.other_images else Tabletop
+
+    def open_world(slots: int, threads: int, parallel_map: ParallelMap) -> Simulation:
+        world = World(scene, slots, policy.control_hz, threads, physics_step)
+        return kind(scene, policy, world, max_steps=max_steps, paint=paint, parallel_map=parallel_map)
+
+    return open_world
+
+
 def play(
     policy: Policy,
     scene: Scene,
@@ -61,13 +73,7 @@ def play(
 ) -> None:
     """`play_in` the built-in world."""
     steps = step_limit(policy, scene, max_steps)
-    paint = make_painter(scene, policy) if policy.cameras else None
-
-    def open_world(slots: int, threads: int, parallel_map: ParallelMap) -> Simulation:
-        world = World(scene, slots, policy.control_hz, threads, physics_step)
-        kind = MisleadingTabletop if isinstance(policy, Planner) and policy.other_images else Tabletop
-        return kind(scene, policy, world, max_steps=steps, paint=paint, parallel_map=parallel_map)
-
+    open_world = tabletops(policy, scene, steps, physics_step)
     play_in(open_world, policy, episodes, count, sink, max_steps=steps, batch=batch, workers=workers, act=act)
 
 

@@ -22,6 +22,7 @@ from vlaprobe.evaluate.preflight.report import Preflight
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.records import writing
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
+from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE
 from vlaprobe.scenes.suite import Suite, load_suite
 
 _EPISODES = 4
@@ -107,7 +108,8 @@ class _Examiner:
             **_sizes("translation", actions[:, :3]),
             **_sizes("rotation", actions[:, 3:6]),
             "grip_range": [actions[:, 6].min(), actions[:, 6].max()],
-            "grip_open_share": (actions[:, 6] > 0.5).mean(),
+            "grip_open_share": (actions[:, 6] > GRIP_OPENS_ABOVE).mean(),
+            "grip_closes_at_once": all(trace.actions[0, 6] <= GRIP_OPENS_ABOVE for trace in base),
             "action_change": {name: _largest_change(base, trial.traces) for name, trial in variants.items()},
             "timed_batch": batch,
             "batch": self._batch,

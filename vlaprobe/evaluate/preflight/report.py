@@ -91,8 +91,10 @@ def _warnings(found: Row) -> Iterator[str]:
         yield "the hand hardly moves."
     if found["grip_range"][0] < -0.5:
         yield "the grip goes well below 0. Here 1 opens and 0 closes; in LIBERO, -1 opens."
-    if not found["grip_open_share"]:
-        yield "the hand closes at once and never opens. Is the grip's sign reversed?"
+    if found["grip_range"][1] > 1.5:
+        yield "the grip goes well above 1. Is it still normalised?"
+    if found["grip_closes_at_once"]:
+        yield "the hand closes at once, far above the objects. Is the grip's sign reversed? Here 1 opens."
 
     changes = {variant: _beyond_rounding(change) for variant, change in found["action_change"].items()}
     if changes["repeated"]:

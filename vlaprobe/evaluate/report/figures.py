@@ -33,6 +33,7 @@ _STYLE = {
     "legend.frameon": False,
     "text.parse_math": False,  # labels are users' text
     "pdf.fonttype": 42,  # publishers refuse Type 3
+    "savefig.dpi": 300,
     "svg.fonttype": "none",
     "svg.hashsalt": "vlaprobe",
 }
@@ -69,7 +70,7 @@ def write_figures(rows: Sequence[Row], folder: Path, format: str) -> list[Path]:
 def _rows_figure(rows: Sequence[Row], titles: Sequence[str]) -> tuple[Figure, list[Axes], list[float]]:
     """Panels of 0 to 100%, and each row's place in them, under its policy's name."""
     places, names, bottom = [], [], 0.0
-    for policy, group in groupby(rows, key=lambda row: row["policy"]):
+    for policy, group in groupby(rows, key=lambda row: row["policy"] + " (privileged)" * row["privileged"]):
         lines = wrap(printable(policy), 72)
         bottom += 0.55 * len(lines)
         names.append((bottom, "\n".join(lines)))
@@ -96,7 +97,9 @@ def _intervals(panel: Axes, row: Row, measure: str, place: float) -> None:
 
 
 def _outcomes(rows: Sequence[Row]) -> Figure:
-    figure, (panel,), places = _rows_figure(rows, ["% of episodes, with the intervals of success"])
+    figure, (panel,), places = _rows_figure(
+        rows, ["% of episodes, with their counts and the intervals of success"]
+    )
     edges = {kind: _INK if kind == "missing" else "white" for kind in LOOKS}
     for row, place in zip(rows, places, strict=True):
         left = 0.0
@@ -163,7 +166,9 @@ def _matrix(panel: Axes, matrix: Matrix) -> None:
             panel.text(
                 x, y, square.count, ha="center", va="center", color=look.ink if square.share > 0.7 else _INK
             )
-    panel.set_title("\n".join([*wrap(printable(matrix.policy), 24), printable(matrix.split)]))
+    panel.set_title(
+        "\n".join([*wrap(printable(matrix.policy), 24), f"{printable(matrix.split)}, {matrix.role}"])
+    )
     panel.set_xticks(
         range(len(matrix.header)), map(printable, matrix.header), rotation=35, ha="right", size=7
     )

@@ -93,7 +93,7 @@ def _probes(runs: Sequence[Run]) -> Iterator[Row]:
 def _comparisons(groups: Sequence[Sequence[Run]]) -> Iterator[Row]:
     """What `compare` prints by default. It is worked out afresh, so it is never of older episodes."""
     from vlaprobe.evaluate.comparing import compare
-    from vlaprobe.evaluate.tables.comparisons import claims, comparison_tables
+    from vlaprobe.evaluate.tables.comparisons import claims
 
     for runs in groups:
         policies, splits = sum(len(run.policies) for run in runs), len(runs[0].plan)
@@ -105,7 +105,7 @@ def _comparisons(groups: Sequence[Sequence[Run]]) -> Iterator[Row]:
             found = compare(*runs)
             yield head | {
                 "claims": claims(found.table()),
-                "tables": comparison_tables(found.differences, found.gaps),
+                "tables": found.tables(),
             }
 
 

@@ -18,8 +18,9 @@ from vlaprobe.evaluate.report.timeline import finite_part, read_timeline
 from vlaprobe.evaluate.results import Source, open_all
 from vlaprobe.evaluate.trace import Trace, positions
 from vlaprobe.records import writing
-from vlaprobe.scenes.cameras import CAMERAS, Cameras
+from vlaprobe.scenes.cameras import Cameras
 from vlaprobe.scenes.external import ExternalSuite
+from vlaprobe.scenes.scene import CAMERAS
 
 _SUFFIXES = (".gif", ".mp4", ".png", ".jpg", ".jpeg")
 _WIDTHS = range(64, 4097, 8)  # H.264 takes only even heights
@@ -108,7 +109,8 @@ def _save_mp4(pictures: Iterator[Image.Image], trace: Trace, path: Path) -> None
     first = next(pictures)
     with av.open(str(path), "w") as file:
         stream = file.add_stream("h264", rate=1 / Fraction(trace.step_seconds).limit_denominator(1000))
-        (stream.width, stream.height), stream.pix_fmt = first.size, "yuv420p"
+        codec = stream.codec_context
+        (codec.width, codec.height), codec.pix_fmt = first.size, "yuv420p"
         for picture in itertools.chain([first], pictures):
             file.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture), format="rgb24")))
         file.mux(stream.encode(None))

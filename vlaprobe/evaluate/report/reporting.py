@@ -1,6 +1,7 @@
 """`report`: one or more run folders side by side. Their episodes are never pooled."""
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -44,7 +45,7 @@ class Report:
         return write_page(self, self._folder(out), videos, paths)
 
     def figures(self, format: str = "pdf", out: Place = None) -> list[Path]:
-        """Write the figures as `pdf` or `svg` into `out`, by default the first folder's `report`."""
+        """Write the figures as `pdf`, `svg` or `png` into `out`, by default the first folder's `report`."""
         from vlaprobe.evaluate.report.figures import write_figures
 
         return write_figures(self._rows, self._folder(out), format)
@@ -59,7 +60,10 @@ class Report:
         if len(self.groups) == 1:
             return []
         groups = "; ".join(" and ".join(str(run.path) for run in group) for group in self.groups)
-        return [f"NOT COMPARABLE: these hold different episodes or have different settings: {groups}."]
+        return [
+            f"NOT COMPARABLE: these hold different episodes or have different settings: {groups}. "
+            "`compare` shows how settings differ, and --split takes only some splits."
+        ]
 
     def __str__(self) -> str:
         return self.report()
@@ -81,9 +85,9 @@ class Report:
         return self.runs[0].path / "report" if out is None else Path(os.path.expanduser(out))
 
 
-def report(*runs: Source, revision: int | None = None) -> Report:
-    """These run folders together, as tables, figures or a page."""
-    return Report(open_all(runs, revision))
+def report(*runs: Source, revision: int | None = None, split: str | Sequence[str] | None = None) -> Report:
+    """These run folders together, as tables, figures or a page. `split` takes only some splits."""
+    return Report(open_all(runs, revision, split))
 
 
 def _same_episodes(first: Run, second: Run) -> bool:

@@ -21,8 +21,11 @@ _HEADER = [
 ]
 
 
-def comparison_tables(differences: Sequence[Row], gaps: Sequence[Row]) -> list[Table]:
-    return [lay_out(rows) for lay_out, rows in ((_differences, differences), (_gaps, gaps)) if rows]
+def comparison_tables(
+    differences: Sequence[Row], gaps: Sequence[Row], privileged: Sequence[str]
+) -> list[Table]:
+    tables = [_differences(differences, privileged)] if differences else []
+    return [*tables, _gaps(gaps)] if gaps else tables
 
 
 def claims(rows: Sequence[Row]) -> list[str]:
@@ -39,7 +42,10 @@ def claims(rows: Sequence[Row]) -> list[str]:
     return sentences
 
 
-def _differences(rows: Sequence[Row]) -> Table:
+def _differences(rows: Sequence[Row], privileged: Sequence[str]) -> Table:
+    notes = _notes(rows, "n counts the episodes that count for both policies.")
+    if privileged:
+        notes.append(f"Privileged, with access to the scene's truth: {'; '.join(privileged)}.")
     return Table(
         f"Differences in {_MEASURES[rows[0]['measure']]} between policies",
         ["policies", "split", "n", *_HEADER, "better"],
@@ -47,7 +53,7 @@ def _differences(rows: Sequence[Row]) -> Table:
             [f"{row['first']} vs {row['second']}", row["split"], str(row["first_n"]), *_figures(row)]
             for row in rows
         ],
-        _notes(rows, "n counts the episodes that count for both policies."),
+        notes,
     )
 
 
@@ -56,7 +62,7 @@ def _gaps(rows: Sequence[Row]) -> Table:
         f"Gaps in {_MEASURES[rows[0]['measure']]} between splits",
         ["policy", "first", "second", *_HEADER, "better"],
         [[row["policy"], row["first"], row["second"], *_figures(row)] for row in rows],
-        _notes(rows, "Splits that share their templates are paired by template."),
+        _notes(rows, "A gap weighs templates alike, and pairs them where the splits share them."),
         text_columns=3,
     )
 
@@ -91,6 +97,6 @@ def _notes(rows: Sequence[Row], first: str) -> list[str]:
     if unresolved := max(row["unresolved"] for row in rows):
         notes.append(
             f"INCOMPLETE: errors and missing episodes, up to {unresolved} in a row, are left out, "
-            "so the rows speak only of the rest."
+            "so the rows speak only of the rest. --split leaves out a whole split."
         )
     return notes

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from rich.cells import cell_len
 
@@ -13,7 +14,7 @@ from vlaprobe.evaluate.tables.content import Row, Table
 from vlaprobe.evaluate.tables.widths import Block, Line, fit, wrap
 
 FORMATS = ("table", "md", "csv", "latex", "json")
-FIGURE_FORMATS = ("pdf", "svg")
+FIGURE_FORMATS = ("pdf", "svg", "png")
 _LINES_ON_A_PAGE = 40
 # With those that break lines or reverse the text after them.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -101,9 +102,10 @@ def _markdown(table: Table) -> str:
 
 
 def _latex(table: Table) -> str:
-    """The terminal's layout, whose 80 columns fit an article's page. A long table is continued."""
+    """The terminal's layout, whose 80 columns fit an article's page. Headings are hyphenated only to fit."""
     floats = []
-    for block, rows in _blocks(table):
+    whole_words = replace(table, header=[heading.replace("-\n", "") for heading in table.header])
+    for block, rows in min((list(_blocks(one)) for one in (whole_words, table)), key=len):
         pages: list[list[str]] = [[]]
         previous = None
         for group, row in rows:

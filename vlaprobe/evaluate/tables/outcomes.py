@@ -66,7 +66,7 @@ def _outcomes(rows: Sequence[Row]) -> Table:
         notes.append(
             f"INCOMPLETE: {unresolved} episodes are errors or missing. They are no policy's failures: these "
             "intervals allow for any result, no rate of success is given where there are some, and the "
-            "choices below are those of the other episodes."
+            "choices are those of the other episodes."
         )
     else:
         notes.append("No episode is an error or missing.")
@@ -151,7 +151,7 @@ def _grounding(rows: Sequence[Row], role: str, other: str) -> Table:
         ],
         [
             f"Over the episodes that showed a choice. The score is 0 at chance and 1 if always right. Other "
-            f"half is the best guess from the named {other} alone."
+            f"half is the best guess from the named {other} alone. Intervals are at 95%."
         ],
     )
 
@@ -185,7 +185,9 @@ def _control(rows: Sequence[Row]) -> Table:
         ],
         [
             "How often it carried out the goal it chose, right or wrong. Then its control failures, by "
-            "whether they showed a destination, and its successes after a wrong first choice."
+            "whether they showed a destination, and its successes after a wrong first choice. Intervals "
+            "are at 95%.",
+            *_privileges(rows),
         ],
     )
 

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.playing.runner import available_cores
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.records import Record, reading, writing
+from vlaprobe.scenes.scene import CameraName
 from vlaprobe.scenes.suite import TRAINING_SPLIT, Suite, load_suite
 from vlaprobe.train.dataset.manifest import Manifest
 from vlaprobe.train.demonstrations import demonstrate
@@ -27,7 +28,7 @@ _Side = Annotated[int, Field(ge=16, le=2048, multiple_of=2)]  # video halves the
 class _Request(Record):
     episodes: Annotated[int, Field(ge=1, le=200_000)]
     noise: Annotated[float, Field(ge=0, le=10)]
-    cameras: Annotated[dict[Literal["main", "wrist"], tuple[_Side, _Side]], Field(min_length=1)]
+    cameras: Annotated[dict[CameraName, tuple[_Side, _Side]], Field(min_length=1)]
 
 
 def demos(

@@ -185,8 +185,9 @@ class _Video:
         self._file, self._length = av.open(str(path.absolute()), "w"), 0
         options = {key: str(value) for key, value in ENCODING.items()}
         self._stream = self._file.add_stream("h264", rate=FPS, options=options)
-        (self._stream.height, self._stream.width), self._stream.pix_fmt = size, "yuv420p"
-        self._stream.codec_context.thread_count = 1
+        codec = self._stream.codec_context
+        (codec.height, codec.width), codec.pix_fmt = size, "yuv420p"
+        codec.thread_count = 1
 
     def add(self, frames: Pixels) -> dict[str, float]:
         """Returns where these frames are in the file."""
