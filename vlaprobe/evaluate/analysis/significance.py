@@ -1,6 +1,7 @@
 """Two-sided tests, of episodes and of templates. Only `compare` may import this: scipy.stats loads slowly."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -30,14 +31,18 @@ def paired_templates(differences: Floats) -> float:
         return 1.0
     # In one order and direction, so that the sampled arrangements do not depend on which side is first.
     ordered = np.sort(differences if differences.sum() >= 0 else -differences)
-    return _permuted([ordered], lambda values, axis: np.abs(values.sum(axis)), "samples")
+    return _permuted((tuple(ordered),), _margin, "samples")
 
 
 def unpaired_templates(first: Floats, second: Floats) -> float:
     """A permutation test of two sets of templates' rates, on Welch's t since their spreads differ."""
     if min(len(first), len(second)) < 2:
         return 1.0
-    return _permuted([np.sort(first), np.sort(second)], _welch, "independent")
+    return _permuted((tuple(np.sort(first)), tuple(np.sort(second))), _welch, "independent")
+
+
+def _margin(differences: Floats, axis: int) -> Floats:
+    return np.asarray(np.abs(differences.sum(axis)))
 
 
 def _welch(first: Floats, second: Floats, axis: int) -> Floats:
@@ -47,11 +52,14 @@ def _welch(first: Floats, second: Floats, axis: int) -> Floats:
     return t.round(6)
 
 
+@lru_cache(1024)  # splits and policies often have the same rates
 def _permuted(
-    samples: Sequence[Floats], statistic: Callable[..., Floats], kind: Literal["samples", "independent"]
+    samples: tuple[tuple[float, ...], ...],
+    statistic: Callable[..., Floats],
+    kind: Literal["samples", "independent"],
 ) -> float:
     result = stats.permutation_test(
-        tuple(samples),
+        tuple(map(np.array, samples)),
         statistic,
         permutation_type=kind,
         alternative="greater",

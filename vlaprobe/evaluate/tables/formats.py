@@ -125,18 +125,25 @@ def _latex(table: Table) -> str:
 
 
 def _tex_float(block: Block, body: Sequence[str], caption: str, text_columns: int) -> str:
+    columns = ("l" * text_columns).ljust(len(block.widths), "r")
+    begin, end = rf"\begin{{tabular}}{{{columns}}}", r"\end{tabular}"
+    if block.gap < 2:  # tight in a terminal, but narrow letters leave room to share out
+        begin, end = (
+            rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{columns}}}",
+            r"\end{tabular*}",
+        )
     return "\n".join(
         [
             r"\begin{table}[htbp]  % needs \usepackage{booktabs}",
             rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{1.5 * block.gap:g}pt}}",
             rf"\caption{{{_tex(caption)}}}\smallskip",
-            rf"\begin{{tabular}}{{{('l' * text_columns).ljust(len(block.widths), 'r')}}}",
+            begin,
             r"\toprule",
             *map(_tex_line, block.header),
             r"\midrule",
             *body,
             r"\bottomrule",
-            r"\end{tabular}",
+            end,
             # LaTeX stops with an error if too many full pages wait for a place.
             r"\end{table}" + r"\clearpage" * (len(body) >= _LINES_ON_A_PAGE),
         ]
