@@ -212,6 +212,7 @@ def test_policies_that_do_not_fit_are_refused(declared, message, tmp_path):
 
 def test_a_scene_that_cannot_start_is_an_error_that_the_page_shows(tmp_path, monkeypatch):
     monkeypatch.setattr(Catalogue, "trial", lambda *_: "no number")
+    monkeypatch.setattr(Catalogue, "distinct_episodes", lambda *_: 1)
     run = vp.run("oracle", "libero-object", out=tmp_path, split="train", episodes=1, progress=False)
     assert run.first_error()["cause"].startswith("LIBERO: TypeError")
     assert vp.report(run).html().exists()

@@ -33,12 +33,7 @@ function drawTop(story, episode) {
   const { box, unit } = frameTable(story);
   const shapes = [], labels = [];
 
-  // A long name near an edge is moved inwards, by a guess of its width.
-  function label(x, y, kind, text) {
-    const reach = Math.min(3.3 * unit * text.length, box[2] / 2);
-    const within = Math.min(Math.max(x, box[0] + reach), box[0] + box[2] - reach);
-    labels.push(svg("text", { x: within, y, class: kind }, text));
-  }
+  const label = (x, y, kind, text) => labels.push(svg("text", { x, y, class: kind }, text));
 
   // Solid rings are chosen and dashed ones only named. Words say so too, so colour is never needed.
   function mark(name, role, [x, y], [halfWidth, halfHeight], round) {
@@ -71,6 +66,11 @@ function drawTop(story, episode) {
   const travelled = svg("polyline", { class: "travelled" }), hand = svg("circle", { r: 5 * unit });
   filled(byId("top"), { viewBox: box.join(" "), style: `--unit:${unit}` }, []).replaceChildren(
     ...shapes, ...movers, svg("polyline", { points: points(story.hand), class: "way" }), travelled, ...labels, hand);
+  for (const text of labels) {
+    // A long name near an edge is moved inwards.
+    const reach = Math.min(text.getComputedTextLength() / 2 + 4 * unit, box[2] / 2), x = +text.getAttribute("x");
+    text.setAttribute("x", Math.min(Math.max(x, box[0] + reach), box[0] + box[2] - reach));
+  }
 
   return (frame) => {
     story.objects.forEach(({ path }, n) => movers[n].setAttribute("transform", pose(path[frame] ?? path.at(-1))));

@@ -112,6 +112,6 @@ async function openEpisode(number) {
   const episode = episodeAt(number);
   describe(episode, details);
   byId("story").hidden = !details?.story;
+  byId("episode").hidden = false; // first, since hidden text cannot be measured
   if (details?.story) player.load(details.story, episode, details.video, sheet);
-  byId("episode").hidden = false;
 }
