@@ -87,14 +87,10 @@ def test_the_page_has_every_episode_with_its_verdict_and_a_video_of_every_cause(
     assert len(filmed) == len(list(page.parent.glob("data/video-*.jpg"))) == len(kinds[0])
 
 
-def test_a_sample_of_paths_has_every_cause_and_a_new_page_leaves_no_old_video(run, tmp_path):
-    (tmp_path / "data").mkdir()
-    for name in ("video-9999.jpg", "mine.jpg"):
-        (tmp_path / "data" / name).touch()
+def test_a_sample_of_paths_has_every_cause(run, tmp_path):
     drawn = [e for e in episodes_of(vp.report(run).html(tmp_path, videos=0, paths=30)) if "story" in e]
     assert len(drawn) == 30
     assert {episode["cause"] for episode in drawn} == {episode["cause"] for episode in run.episodes()}
-    assert [file.name for file in tmp_path.glob("data/*.jpg")] == ["mine.jpg"]
 
 
 def test_the_page_shows_probes_and_comparisons(tmp_path):
@@ -239,7 +235,7 @@ def test_a_page_replaces_an_earlier_report_and_no_other_page(run, tmp_path):
     for _ in range(2):
         page = vp.report(run).html(tmp_path, videos=0, paths=0)
     page.write_text("my home page")
-    with pytest.raises(vp.InputError, match="not a report of vlaprobe's"):
+    with pytest.raises(vp.InputError, match="index.html would be overwritten"):
         vp.report(run).html(tmp_path)
     assert page.read_text() == "my home page"
 

@@ -10,6 +10,7 @@ from string import Template
 from vlaprobe.adapters.registry import POLICIES
 from vlaprobe.assets import ASSETS
 from vlaprobe.errors import InputError
+from vlaprobe.outputs import replacing
 from vlaprobe.plugins import plugins
 from vlaprobe.records import writing
 
@@ -33,8 +34,10 @@ def new(name: str, parent: str | os.PathLike[str] = ".") -> str:
         "test_policy.py": f"test_{module}.py",
     }
     with writing(folder):
-        folder.mkdir(parents=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(folder) as draft:
+        draft.mkdir()
         for template, file in files.items():
             text = Template((ASSETS / "new" / f"{template}.template").read_text(encoding="utf-8"))
-            (folder / file).write_text(text.substitute(name=name, module=module, kind=kind), encoding="utf-8")
+            (draft / file).write_text(text.substitute(name=name, module=module, kind=kind), encoding="utf-8")
     return f"{folder / module}.py:{kind}"

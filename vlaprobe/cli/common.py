@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import click
@@ -59,6 +60,21 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tupl
     except ValueError:
         raise click.BadParameter(f"write I/N, as in 0/4, not {text!r}") from None
     return index, count
+
+
+def image(default: str, what: str) -> Callable[..., Any]:
+    """Return an `--image` option whose default name never overwrites a picture of the user's own."""
+
+    def check(_context: click.Context, _option: click.Parameter, given: str | None) -> str:
+        from vlaprobe.outputs import refuse_to_overwrite  # pydantic would slow `--help` down
+
+        if given is None:
+            refuse_to_overwrite(Path(default), "--image")
+        return default if given is None else given
+
+    return click.option(
+        "--image", metavar="FILE", callback=check, help=f"Where to save {what}.  [default: {default}]"
+    )
 
 
 policies = click.argument("policies", metavar="POLICY...", nargs=-1, required=True)

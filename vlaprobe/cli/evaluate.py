@@ -38,9 +38,7 @@ def run(context: click.Context, /, policies: tuple[str, ...], format: str, **opt
 @common.robot
 @common.renderer
 @common.meshes
-@click.option(
-    "--image", default="check.png", metavar="FILE", show_default=True, help="Where to save its view."
-)
+@common.image("check.png", "its view")
 @common.batch
 @common.workers
 @common.output_format

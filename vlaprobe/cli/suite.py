@@ -10,9 +10,7 @@ from vlaprobe.cli import common
 
 @click.command()
 @click.argument("source", metavar="NAME|FILE")
-@click.option(
-    "--image", default="suite.png", metavar="FILE", show_default=True, help="Where to save the contact sheet."
-)
+@common.image("suite.png", "the contact sheet")
 @common.split
 @click.option("--episodes", type=int, help="Episodes to check in each split.  [default: 50]")
 @common.seed

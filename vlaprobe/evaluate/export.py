@@ -7,7 +7,7 @@ from PIL import Image
 
 from vlaprobe.evaluate.episodes import make_episodes
 from vlaprobe.evaluate.limits import Limits
-from vlaprobe.records import writing
+from vlaprobe.outputs import replacing, save_image
 from vlaprobe.scenes.model import build_spec, start_positions
 from vlaprobe.scenes.suite import Suite, load_suite
 
@@ -30,14 +30,13 @@ def scene(
     shown = suite.scene_of(first.split)
     text: str = build_spec(shown, first.layout, first.open_box).to_xml()
     if mjcf is not None:
-        with writing(mjcf) as path:
-            path.write_text(text, encoding="utf-8")
+        with replacing(mjcf) as draft:
+            draft.write_text(text, encoding="utf-8")
     if image is not None:
         from vlaprobe.scenes.cameras import Cameras
         from vlaprobe.scenes.scene import CAMERAS
 
         cameras, start = Cameras(shown), start_positions(shown, first.layout[None], [first.open_box])
         views = np.hstack([cameras.draw(camera, (480, 640), start)[0] for camera in CAMERAS])
-        with writing(image) as path:
-            Image.fromarray(views).save(path)
+        save_image(Image.fromarray(views), image)
     return text

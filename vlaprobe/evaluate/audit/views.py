@@ -12,7 +12,7 @@ from vlaprobe.arrays import Bools, Floats
 from vlaprobe.evaluate.audit.problems import Problem
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.report.filming import contact_sheet
-from vlaprobe.records import writing
+from vlaprobe.outputs import save_image
 from vlaprobe.scenes.cameras import Cameras
 from vlaprobe.scenes.model import start_positions
 from vlaprobe.scenes.scene import Scene
@@ -87,8 +87,7 @@ def save_contact_sheet(
 ) -> None:
     """Each episode's first frame, over its name, goal and instruction."""
     tiles = list(itertools.chain.from_iterable(itertools.starmap(_tiles, shown)))
-    with writing(file) as path:
-        contact_sheet(tiles, _COLUMNS, _GAP, "white").save(path)
+    save_image(contact_sheet(tiles, _COLUMNS, _GAP, "white"), file)
 
 
 def _tiles(scene: Scene, episodes: Sequence[Episode]) -> Iterator[Image.Image]:

@@ -20,7 +20,7 @@ from vlaprobe.evaluate.playing.staging import stage
 from vlaprobe.evaluate.playing.watchdog import Watchdog
 from vlaprobe.evaluate.preflight.report import Preflight
 from vlaprobe.evaluate.trace import Trace
-from vlaprobe.records import writing
+from vlaprobe.outputs import save_image
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE
 from vlaprobe.scenes.suite import Suite, load_suite
@@ -107,6 +107,7 @@ class _Examiner:
             "steps_tried": steps,
             **_sizes("translation", actions[:, :3]),
             **_sizes("rotation", actions[:, 3:6]),
+            "action_space": policy.action_space,
             "grip_range": [actions[:, 6].min(), actions[:, 6].max()],
             "grip_open_share": (actions[:, 6] > GRIP_OPENS_ABOVE).mean(),
             "grip_closes_at_once": all(trace.actions[0, 6] <= GRIP_OPENS_ABOVE for trace in base),
@@ -189,5 +190,4 @@ def _save_views(images: dict[str, Pixels], file: str | os.PathLike[str]) -> None
     views = [frames[0] for frames in images.values()]
     height = max(len(view) for view in views)
     padded = [np.pad(view, ((0, height - len(view)), (0, 0), (0, 0))) for view in views]
-    with writing(file) as path:
-        Image.fromarray(np.hstack(padded)).save(path)
+    save_image(Image.fromarray(np.hstack(padded)), file)

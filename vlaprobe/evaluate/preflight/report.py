@@ -12,6 +12,7 @@ from vlaprobe.evaluate.tables.formats import render
 # Bridge's hand moves at some 0.05 m/s and hardly ever 0.25; it turns at under 1.25 rad/s.
 _PLAUSIBLE_SPEED = (0.0025, 0.5)
 _PLAUSIBLE_TURNING = 3.0
+_GRIP_THAT_OPENS = {"libero": -1, "droid": 0}
 _ROUNDING = {"translation": 1e-4, "rotation": 1e-3, "grip": 1e-2}
 _VARIANTS = {
     "other_layout": "change with another scene",
@@ -94,7 +95,11 @@ def _warnings(found: Row) -> Iterator[str]:
     if found["grip_range"][1] > 1.5:
         yield "the grip goes well above 1. Is it still normalised?"
     if found["grip_closes_at_once"]:
-        yield "the hand closes at once, far above the objects. Is the grip's sign reversed? Here 1 opens."
+        opens = _GRIP_THAT_OPENS.get(found["action_space"], 1)
+        yield (
+            "the hand closes at once, far above the objects. Is the grip's sign reversed? "
+            f"In this policy's action space, {opens} opens."
+        )
 
     changes = {variant: _beyond_rounding(change) for variant, change in found["action_change"].items()}
     if changes["repeated"]:

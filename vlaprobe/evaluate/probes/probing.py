@@ -15,13 +15,14 @@ from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.playing.backlog import Backlog, Job, still_to_play
 from vlaprobe.evaluate.playing.session import Session, open_session
 from vlaprobe.evaluate.probes.experiments import Designer, Trial, plan_experiments
-from vlaprobe.evaluate.probes.results import Probes, write_results
+from vlaprobe.evaluate.probes.results import RESULTS, Probes, write_results
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.running import episodes_of
 from vlaprobe.evaluate.storage.admission import admit, refuse_conflicts
 from vlaprobe.evaluate.storage.folder import RunFolder
 from vlaprobe.evaluate.storage.saver import Saver
 from vlaprobe.evaluate.storage.settings import Settings
+from vlaprobe.outputs import refuse_to_overwrite
 from vlaprobe.scenes.suite import Suite, load_suite
 
 DEFAULT_EPISODES = 54  # docs/probes.md has what this many can find
@@ -68,6 +69,8 @@ class _Prober:
 
     def admit(self) -> None:
         settings, policies = self._lineup.settings, self._lineup.policies
+        if not self._folders["baseline"].exists():
+            refuse_to_overwrite(self._run.path / RESULTS, "--out")
         # Probes are read beside the run, so they must be of its episodes and policies.
         shared = self._in_run.with_results() & policies.keys()
         refuse_conflicts(self._run, settings, {label: policies[label] for label in shared})

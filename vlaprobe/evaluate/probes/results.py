@@ -15,6 +15,8 @@ from vlaprobe.evaluate.storage.folder import PROBES, RunFolder
 from vlaprobe.evaluate.tables.content import Row, Table
 from vlaprobe.evaluate.tables.formats import render
 
+RESULTS = f"{PROBES}/results.json"
+
 
 class Probes:
     """The probes kept under a folder, worked out from their episodes when it was opened."""
@@ -89,7 +91,7 @@ class Probes:
 
 
 def write_results(folder: RunFolder, probes: Probes) -> None:
-    folder.write(f"{PROBES}/results.json", probes.report("json").encode())
+    folder.write(RESULTS, probes.report("json").encode())
 
 
 def open_probes(path: str | os.PathLike[str]) -> Probes:

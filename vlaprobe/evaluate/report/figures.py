@@ -1,6 +1,8 @@
 """Figures for papers, as wide as a page's text."""
 
+import io
 from collections.abc import Sequence
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from vlaprobe.evaluate.report.palette import LOOKS
 from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.evaluate.tables.formats import FIGURE_FORMATS, printable
 from vlaprobe.evaluate.tables.widths import wrap
+from vlaprobe.outputs import SIGNATURE, is_signed, refuse_to_overwrite, replacing
 from vlaprobe.records import writing
 
 _WIDTH, _ROW_HEIGHT, _MATRICES_ACROSS = 6.5, 0.27, 3  # inches
@@ -55,16 +58,24 @@ _MARKS = [
 def write_figures(rows: Sequence[Row], folder: Path, format: str) -> list[Path]:
     if format not in FIGURE_FORMATS:
         raise UnknownNameError("format", format, FIGURE_FORMATS)
-    files = []
-    with style.context(["default", _STYLE]), writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, draw in {"outcomes": _outcomes, "grounding": _grounding, "confusion": _confusion}.items():
-            file = folder / f"{name}.{format}"
-            file.unlink(missing_ok=True)
-            if figure := draw(rows):
-                figure.savefig(file, metadata={"CreationDate" if format == "pdf" else "Date": None})
-                files.append(file)
-    return files
+    metadata = {"Software" if format == "png" else "Creator": SIGNATURE}
+    undated = {"CreationDate" if format == "pdf" else "Date": None}
+    with style.context(["default", _STYLE]), ExitStack() as unfinished:
+        drawers = {"outcomes": _outcomes, "grounding": _grounding, "confusion": _confusion}
+        drawn = {folder / f"{name}.{format}": draw(rows) for name, draw in drawers.items()}
+        figures = {file: figure for file, figure in drawn.items() if figure}
+        for file in figures:
+            refuse_to_overwrite(file, "--out")
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        for file, figure in figures.items():  # all are written before any replaces an earlier one
+            # Matplotlib's PDF writer turns a full disk into an AttributeError, so it writes to memory.
+            figure.savefig(content := io.BytesIO(), format=format, metadata=metadata | undated)
+            unfinished.enter_context(replacing(file)).write_bytes(content.getvalue())
+    with writing(folder):
+        for outdated in filter(is_signed, drawn.keys() - figures.keys()):
+            outdated.unlink()
+    return list(figures)
 
 
 def _rows_figure(rows: Sequence[Row], titles: Sequence[str]) -> tuple[Figure, list[Axes], list[float]]:

@@ -11,21 +11,19 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from vlaprobe.assets import ASSETS
-from vlaprobe.errors import InputError
 from vlaprobe.evaluate.analysis.findings import FAILURES, METHOD
 from vlaprobe.evaluate.report.confusions import matrices
+from vlaprobe.evaluate.report.page_files import DATA, PAGE, replacing_page
 from vlaprobe.evaluate.report.palette import LOOKS
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.tables import details, outcomes
 from vlaprobe.evaluate.tables.content import Row, interval, percent
 from vlaprobe.evaluate.tables.formats import one_line, printable
-from vlaprobe.records import writing
 from vlaprobe.scenes.external import ExternalSuite
 
 if TYPE_CHECKING:
     from vlaprobe.evaluate.report.reporting import Report
 
-_SIGNATURE = b"Reported by vlaprobe"  # in page.html
 _VIDEOS_AT_ONCE = 4  # each holds all its frames in memory
 _MOST_TESTS = 300  # a few seconds of permutations; Holm's correction leaves more of them little power anyway
 
@@ -49,16 +47,9 @@ def notebook_view(rows: Sequence[Row], notes: Sequence[str] = ()) -> str:
 def write_page(report: "Report", folder: Path, videos: int, paths: int) -> Path:
     from vlaprobe.evaluate.report.browser import Browser
 
-    rows, browser, data, page = report.table(), Browser(report), folder / "data", folder / "index.html"
-    with writing(folder):
-        if page.exists() and _SIGNATURE not in page.read_bytes():
-            raise InputError("its index.html is not a report of vlaprobe's; move it, or give another --out")
-        data.mkdir(parents=True, exist_ok=True)
-        # The page first, so that an interrupted report leaves none that points at other episodes' files.
-        for earlier in [page, *data.glob("episodes-*.js"), *data.glob("video-*.jpg")]:
-            earlier.unlink(missing_ok=True)
-    with ThreadPoolExecutor(_VIDEOS_AT_ONCE) as pool:
-        browser.draw(data, videos, paths, pool)
+    rows, browser = report.table(), Browser(report)
+    with replacing_page(folder) as draft, ThreadPoolExecutor(_VIDEOS_AT_ONCE) as pool:
+        browser.draw(draft / DATA, videos, paths, pool)
         content = _top(rows, report.notes) | {
             "matrices": matrices(rows),
             "worst": details.worst_tables(rows),
@@ -68,10 +59,9 @@ def write_page(report: "Report", folder: Path, videos: int, paths: int) -> Path:
             "runs": [_provenance(run) for run in report.runs],
             "version": version("vlaprobe"),
         }
-    with writing(folder):
-        text = _templates.get_template("page.html").render(content, index=browser.write(data))
-        page.write_text(text, encoding="utf-8", errors="replace")
-    return page
+        text = _templates.get_template("page.html").render(content, index=browser.write(draft / DATA))
+        (draft / PAGE).write_text(text, encoding="utf-8", errors="replace")
+    return folder / PAGE
 
 
 def _top(rows: Sequence[Row], notes: Sequence[str]) -> Row:

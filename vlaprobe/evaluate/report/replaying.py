@@ -17,7 +17,7 @@ from vlaprobe.evaluate.report.filming import contact_sheet, film, fits
 from vlaprobe.evaluate.report.timeline import finite_part, read_timeline
 from vlaprobe.evaluate.results import Source, open_all
 from vlaprobe.evaluate.trace import Trace, positions
-from vlaprobe.records import writing
+from vlaprobe.outputs import SIGNATURE, refuse_to_overwrite, replacing
 from vlaprobe.scenes.cameras import Cameras
 from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.scene import CAMERAS
@@ -56,6 +56,8 @@ def replay(
     path = Path(os.path.expanduser(f"{episode.replace('/', '-')}.gif" if out is None else out))
     if (suffix := path.suffix.lower()) not in _SUFFIXES:
         raise UnknownNameError("kind of file", suffix, _SUFFIXES)
+    if out is None and not viewer:
+        refuse_to_overwrite(path, "--out")
 
     (opened,) = open_all([run])
     ((row, stored),) = opened.traces([opened.find(episode, policy)])
@@ -77,13 +79,13 @@ def replay(
         return None
 
     pictures = film(cameras, trace, list(range(len(trace.hand))), width, camera)
-    with writing(path):
+    with replacing(path) as draft:
         if suffix == ".gif":
-            _save_gif(pictures, _palette(cameras, trace, camera), trace, path)
+            _save_gif(pictures, _palette(cameras, trace, camera), trace, draft)
         elif suffix == ".mp4":
-            _save_mp4(pictures, trace, path)
+            _save_mp4(pictures, trace, draft)
         else:
-            _strip(cameras, trace, width, camera).save(path)
+            _strip(cameras, trace, width, camera).save(draft)
     return path
 
 
@@ -99,7 +101,9 @@ def _save_gif(pictures: Iterator[Image.Image], palette: Image.Image, trace: Trac
     # GIF counts in hundredths of a second. Rounding the clock, not each step, keeps the speed at any rate.
     clock = 10 * np.round(100 * trace.step_seconds * np.arange(len(trace.hand)))
     durations = [*np.diff(clock).tolist(), 1000 * _LAST_FRAME_SECONDS]
-    next(pictures).save(path, save_all=True, append_images=pictures, duration=durations, loop=0)
+    next(pictures).save(
+        path, save_all=True, append_images=pictures, duration=durations, loop=0, comment=SIGNATURE
+    )
 
 
 def _save_mp4(pictures: Iterator[Image.Image], trace: Trace, path: Path) -> None:
