@@ -58,6 +58,11 @@ def test_other_units_are_refused_even_by_name(statistics, message):
         check_bridge_actions(statistics, named=True)
 
 
+def test_a_mask_of_texts_is_not_read_as_all_true():
+    with pytest.raises(InputError, match="a mask holds true and false"):
+        bounded(BRIDGE, mask=["true"] * 6 + ["false"])
+
+
 def test_positions_are_not_taken_for_steps():
     action = {"q01": [0.17, -0.1, 0.02, 0, 0, 0, 0], "q99": [0.35, 0.1, 0.2, 0.1, 0.1, 0.1, 1]}
     with pytest.raises(InputError, match="look like positions"):

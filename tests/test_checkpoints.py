@@ -4,14 +4,13 @@ import pytest
 
 pytest.importorskip("huggingface_hub")
 
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
+from local_hub import COMMIT, serving_hub
 
 from vlaprobe.adapters import checkpoints
 from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors
 from vlaprobe.errors import InputError
 from vlaprobe.train.footprints import Footprint
-
-COMMIT = "0123456789" * 4
 
 
 @pytest.fixture
@@ -96,6 +95,44 @@ def test_the_hash_covers_every_byte_used_and_nothing_else(tmp_path, monkeypatch)
 def test_every_kind_of_tensor_fault_is_named():
     with pytest.raises(InputError, match=r"missing: a\n.*unexpected: c\n.*b is \[3\], not \[2\]"):
         check_tensors({"a": (1,), "b": (2,)}, {"b": [3], "c": [1]}, "there")
+
+
+@pytest.fixture
+def hub(tmp_path):
+    (folder := tmp_path / "repository").mkdir()
+    for name in ("config.json", "statistics.json", "weights.json"):
+        (folder / name).write_text("{}")
+    with serving_hub(folder, tmp_path / "cache") as hub:
+        yield hub
+
+
+@pytest.mark.parametrize("status", [401, 403, 429, 500, 503])
+@pytest.mark.parametrize("failing", ["/", "/config.json", "/tree/", "/statistics.json"])
+def test_a_failing_hub_is_not_reported_as_a_missing_file(hub, status, failing):
+    hub.failing, hub.status = failing, status
+    with pytest.raises(InputError, match=f"the hub answered HTTP {status}") as refusal:
+        Checkpoint.open("lab/robot").json("statistics.json")
+    assert "has no" not in str(refusal.value)
+
+
+def test_a_hub_that_never_answers_times_out(hub, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_LISTING_SECONDS", 0.1)
+    hub.failing, hub.status = "/tree/", None
+    with pytest.raises(InputError, match=r"whether it has statistics.json.*timed out.*add this"):
+        Checkpoint.open("lab/robot").has("statistics.json", "add this")
+
+
+def test_a_file_is_absent_only_if_the_hub_has_said_so(hub):
+    hf_hub_download("lab/robot", "config.json")
+    hub.failing = "/"
+    with pytest.raises(InputError, match="HTTP 503"):
+        Checkpoint.open("lab/robot").has("other.json", "")
+    hub.failing = None
+    Checkpoint.open("lab/robot").path("weights.json")
+    hub.failing = "/"
+    checkpoint = Checkpoint.open("lab/robot")
+    assert (checkpoint.has("statistics.json", ""), checkpoint.has("other.json", "")) == (True, False)
+    assert checkpoint.json("weights.json") == {}
 
 
 @pytest.mark.peers

@@ -2,12 +2,16 @@
 
 import functools
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 pytest.importorskip("torch")
+
+from huggingface_hub import hf_hub_download
+from local_hub import serving_hub
 
 import vlaprobe
 from vlaprobe.adapters import images
@@ -125,7 +129,24 @@ def test_a_fine_tune_gets_its_proprio(make, drive, tmp_path, size, layout, parts
 
 @pytest.mark.parametrize("wrist_in_data", [True, False])
 def test_a_fine_tune_gets_the_cameras_of_its_data(make, tmp_path, wrist_in_data):
-    assert ("wrist" in make(widowx_fine_tune(tmp_path, wrist_in_data=wrist_in_data)).cameras) == wrist_in_data
+    folder = widowx_fine_tune(tmp_path, wrist_in_data=wrist_in_data)
+    assert ("wrist" in make(folder).cameras) == wrist_in_data
+    with editing(folder / "dataset_statistics.json") as statistics:
+        statistics["my_data"] = {part: statistics.pop(part) for part in list(statistics)}
+    assert ("wrist" in make(folder).cameras) == wrist_in_data
+
+
+def test_an_outage_does_not_hide_a_fine_tunes_settings_or_later_steps(make, tmp_path):
+    folder = widowx_fine_tune(tmp_path)
+    with serving_hub(folder, tmp_path / "cache") as hub:
+        for file in filter(Path.is_file, folder.rglob("*")):
+            hf_hub_download("lab/tuned", file.relative_to(folder).as_posix())
+        hub.failing = "/"
+        with pytest.raises(InputError, match=r"finetune_config.json.*HTTP 503.*add normalization="):
+            make("lab/tuned")
+        with pytest.raises(InputError, match=r"HTTP 503.*add step=N"):
+            make("lab/tuned", normalization="normal")
+        assert make("lab/tuned", normalization="normal", step=270000).provenance()["step"] == 270000
 
 
 @pytest.mark.parametrize(("size", "layout"), [(8, None), (9, None), (7, "padded_pose"), (7, "quaternion")])

@@ -163,14 +163,6 @@ def test_oft_is_refused(folder, part):
         OpenVLA.load(folder.path)
 
 
-def test_a_name_like_oft_is_warned_of(folder, recwarn):
-    soft = folder.path.rename(folder.path.with_name("microsoft-soft-toys"))
-    ModelFiles.open(soft)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="OFT"):
-        ModelFiles.open(soft.rename(soft.with_name("openvla-7b-oft-bridge")))
-
-
 def test_a_prismatic_run_is_pointed_to_the_converter(tmp_path):
     (tmp_path / "config.json").write_text('{"vla": {}}')
     with pytest.raises(InputError, match="convert"):
@@ -221,13 +213,3 @@ def test_settings_that_cannot_be_right_are_refused(folder, name, settings, messa
 def test_a_statistics_file_that_is_not_there_is_not_called_damaged(tiny, tmp_path):
     with pytest.raises(InputError, match=r"cannot read .*No such file"):
         ModelFiles.open(tiny, statistics=tmp_path / "absent.json")
-
-
-def test_offline_a_fine_tune_without_cached_statistics_is_warned_of(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    commit, snapshots = "0" * 40, tmp_path / "models--lab--tuned" / "snapshots"
-    snapshots.mkdir(parents=True)
-    folder.path.rename(snapshots / commit)
-    with pytest.warns(UserWarning, match="dataset_statistics.json, and none is cached"):
-        ModelFiles.open("lab/tuned", revision=commit)

@@ -77,6 +77,14 @@ def test_the_base_and_the_statistics_can_be_named(adapter, pairs, tiny, tmp_path
         OpenVLA.load(tiny, base=tiny)
 
 
+def test_its_crop_is_recorded_or_asked_for(adapter, pairs):
+    path = adapter(pairs)
+    with pytest.raises(InputError, match="Add crop=true"):
+        OpenVLAPolicy(path)
+    (path / "vlaprobe.json").write_text('{"format": 1, "crop": true}')
+    assert OpenVLAPolicy(path).crop is True
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [

@@ -33,16 +33,10 @@ def test_frames_are_prepared_as_for_bridge(policy, golden):
 
 
 def test_a_run_folder_named_for_augmentation_is_cropped(folder, golden):
+    folder.update("dataset_statistics.json", mine=folder.read("config.json")["norm_stats"]["bridge_orig"])
     policy = OpenVLAPolicy(folder.path.rename(folder.path.with_name("run--image_aug--500_chkpt")))
     frame = np.ascontiguousarray(golden["image_1"][::-1, ::-1])
     assert_near_tensorflows(policy.prepare_frame("main", frame), golden["eval_libero_cropped"])
-
-
-def test_a_fine_tune_that_does_not_say_is_warned_of(folder):
-    folder.update("dataset_statistics.json", mine=folder.read("config.json")["norm_stats"]["bridge_orig"])
-    with pytest.warns(UserWarning, match="crop=true"):
-        policy = OpenVLAPolicy(folder.path)
-    assert (policy.crop, policy.provenance()["dataset"]) == (False, "mine")
 
 
 def test_actions_are_the_models_own_under_bridges_statistics(policy, vla, queries):
@@ -86,7 +80,9 @@ def test_another_robots_actions_are_refused_before_the_weights_are_read(folder):
         OpenVLAPolicy(folder.path)
 
 
-@pytest.mark.parametrize("key", ["crop", "fused", "dtype", "device", "dataset", "revision", "statistics"])
+@pytest.mark.parametrize(
+    "key", ["crop", "preset", "fused", "dtype", "device", "dataset", "revision", "statistics"]
+)
 def test_a_bad_setting_is_refused(tiny, key):
     with pytest.raises(InputError, match="nonsense"):
         OpenVLAPolicy(tiny, **{key: "nonsense"})

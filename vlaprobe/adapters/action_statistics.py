@@ -11,6 +11,7 @@ from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.scenes.actions import ACTION_SIZE
 
 BRIDGE_NAMES = ("bridge_orig", "bridge_dataset")
+FINE_TUNE = "finetune"  # the name given to a file's one set of statistics, if it has none
 
 # How the names of other robots' datasets start, in Open X-Embodiment and LIBERO.
 _OTHER_ROBOTS = (
@@ -42,14 +43,18 @@ class Statistics:
         what = f"the {part} statistics of {dataset!r}"
         try:
             lists = {name: np.array(entry[part][name], dtype=np.float64) for name in needs}
-            mask = np.array(entry[part].get("mask", np.ones_like(lists[needs[0]])), dtype=bool)
+            mask = np.array(entry[part].get("mask", np.ones_like(lists[needs[0]])), dtype=np.float64)
         except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{what} need lists of numbers named {' and '.join(needs)}") from error
+            raise InputError(
+                f"{what} need lists of numbers named {' and '.join(needs)}; a mask holds true and false"
+            ) from error
         if mask.ndim != 1 or not mask.size or any(values.shape != mask.shape for values in lists.values()):
             raise InputError(f"{what} are not lists of one length")
         if not all(np.isfinite(values).all() for values in lists.values()):
             raise InputError(f"{what} are not all finite")
-        return cls(dataset, lists, mask)
+        if not np.isin(mask, (0, 1)).all():
+            raise InputError(f"{what} have a mask that is not all true or false")
+        return cls(dataset, lists, mask.astype(bool))
 
     def __getitem__(self, name: str) -> Floats:
         return self.lists[name]
@@ -65,6 +70,12 @@ class Statistics:
         return self["mean"] - spread, self["mean"] + spread
 
 
+def by_dataset(content: dict[str, Any]) -> dict[str, Any]:
+    """Return a statistics file's sets by name. Some files hold one set at the top level, with no name."""
+    action = content.get("action")
+    return {FINE_TUNE: content} if isinstance(action, dict) and "action" not in action else content
+
+
 def choose_dataset(names: Sequence[str], dataset: str | None) -> str:
     """The named set, else the only set, else the Bridge set."""
     if dataset is not None:
@@ -77,13 +88,20 @@ def choose_dataset(names: Sequence[str], dataset: str | None) -> str:
     if not candidates:
         choices = ", ".join(sorted(names))
         raise InputError(f"the checkpoint has no Bridge statistics; choose with dataset=NAME from: {choices}")
+    # Some tools add a fine-tune's set to its base's, and Bridge's is then not the one it was trained on.
+    if len(names) > 1 and (libero := sorted(name for name in names if name.startswith("libero"))):
+        raise InputError(
+            "the checkpoint has statistics for both LIBERO and Bridge; choose with dataset=NAME from: "
+            + ", ".join([*libero, candidates[0]])
+        )
     return candidates[0]
 
 
-def check_bridge_actions(statistics: Statistics, *, named: bool) -> None:
+def check_bridge_actions(statistics: Statistics, *, named: bool, remedy: str = "") -> None:
     """Refuse actions that the simulated WidowX would misread.
 
     A user who `named` another robot's set may use it, if its numbers could be metres and radians.
+    `remedy` is a sentence to end the refusal with.
     """
     problem = _misfit(statistics)
     if problem is None and not named and statistics.dataset.lower().startswith(_OTHER_ROBOTS):
@@ -92,6 +110,7 @@ def check_bridge_actions(statistics: Statistics, *, named: bool) -> None:
         raise InputError(
             f"the actions of {statistics.dataset!r} are meant for another robot: {problem}. This one takes "
             "Bridge's (dx, dy, dz, droll, dpitch, dyaw, grip): metres, radians, and 0 closed to 1 open"
+            + (f". {remedy}" if remedy else "")
         )
 
 

@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
+from multiprocessing.pool import ThreadPool
+from pathlib import Path, PurePath
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError, OfflineModeIsEnabled
 
 from vlaprobe.errors import InputError
 
@@ -20,6 +21,12 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _LFS_POINTER = b"version https://git-lfs"
 _HASH_BLOCK = 32 << 20
 _NAMES_SHOWN = 5
+_LISTING_SECONDS = 60.0
+_HTTP_ADVICE = {
+    401: "check the name, and log in with `hf auth login` if the model is private or gated",
+    403: "this account or network may not read the model",
+    404: "check the name and the revision",
+}
 
 
 @dataclass
@@ -31,7 +38,7 @@ class Checkpoint:
     files: frozenset[str]  # relative POSIX paths, downloaded or not
     revision: str | None  # the hub's commit; None for a local folder
     asked_revision: str | None = None  # the branch, tag or commit that led to it
-    cached_only: bool = False  # the hub gave no listing, so `files` may lack some that it holds
+    listing_failure: str | None = None  # why the hub listed no files; `files` then has only cached ones
     _used: set[str] = field(default_factory=set)
 
     @classmethod
@@ -47,18 +54,18 @@ class Checkpoint:
             raise InputError(f"{source} is a file; name the checkpoint's folder")
         if not _HUB_ID.fullmatch(source):
             raise InputError(f"no checkpoint folder at {source!r}, and it is not a hub id (owner/name)")
-        with refusing(f"{source} is not a folder here, and the Hugging Face hub did not supply it"):
+        with _asking_hub(f"{source} is not a folder here, and the Hugging Face hub did not supply it"):
             snapshot = _find_snapshot(source, None if revision is None else str(revision))
         try:
-            listed = frozenset(huggingface_hub.list_repo_files(source, revision=snapshot.name))
-        except Exception:  # offline, as on many clusters: the cache is all there is
-            return cls(source, snapshot, _list_folder(snapshot), snapshot.name, revision, cached_only=True)
+            listed = _list_commit(source, snapshot.name)
+        except Exception as error:  # many clusters are offline, and the cache may have all that is needed
+            return cls(source, snapshot, _list_folder(snapshot), snapshot.name, revision, _hub_failure(error))
         return cls(source, snapshot, listed, snapshot.name, revision)
 
     @property
     def name(self) -> str:
         """The folder's or the repository's own name."""
-        return self.source.rpartition("/")[2] if self.revision else self.folder.resolve().name
+        return checkpoint_name(self.location)
 
     @property
     def location(self) -> str:
@@ -70,18 +77,41 @@ class Checkpoint:
         """The files asked for so far."""
         return sorted(self._used)
 
+    def has(self, name: str, remedy: str) -> bool:
+        """Return whether an optional file exists, or refuse with `remedy` if the hub could not be asked."""
+        if name not in self.files:
+            self.require_listing(f"whether it has {name}", remedy)
+        return name in self.files
+
+    def require_listing(self, question: str, remedy: str) -> None:
+        """Refuse if `files` may be incomplete, so that an outage is never taken for a missing file."""
+        if self.listing_failure:
+            raise InputError(
+                f"the cache holds part or all of {self.source}, but only the hub can say {question}, and "
+                f"{self.listing_failure}. Load it once while the hub answers, or {remedy}"
+            )
+
     def paths(self, names: Iterable[str]) -> list[Path]:
-        """Download these files if need be, and check that each is the real thing."""
+        """Download these files if need be, check that each is the real thing, and count them as used."""
         names = list(names)
+        paths = self._fetch(names)
+        self._used.update(names)
+        return paths
+
+    def peek(self, name: str) -> Path:
+        """Like `path`, for a file that only shows the kind of model, and so is left out of `identity`."""
+        return self._fetch([name])[0]
+
+    def _fetch(self, names: Sequence[str]) -> list[Path]:
         if absent := sorted(set(names) - self.files):
+            self.require_listing(f"whether it has {_some(absent)}", "name a complete local folder")
             raise InputError(f"the checkpoint {self.source} has no {_some(absent)}")
         if self.revision and (remote := [name for name in names if not (self.folder / name).exists()]):
-            with refusing(f"could not download {_some(remote)} of {self.source}"):
+            with _asking_hub(f"could not download {_some(remote)} of {self.source}"):
                 huggingface_hub.snapshot_download(self.source, revision=self.revision, allow_patterns=remote)
         paths = [self.folder / name for name in names]
         for path in paths:
             _check_content(path)
-        self._used.update(names)
         return paths
 
     def path(self, name: str) -> Path:
@@ -95,6 +125,14 @@ class Checkpoint:
         if self.revision:
             return f"revision:{self.revision}"
         return f"sha256-blocks:{_hash_files(self.folder, self.used)}"
+
+
+def checkpoint_name(location: str) -> str:
+    """Return the last part of a path or a hub id. A snapshot in the hub's cache has its repository's name."""
+    match PurePath(location).parts:
+        case [*_, repository, "snapshots", _] if repository.startswith("models--"):
+            return repository.split("--", 2)[-1]
+    return PurePath(location).name
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -159,9 +197,48 @@ def _find_snapshot(source: str, revision: str | None) -> Path:
     """The cache's folder for that commit, found by fetching the one file that is sure to be needed."""
     try:
         config = huggingface_hub.hf_hub_download(source, "config.json", revision=revision)
+    except LocalEntryNotFoundError:  # the hub gave no answer, but a LoRA folder may be in the cache
+        cached = huggingface_hub.try_to_load_from_cache(source, "adapter_config.json", revision=revision)
+        if not isinstance(cached, str):
+            raise
+        config = cached
     except EntryNotFoundError:
         config = huggingface_hub.hf_hub_download(source, "adapter_config.json", revision=revision)
     return Path(config).parent
+
+
+def _list_commit(source: str, commit: str) -> frozenset[str]:
+    # A commit never changes, so the list that an earlier download cached is as good as the hub's.
+    with contextlib.suppress(Exception):
+        return frozenset(file.path for file in huggingface_hub.get_cached_repo_tree(source, revision=commit))
+    # The client sets no timeout on this request. This pool's thread does not keep the process alive.
+    with ThreadPool(1) as pool:
+        listing = pool.apply_async(huggingface_hub.list_repo_files, [source], {"revision": commit})
+        listing.wait(_LISTING_SECONDS)
+        if not listing.ready():
+            raise TimeoutError("timed out")
+        return frozenset(listing.get())
+
+
+@contextlib.contextmanager
+def _asking_hub(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{problem}: {_hub_failure(error)}") from error
+
+
+def _hub_failure(error: BaseException) -> str:
+    """Say what went wrong. The client reports most failures as a file that is not in the cache."""
+    while isinstance(error, LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, OfflineModeIsEnabled):
+        return "HF_HUB_OFFLINE is set"
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        if status == 404 and isinstance(error, EntryNotFoundError):
+            return "the hub answered HTTP 404 (the repository lacks a file that every checkpoint has)"
+        return f"the hub answered HTTP {status} ({_HTTP_ADVICE.get(status, 'try again later')})"
+    return f"the request to the hub failed ({type(error).__name__}: {error})"
 
 
 def _check_content(path: Path) -> None:

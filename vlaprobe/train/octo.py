@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 
+from vlaprobe.adapters.action_statistics import FINE_TUNE
 from vlaprobe.adapters.octo import Octo, OctoPolicy, config, storage
 from vlaprobe.adapters.octo.architecture import Architecture
 from vlaprobe.adapters.octo.heads import DiffusionHead
 from vlaprobe.adapters.octo.network import Network
-from vlaprobe.adapters.octo.normalization import FINE_TUNE
 from vlaprobe.adapters.octo.policy import read_proprio
 from vlaprobe.adapters.octo.query import Query, shown_groups
 from vlaprobe.adapters.octo.text import TOKENIZER_FILE

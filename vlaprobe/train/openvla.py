@@ -14,8 +14,9 @@ from safetensors.torch import save_file
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from vlaprobe.adapters.checkpoints import Checkpoint
 from vlaprobe.adapters.openvla import OpenVLAPolicy, tokens
-from vlaprobe.adapters.openvla.files import STATISTICS_FILE, ModelFiles
+from vlaprobe.adapters.openvla.files import STATISTICS_FILE
 from vlaprobe.adapters.openvla.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from vlaprobe.adapters.openvla.policy import RECORD_FILE, FineTuneRecord
 from vlaprobe.errors import InputError
@@ -47,7 +48,7 @@ class OpenVLALesson(Lesson):
         self._source, self._rank, self._dtype, self._revision = source, rank, dtype, revision
 
     def prepare(self, course: Course) -> None:
-        if ModelFiles.open(self._source, revision=self._revision).lora:
+        if ADAPTER_CONFIG in Checkpoint.open(self._source, self._revision).files:
             raise InputError(
                 f"{self._source} is itself a LoRA folder; train from its base, or merge it first"
             )

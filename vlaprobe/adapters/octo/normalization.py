@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from vlaprobe.adapters.action_statistics import Statistics, choose_dataset
+from vlaprobe.adapters.action_statistics import FINE_TUNE, Statistics, by_dataset, choose_dataset
 from vlaprobe.adapters.checkpoints import Checkpoint
 from vlaprobe.arrays import Floats
 from vlaprobe.errors import UnknownNameError
 
-FINE_TUNE = "finetune"  # stands for the name that a fine-tune's one set of statistics lacks
 _LISTS = {"normal": ("mean", "std"), "bounds": ("mean", "std", "p01", "p99")}
 _EPSILON = 1e-8
 
@@ -24,11 +23,11 @@ class Normalization:
 
     @classmethod
     def read(cls, checkpoint: Checkpoint, kind: str | None) -> "Normalization":
-        entries = checkpoint.json("dataset_statistics.json")
-        kind = _recorded_kind(checkpoint) if kind is None else kind
+        entries = by_dataset(checkpoint.json("dataset_statistics.json"))
+        kind = _recorded_kind(checkpoint, FINE_TUNE in entries) if kind is None else kind
         if kind not in _LISTS:
             raise UnknownNameError("normalization", kind, _LISTS)
-        return cls(kind, {FINE_TUNE: entries} if "action" in entries else entries)
+        return cls(kind, entries)
 
     def statistics(self, dataset: str | None, part: str = "action") -> Statistics:
         name = choose_dataset(list(self.entries), dataset)
@@ -52,10 +51,11 @@ class Normalization:
         return np.where(statistics.mask, scaled, values).astype(np.float32)
 
 
-def _recorded_kind(checkpoint: Checkpoint) -> str:
+def _recorded_kind(checkpoint: Checkpoint, fine_tuned: bool) -> str:
     # A fine-tune's config.json keeps the data settings of the model that it started from.
-    name = "finetune_config.json" if "finetune_config.json" in checkpoint.files else "config.json"
-    match checkpoint.json(name).get("dataset_kwargs"):
+    name, remedy = "finetune_config.json", "add normalization=normal or normalization=bounds"
+    recorded = checkpoint.has(name, remedy) if fine_tuned else name in checkpoint.files
+    match checkpoint.json(name if recorded else "config.json").get("dataset_kwargs"):
         case {"action_proprio_normalization_type": str(kind)}:
             return kind
         case {"oxe_kwargs": {"action_proprio_normalization_type": str(kind)}}:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from vlaprobe.adapters import images
-from vlaprobe.adapters.action_statistics import check_bridge_actions
+from vlaprobe.adapters.action_statistics import BRIDGE_NAMES, check_bridge_actions
 from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.octo.model import Octo
-from vlaprobe.adapters.octo.normalization import FINE_TUNE
 from vlaprobe.adapters.octo.query import Episodes, check_cameras
 from vlaprobe.adapters.policy import Observation, Policy, Window
 from vlaprobe.arrays import Floats, Pixels
@@ -124,8 +123,9 @@ class OctoPolicy(Policy):
 
     def _choose_cameras(self, wrist: bool | None) -> list[str]:
         architecture = self.model.architecture
-        # Bridge has no wrist camera. A fine-tune gets the cameras that its own data had.
-        trained_with = architecture.shown_cameras if self.dataset == FINE_TUNE else {"primary"}
+        # Bridge has no wrist camera. A model of one other dataset gets the cameras that its data had.
+        own_data = len(self.model.normalization.entries) == 1 and self.dataset not in BRIDGE_NAMES
+        trained_with = architecture.shown_cameras if own_data else {"primary"}
         if others := sorted(set(trained_with) - set(_OCTO_NAMES.values())):
             raise InputError(f"this checkpoint needs the camera {others[0]}, which this robot does not have")
         cameras = ["main"] if "primary" in architecture.cameras else []

@@ -36,8 +36,12 @@ def write_msgpack(path: Path, leaves: Mapping[str, Any]) -> None:
 
 def choose_step(checkpoint: Checkpoint, step: int | None) -> str:
     """The folder of that training step, by default the latest."""
+    if step is None and not checkpoint.source.startswith("rail-berkeley/"):  # each of those has one step
+        checkpoint.require_listing("which training step is the latest", "add step=N")
     folders = {name.partition("/")[0] for name in checkpoint.files if "/" in name}
     steps = {int(folder): folder for folder in folders if folder.isdecimal()}
+    if not steps or (step is not None and step not in steps):
+        checkpoint.require_listing("which training steps it has", "name a complete local folder")
     if not steps:
         raise InputError(f"the checkpoint {checkpoint.source} has no weights: no folder is named by a step")
     if step is not None and step not in steps:

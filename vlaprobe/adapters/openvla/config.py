@@ -1,7 +1,5 @@
-"""What a checkpoint's JSON files say, and which look-alike folders are not OpenVLA."""
+"""What a checkpoint's JSON files say about the model's architecture."""
 
-import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,6 @@ from vlaprobe.errors import InputError
 
 IMAGE_SIZE = 224
 
-_OFT_FILE = re.compile(r"(action_head|proprio_projector|noisy_action_projector|vision_backbone)--.*\.pt")
-_OFT_NAME = re.compile(r"(?<![a-z])oft(?![a-z])", re.IGNORECASE)
 # Upstream leaves a key out, or null, only where it would derive this same value.
 _OPTIONAL = {
     "use_fused_vision_backbone": True,
@@ -83,20 +79,6 @@ class Config:
                 action_tokens_end=end,
                 statistics=dict(config.get("norm_stats") or {}),
             )
-
-
-def refuse_oft(checkpoint: Checkpoint) -> None:
-    """OpenVLA-OFT has the same configuration and tensors, so it would load and then act wrongly."""
-    if heads := sorted(name for name in checkpoint.files if _OFT_FILE.fullmatch(name)):
-        raise InputError(
-            f"{checkpoint.source} is an OpenVLA-OFT checkpoint (it has {heads[0]}), a different model "
-            "that predicts chunks with its own head; this adapter runs plain OpenVLA only"
-        )
-    if _OFT_NAME.search(checkpoint.name):
-        warnings.warn(
-            f"{checkpoint.source} is named like OpenVLA-OFT; if it is one, its actions here will be wrong",
-            stacklevel=2,
-        )
 
 
 def _read_normalisation(checkpoint: Checkpoint) -> tuple[Floats, Floats]:

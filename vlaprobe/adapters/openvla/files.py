@@ -1,7 +1,6 @@
 """Gather and check everything that a source names, short of allocating the weights."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,10 @@ import psutil
 import torch
 
 from vlaprobe.adapters import devices
-from vlaprobe.adapters.action_statistics import Statistics, choose_dataset
+from vlaprobe.adapters.action_statistics import Statistics, by_dataset, choose_dataset
 from vlaprobe.adapters.checkpoints import Checkpoint, read_json
-from vlaprobe.adapters.openvla import weights
-from vlaprobe.adapters.openvla.config import Config, refuse_oft
+from vlaprobe.adapters.openvla import origin, weights
+from vlaprobe.adapters.openvla.config import Config
 from vlaprobe.adapters.openvla.lora import ADAPTER_CONFIG, Lora
 from vlaprobe.adapters.openvla.network import Network
 from vlaprobe.errors import InputError
@@ -22,7 +21,6 @@ from vlaprobe.errors import InputError
 Source = str | os.PathLike[str]
 
 STATISTICS_FILE = "dataset_statistics.json"
-_RELEASED = "openvla/openvla-7b"  # no fine-tune: its statistics are those in config.json
 
 
 @dataclass(frozen=True)
@@ -44,34 +42,15 @@ class ModelFiles:
     ) -> "ModelFiles":
         """Reads and downloads the small files only."""
         checkpoint = Checkpoint.open(source, revision)
-        refuse_oft(checkpoint)
-        # A fine-tune's file replaces the configuration's statistics, which are still the base model's.
-        datasets = None
-        if statistics is not None:
-            datasets = read_json(Path(os.path.expanduser(statistics)))
-        elif STATISTICS_FILE in checkpoint.files:
-            datasets = checkpoint.json(STATISTICS_FILE)
-        elif checkpoint.cached_only and checkpoint.source != _RELEASED:
-            # transformers caches only the files that it reads, and this is not one of them.
-            warnings.warn(
-                f"the hub cannot be asked whether {source} has a {STATISTICS_FILE}, and none is cached. "
-                "If it has one, the actions will be wrong: download it, or pass statistics=FILE",
-                stacklevel=2,
-            )
-
+        origin.refuse_oft(checkpoint)
         lora, full = None, checkpoint
         if ADAPTER_CONFIG in checkpoint.files:
-            if datasets is None:
-                raise InputError(
-                    f"{source} is a LoRA folder without {STATISTICS_FILE}: use the merged run folder, "
-                    "or pass that folder's file as statistics=FILE"
-                )
             lora = Lora.read(checkpoint)
             full = _open_base(lora, base, checkpoint)
         elif base is not None:
             raise InputError(f"base= applies to a LoRA folder, and {source} has no {ADAPTER_CONFIG}")
         config = Config.read(full)
-        return cls(checkpoint, full, lora, config, config.statistics if datasets is None else datasets)
+        return cls(checkpoint, full, lora, config, _read_statistics(checkpoint, config, statistics))
 
     def statistics(self, dataset: str | None) -> Statistics:
         name = choose_dataset(list(self.datasets), dataset)
@@ -96,6 +75,45 @@ class ModelFiles:
         return network
 
 
+def _read_statistics(checkpoint: Checkpoint, config: Config, file: Source | None) -> Mapping[str, Any]:
+    """Return the sets of statistics by name. Fine-tuning leaves the base model's sets in config.json."""
+    if file is not None:
+        content = read_json(Path(os.path.expanduser(file)))
+        return by_dataset(content.get("norm_stats") or content)
+    # transformers never caches this file. The released models need only what is in their config.json.
+    if STATISTICS_FILE in checkpoint.files or (
+        not origin.is_released(checkpoint) and checkpoint.has(STATISTICS_FILE, "add statistics=FILE")
+    ):
+        return by_dataset(checkpoint.json(STATISTICS_FILE))
+    if ADAPTER_CONFIG in checkpoint.files:
+        raise InputError(
+            f"{checkpoint.source} is a LoRA folder without {STATISTICS_FILE}: use the merged run folder, "
+            "or pass that folder's file as statistics=FILE"
+        )
+    if (sign := origin.sign_of_fine_tuning(checkpoint)) is None:
+        return config.statistics
+    if own := _own_sets_in_config(checkpoint, config):
+        return own
+    raise InputError(
+        f"{checkpoint.source} is a fine-tune ({sign}) without its {STATISTICS_FILE}. Fine-tuning leaves the "
+        "earlier model's statistics in config.json, and those would scale its actions wrongly. Copy the file "
+        "from the training run's folder, or add statistics=FILE. If it was trained with the statistics in "
+        f"its config.json, add statistics={checkpoint.folder / 'config.json'}"
+    )
+
+
+def _own_sets_in_config(checkpoint: Checkpoint, config: Config) -> Mapping[str, Any]:
+    """Return the sets in a fine-tune's config.json that it cannot have inherited from an earlier model."""
+    sets, dataset = config.statistics, origin.named_dataset(checkpoint)
+    if origin.is_released(checkpoint):
+        return {name: entry for name, entry in sets.items() if name.startswith("libero")}
+    if "bridge_orig" in sets:
+        return {}
+    if dataset is not None:
+        return {dataset: sets[dataset]} if dataset in sets else {}
+    return sets if origin.parent_model(checkpoint) == origin.BASE_NAME else {}
+
+
 def _open_base(lora: Lora, named: Source | None, adapter: Checkpoint) -> Checkpoint:
     try:
         base = Checkpoint.open(named) if named else Checkpoint.open(lora.base or "", lora.base_revision)
@@ -104,7 +122,7 @@ def _open_base(lora: Lora, named: Source | None, adapter: Checkpoint) -> Checkpo
             f"{lora.source} is a LoRA folder, whose base model is needed: {error}\n"
             "Pass base=FOLDER_OR_HUB_ID, or use the merged run folder."
         ) from error
-    refuse_oft(base)
+    origin.refuse_oft(base)
     if ADAPTER_CONFIG in base.files and not base.folder.samefile(adapter.folder):
         raise InputError(f"the base of {lora.source}, {base.source}, is itself a LoRA folder; merge it first")
     return base

@@ -1,25 +1,24 @@
 """OpenVLA as a policy, with the image steps of upstream's Bridge and LIBERO evaluations."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
 
 from vlaprobe.adapters import images
-from vlaprobe.adapters.action_statistics import check_bridge_actions
+from vlaprobe.adapters.action_statistics import BRIDGE_NAMES, Statistics, check_bridge_actions
+from vlaprobe.adapters.openvla import origin
 from vlaprobe.adapters.openvla.config import IMAGE_SIZE
 from vlaprobe.adapters.openvla.files import STATISTICS_FILE, ModelFiles, Source
 from vlaprobe.adapters.openvla.model import OpenVLA
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.arrays import Floats, Pixels
-from vlaprobe.errors import InputError
+from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.records import Record, reading
 from vlaprobe.scenes.actions import ACTION_SIZE
 
 _BRIDGE_CAMERA = (480, 640)
 _LIBERO_CAMERA = (256, 256)
-_AUGMENTED = "--image_aug"  # upstream's fine-tuning puts this in the run folder's name
 RECORD_FILE = "vlaprobe.json"
 
 
@@ -31,10 +30,12 @@ class FineTuneRecord(Record):
 
 
 class OpenVLAPolicy(Policy):
-    """`crop` keeps the middle 90% of the picture, for a model trained with random crops.
+    """Runs OpenVLA in the simulator.
 
-    `dataset` names the action statistics; one that starts with `libero` brings LIBERO's conventions.
-    The other arguments are those of `OpenVLA.load`.
+    `dataset` names the action statistics. `preset` chooses Bridge's or LIBERO's conventions for pictures and
+    actions; by default they are LIBERO's if the dataset's name starts with `libero`. `crop` keeps the middle
+    90% of the picture, for a model trained with random crops. The other arguments are those of
+    `OpenVLA.load`.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class OpenVLAPolicy(Policy):
         source: Source,
         *,
         dataset: str | None = None,
+        preset: Literal["bridge", "libero"] | None = None,
         dtype: str | None = None,
         device: str | None = None,
         crop: bool | None = None,
@@ -52,16 +54,22 @@ class OpenVLAPolicy(Policy):
     ) -> None:
         if not isinstance(crop, bool | None):
             raise InputError(f"crop must be true or false, not {crop!r}")
+        if preset not in (None, "bridge", "libero"):
+            raise UnknownNameError("preset", preset, ["bridge", "libero"])
         # Whatever the small files can refuse is refused before the weights are downloaded.
         files = ModelFiles.open(source, revision=revision, base=base, statistics=statistics)
         self._statistics = files.statistics(dataset)
-        self._libero = self._statistics.dataset.startswith("libero") and len(self._statistics) == ACTION_SIZE
+        self._libero = preset == "libero" if preset else self._statistics.dataset.startswith("libero")
         if self._libero:
+            _check_libero_actions(self._statistics, named=dataset is not None)
             self.action_space, self.robot = "libero", "panda"
         else:
-            check_bridge_actions(self._statistics, named=dataset is not None)
-        # Upstream's LIBERO checkpoints were trained with random crops.
-        self.crop = (self._libero or _trained_with_crops(files)) if crop is None else crop
+            check_bridge_actions(
+                self._statistics,
+                named=dataset is not None,
+                remedy="If the model was fine-tuned on LIBERO, add preset=libero",
+            )
+        self.crop = _trained_with_crops(files, libero=self._libero) if crop is None else crop
         self.model = OpenVLA(files, dtype=dtype, device=device, fused=fused)
         self.cameras = {"main": _LIBERO_CAMERA if self._libero else _BRIDGE_CAMERA}
         self.max_batch = self.model.max_batch
@@ -95,16 +103,36 @@ class OpenVLAPolicy(Policy):
         }
 
 
-def _trained_with_crops(files: ModelFiles) -> bool:
-    if RECORD_FILE in files.checkpoint.files:
-        with reading(files.checkpoint.path(RECORD_FILE)):
-            return FineTuneRecord.model_validate(files.checkpoint.json(RECORD_FILE)).crop
-    if _AUGMENTED in files.checkpoint.name:
+def _check_libero_actions(statistics: Statistics, *, named: bool) -> None:
+    if len(statistics) != ACTION_SIZE:
+        raise InputError(
+            f"the actions of {statistics.dataset!r} are meant for another robot: they have "
+            f"{len(statistics)} dimensions, and LIBERO's have {ACTION_SIZE}"
+        )
+    if statistics.dataset in BRIDGE_NAMES and not named:
+        raise InputError(
+            f"preset=libero needs a LIBERO fine-tune's statistics, and {statistics.dataset} is Bridge's "
+            f"name. Add statistics=FILE, or dataset={statistics.dataset} to use that set anyway"
+        )
+
+
+def _trained_with_crops(files: ModelFiles, *, libero: bool) -> bool:
+    """Return whether to crop, going by the best evidence there is. Refuse a fine-tune that gives none."""
+    checkpoint, remedy = files.checkpoint, "add crop=true or crop=false"
+    if RECORD_FILE in checkpoint.files or (
+        not origin.is_released(checkpoint) and checkpoint.has(RECORD_FILE, remedy)
+    ):
+        with reading(checkpoint.path(RECORD_FILE)):
+            return FineTuneRecord.model_validate(checkpoint.json(RECORD_FILE)).crop
+    if origin.named_as_augmented(checkpoint):
         return True
-    if files.lora or STATISTICS_FILE in files.checkpoint.files:
-        warnings.warn(
-            f"{files.checkpoint.source} is a fine-tune that does not say whether it was trained with image "
-            "augmentation, so pictures are not cropped; pass crop=true if it was, or crop=false",
-            stacklevel=3,
+    # Upstream's LIBERO evaluation crops by default. A run's name without --image_aug casts doubt on that.
+    if libero and origin.named_dataset(checkpoint) is None:
+        return True
+    if files.lora or STATISTICS_FILE in checkpoint.files or origin.sign_of_fine_tuning(checkpoint):
+        raise InputError(
+            f"{checkpoint.source} is a fine-tune, and nothing in it says whether it was trained with image "
+            "augmentation. Add crop=true if it was, which is the default of OpenVLA's finetune.py, or "
+            "crop=false if it was not"
         )
     return False

@@ -23,7 +23,7 @@ _FLOATS = ("BF16", "F16", "F32", "F64")
 def weight_files(checkpoint: Checkpoint) -> list[Path]:
     if _UNSHARDED in checkpoint.files:  # it wins over an index, as in transformers
         return checkpoint.paths([_UNSHARDED])
-    if _INDEX not in checkpoint.files:
+    if not checkpoint.has(_INDEX, "name a complete local folder"):
         raise InputError(
             f"{checkpoint.source} has neither {_UNSHARDED} nor {_INDEX}; "
             "pickled weights (.bin, .pt) are never loaded"
