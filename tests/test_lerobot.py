@@ -90,11 +90,13 @@ def small_gemmas():
 def save(tmp_path_factory, backbone):
     saved = {}
 
-    def save(name, cameras=(TOP, WRIST), state=7, actions=7):
-        if (key := (name, cameras, state, actions)) in saved:
+    def save(name, cameras=(TOP, WRIST), state=7, actions=7, empty_cameras=0):
+        if (key := (name, cameras, state, actions, empty_cameras)) in saved:
             return saved[key]
         kind, settings = KINDS[name]
-        sources = {"smolvla": {"vlm_model_name": backbone, "num_vlm_layers": 2}}
+        sources = {
+            "smolvla": {"vlm_model_name": backbone, "num_vlm_layers": 2, "empty_cameras": empty_cameras}
+        }
         sources |= {pi: {"text_tokenizer_name": backbone} for pi in ("pi0", "pi05")}
         config = make_policy_config(
             kind,
@@ -176,12 +178,53 @@ def test_select_action_serves_one_episode_at_a_time(save):
     assert_conforms(f"lerobot:{save('diffusion')},preset=bridge,batched=false", steps=4)
 
 
-def test_the_command_runs_a_libero_checkpoint_on_the_panda_under_its_renamed_cameras(save, tmp_path):
-    folder = shutil.copytree(save("act", state=8), tmp_path / "renamed")
+def renaming(folder, tmp_path, **cameras):
+    """Copy a checkpoint, and give its preprocessor a `rename_map` from these cameras to the model's keys."""
+    folder = shutil.copytree(folder, tmp_path / "renamed")
     steps = json.loads((folder / "policy_preprocessor.json").read_text())
-    renaming = next(step for step in steps["steps"] if "rename_map" in step["config"])
-    renaming["config"]["rename_map"] = {"observation.images.image": TOP, "observation.images.image2": WRIST}
+    step = next(step for step in steps["steps"] if "rename_map" in step["config"])
+    step["config"]["rename_map"] = {f"observation.images.{old}": new for old, new in cameras.items()}
     (folder / "policy_preprocessor.json").write_text(json.dumps(steps))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("empty_cameras", "renames", "options"),
+    [
+        (0, {"left_wrist": WRIST}, ""),
+        (0, {"arm": WRIST}, ""),
+        (0, {"front": TOP}, ""),
+        (1, {}, ""),
+        (0, {}, f",image_key={TOP}"),
+        (0, {}, f",wrist_key={WRIST}"),
+    ],
+)
+def test_smolvla_gets_both_cameras_however_they_are_named(save, tmp_path, empty_cameras, renames, options):
+    folder = save("smolvla", empty_cameras=empty_cameras)
+    policy = vp.load(f"lerobot:{renaming(folder, tmp_path, **renames)},preset=bridge{options}")
+    np.testing.assert_allclose(actions_of(policy), actions_of(upstream_loop(folder)), atol=2e-6, rtol=0)
+
+
+def test_an_empty_camera_gets_no_view(save):
+    policy = vp.load(f"lerobot:{save('smolvla', cameras=(WRIST,), empty_cameras=1)},preset=bridge")
+    assert policy.provenance()["image_keys"] == {"wrist": WRIST}
+
+
+def test_a_camera_is_left_out_only_if_the_data_lacked_it_or_the_user_says_so(save, tmp_path):
+    one, two, three = keys = tuple(f"observation.images.camera{i}" for i in (1, 2, 3))
+    folder = renaming(save("smolvla", cameras=keys), tmp_path, wrist=two)
+    name = f"lerobot:{folder},preset=bridge"
+    for options in ("", f",image_key={one}"):
+        with pytest.raises(vp.InputError, match="which camera is which"):
+            vp.load(name + options)
+    assert vp.load(f"{name},image_key={one},wrist_key=none").provenance()["image_keys"] == {"main": one}
+    (file,) = folder.glob("policy_preprocessor*.safetensors")
+    save_file({key: value.clone() for key, value in load_file(file).items() if three not in key}, file)
+    assert vp.load(name).provenance()["image_keys"] == {"main": one, "wrist": WRIST}
+
+
+def test_the_command_runs_a_libero_checkpoint_on_the_panda_under_its_renamed_cameras(save, tmp_path):
+    folder = renaming(save("act", state=8), tmp_path, image=TOP, image2=WRIST)
     result = cli(
         "run", f"lerobot:{folder},preset=libero", "--out", tmp_path / "run", "--episodes", 1, "--max-steps", 4
     )
@@ -196,7 +239,8 @@ def test_the_command_runs_a_libero_checkpoint_on_the_panda_under_its_renamed_cam
         ({}, "", "add preset=bridge"),
         ({}, ",preset=droid", "actions have 7 values, and droid actions 8"),
         ({}, ",preset=bridge,image_key=side", "valid: observation.images.top"),
-        ({}, ",preset=bridge,image_key=observation.images.top", "also needs observation.images.wrist"),
+        ({}, f",preset=bridge,image_key={TOP},wrist_key=none", "also needs observation.images.wrist"),
+        ({}, f",preset=bridge,image_key={TOP},wrist_key={TOP}", "two different cameras"),
         ({"state": 8}, ",preset=bridge", "state=bridge_padded or state=simpler"),
         ({"cameras": (TOP, "observation.images.side")}, ",preset=bridge", "which camera is which"),
     ],

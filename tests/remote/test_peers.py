@@ -83,6 +83,21 @@ def test_an_exception_in_vla_eval_s_server_is_an_error_with_its_message():
         assert all("ZeroDivisionError" in trace.error for trace in traces_of(name, 2))
 
 
+def test_the_declarations_of_vla_eval_s_own_x_vla_profiles_are_refused():
+    from vla_eval import specs
+    from vla_eval.model_servers.xvla import _PROFILE_OBS_PARAMS
+
+    model = model_server(lambda *_: STAY)
+    model.get_action_spec = lambda: {"position": specs.POSITION_DELTA, "rotation": specs.ROTATION_AA}
+    model.get_observation_spec = lambda: {"image": specs.IMAGE_RGB, "language": specs.LANGUAGE}
+    with vla_eval_serving(model) as name:
+        assert list(vp.load(name).cameras) == ["main"]
+        for profile, message in {"libero": "absolute_action", "simpler_widowx": "control_mode"}.items():
+            model.get_observation_params = _PROFILE_OBS_PARAMS[profile].copy
+            with pytest.raises(vp.InputError, match=message):
+                vp.load(name)
+
+
 def test_json_numpy_reads_our_requests_and_we_read_its_replies():
     import json_numpy
 

@@ -10,7 +10,7 @@ import torch
 from lerobot.processor import bind_relative_anchor, policy_output_to_transition, transition_to_policy_action
 
 from vlaprobe.adapters.devices import choose_device
-from vlaprobe.adapters.lerobot_checkpoint import STATE, LeRobotCheckpoint
+from vlaprobe.adapters.lerobot_checkpoint import FLOW_MODELS, STATE, Camera, LeRobotCheckpoint
 from vlaprobe.adapters.policy import Observation
 from vlaprobe.adapters.presets import Conventions, PresetPolicy, require_preset
 from vlaprobe.arrays import Floats
@@ -19,14 +19,14 @@ from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.robots import ROBOTS
 
 # The types whose `predict_action_chunk` is known to need nothing but its arguments.
-_FLOW = ("smolvla", "pi0", "pi05")
-_BATCHED = ("act", "diffusion", *_FLOW)
+_BATCHED = ("act", "diffusion", *FLOW_MODELS)
 _STATE_SIZES = {"bridge": 7, "bridge_padded": 8, "simpler": 8, "libero": 8}
-_LIBERO_CAMERAS = {"main": "observation.images.image", "wrist": "observation.images.image2"}
+_LIBERO_WRIST = "observation.images.image2"
+_KEY_OPTIONS = {"main": "image_key", "wrist": "wrist_key"}
 
 
 class LeRobotPolicy(PresetPolicy):
-    """`image_key` and `wrist_key` say which of the checkpoint's cameras is which.
+    """`image_key` and `wrist_key` say which of the checkpoint's cameras is which; `none` sends no such view.
 
     With `batched=False`, and for types that are not known here, episodes run one at a time through
     `select_action`. `strict=False` accepts weights that do not fit the model.
@@ -50,10 +50,9 @@ class LeRobotPolicy(PresetPolicy):
         checkpoint = LeRobotCheckpoint(source, revision, self._device)
         config = self._config = checkpoint.config
         self._pre, self._post = checkpoint.preprocessor, checkpoint.postprocessor
-        preset, sizes = require_preset(options, source), checkpoint.image_sizes()
-        self._image_keys = _match_cameras(list(sizes), image_key, wrist_key, preset)
-        # The flow models mask a camera that is absent.
-        if config.type not in _FLOW and (absent := sizes.keys() - set(self._image_keys.values())):
+        preset, cameras = require_preset(options, source), checkpoint.cameras()
+        self._image_keys = _match_cameras(cameras, {"main": image_key, "wrist": wrist_key}, preset)
+        if config.type not in FLOW_MODELS and (absent := cameras.keys() - set(self._image_keys.values())):
             raise InputError(f"the checkpoint also needs {min(absent)}; see image_key= and wrist_key=")
         if "cameras" in options:
             raise InputError(
@@ -66,7 +65,7 @@ class LeRobotPolicy(PresetPolicy):
         )
         self.adopt(preset, own, options)
         size = self.cameras["main"] if "size" in options else None
-        self.cameras = {camera: size or sizes[key] for camera, key in self._image_keys.items()}
+        self.cameras = {camera: size or cameras[key].size for camera, key in self._image_keys.items()}
         self._check_sizes(checkpoint)
 
         self.model = checkpoint.load_model(strict=strict)
@@ -124,7 +123,7 @@ class LeRobotPolicy(PresetPolicy):
         frames = [self._pre(self._batch(obs, frame)) for frame in range(self.frame_window)]
         config, batch = self._config, frames[-1]
         predict: Callable[..., Any] = self.model.predict_action_chunk
-        if config.type in _FLOW:
+        if config.type in FLOW_MODELS:
             predict = partial(predict, noise=self._noise(obs, config.chunk_size, config.max_action_dim))
         elif config.type == "diffusion":
             batch = {key: torch.stack([one[key] for one in frames], dim=1) for key in config.input_features}
@@ -173,16 +172,27 @@ def _actions(output: object) -> torch.Tensor:
     return actions
 
 
-def _match_cameras(keys: list[str], main: str | None, wrist: str | None, preset: str) -> dict[str, str]:
-    """From our cameras to the checkpoint's, where the user or their names leave no doubt."""
-    if named := {camera: key for camera, key in (("main", main), ("wrist", wrist)) if key}:
-        for key in named.values():
-            if key not in keys:
-                raise UnknownNameError("camera of the checkpoint", key, keys)
-        return named
-    by_name = {"wrist" if "wrist" in key else "main": key for key in keys}
-    if len(by_name) == len(keys):
-        return by_name
-    if preset == "libero" and set(keys) == set(_LIBERO_CAMERAS.values()):
-        return _LIBERO_CAMERAS
-    raise InputError(f"say which camera is which with image_key= and wrist_key=; it has {', '.join(keys)}")
+def _match_cameras(
+    cameras: Mapping[str, Camera], given: Mapping[str, str | None], preset: str
+) -> dict[str, str]:
+    """Map our cameras to the checkpoint's keys. One of its cameras is left out only if the user says so."""
+    matched = {ours: key for ours, key in given.items() if key and key.lower() != "none"}
+    for key in matched.values():
+        if key not in cameras:
+            raise UnknownNameError("camera of the checkpoint", key, cameras)
+    if len(set(matched.values())) < len(matched):
+        raise InputError(f"image_key and wrist_key are both {given['main']}; name two different cameras")
+    unset = [ours for ours, key in given.items() if not key]
+    unmatched = [key for key in cameras if key not in matched.values()] if unset else []
+    for key in unmatched:
+        on_wrist = cameras[key].on_wrist or (preset == "libero" and key == _LIBERO_WRIST)
+        ours = "wrist" if on_wrist else "main"
+        if ours not in unset or ours in matched:
+            raise InputError(
+                f"say which camera is which with {' and '.join(f'{_KEY_OPTIONS[one]}=' for one in unset)}, "
+                f"as a key or none; the checkpoint has {', '.join(cameras)}"
+            )
+        matched[ours] = key
+    if cameras and not matched:
+        raise InputError(f"the checkpoint needs at least one of its cameras: {', '.join(cameras)}")
+    return matched

@@ -1,16 +1,23 @@
 """A LeRobot checkpoint's configuration, processors and weights, loaded by LeRobot."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lerobot.configs.policies import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
 from vlaprobe.adapters.checkpoints import Checkpoint, refusing
+from vlaprobe.adapters.presets import is_wrist_camera
 from vlaprobe.errors import InputError
 
 STATE = "observation.state"
 _PROCESSORS = ("policy_preprocessor", "policy_postprocessor")
+FLOW_MODELS = ("smolvla", "pi0", "pi05")  # these mask a camera that is absent
+
+
+class Camera(NamedTuple):
+    size: tuple[int, int]  # height and width
+    on_wrist: bool  # as far as its name says, before or after renaming
 
 
 class LeRobotCheckpoint:
@@ -18,7 +25,7 @@ class LeRobotCheckpoint:
 
     def __init__(self, source: str, revision: str | None, device: torch.device) -> None:
         files = self._files = Checkpoint.open(source, revision)
-        if f"{_PROCESSORS[0]}.json" not in files.files:
+        if not files.has(f"{_PROCESSORS[0]}.json", "name a complete local folder"):
             raise InputError(
                 f"{source} has no {_PROCESSORS[0]}.json. Name the folder pretrained_model of a "
                 "training run, or convert an older checkpoint with LeRobot's migrate_policy_normalization"
@@ -36,13 +43,29 @@ class LeRobotCheckpoint:
                 preprocessor_overrides={"device_processor": {"device": str(device)}},
             )
 
-    def image_sizes(self) -> dict[str, tuple[int, int]]:
-        """Each camera's height and width, by the name that the preprocessor takes it under."""
-        sizes = {key: (f.shape[1], f.shape[2]) for key, f in self.config.image_features.items()}
-        renamed = {
-            old: new for step in self._steps("rename_map") for old, new in step.items() if new in sizes
+    def cameras(self) -> dict[str, Camera]:
+        """Return the cameras that the model was trained with, by the keys that its preprocessor takes."""
+        features = self.config.image_features
+        renames = {old: new for step in self._steps("rename_map") for old, new in step.items()}
+        renamed = {old: new for old, new in renames.items() if new in features}
+        # An empty camera is padding that LeRobot adds and masks itself.
+        others = [
+            key
+            for key in features
+            if key not in renames and key not in renamed.values() and ".empty_camera_" not in key
+        ]
+        cameras = {
+            key: Camera(features[name].shape[1:], is_wrist_camera(key) or is_wrist_camera(name))
+            for key, name in (renamed | {key: key for key in others}).items()
         }
-        return {old: sizes[new] for old, new in renamed.items()} or sizes
+        if self.config.type not in FLOW_MODELS or not renamed:
+            return cameras
+        # A fine-tune's configuration keeps all of its base's cameras, and its statistics show which of
+        # them the data had. Without those, two renamed cameras are taken to be all.
+        seen = {key for stats in self._steps("stats") for key in stats if key.startswith("observation.image")}
+        trained = {key: camera for key, camera in cameras.items() if key in renamed or key in seen}
+        has_main = not all(camera.on_wrist for camera in trained.values())
+        return trained if has_main and (seen or len(renamed) > 1) else cameras
 
     def state_size(self) -> int:
         """By the statistics where there are some: a fine-tune's configuration may keep its base's size."""

@@ -1,5 +1,6 @@
 """What a checkpoint from elsewhere expects of the robot: its cameras, its state and its action space."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Literal, TypedDict
 
@@ -23,6 +24,7 @@ _LIBERO_ORIGIN = np.array([-0.66 + panda.SETBACK, 0, 0.9])
 # The hand's own axes when it points down, as wxyz quaternions.
 _LIBERO_DOWN = (0.0, 1.0, 0.0, 0.0)
 _SIMPLER_DOWN = (np.sqrt(0.5), 0.0, np.sqrt(0.5), 0.0)
+_WRIST_CAMERA = re.compile(r"wrist|gripper|in_?hand|hand_?(eye|cam|image)|\bhand$", re.IGNORECASE)
 
 
 class Conventions(TypedDict, total=False):
@@ -73,6 +75,11 @@ def require_preset(options: Conventions, who: str) -> PresetName:
             f"{who} does not say which robot it is for: add preset=bridge, preset=droid or preset=libero"
         )
     return options["preset"]
+
+
+def is_wrist_camera(name: str) -> bool:
+    """Return whether a camera's name says that it is mounted on the robot's wrist."""
+    return _WRIST_CAMERA.search(name) is not None
 
 
 class PresetPolicy(Policy):

@@ -59,16 +59,25 @@ class OpenPiPolicy(Client):
         **options: Unpack[ClientOptions],
     ) -> None:
         conventions = self.connect(url, options)
-        given = {"image_key": image_key, "wrist_key": wrist_key, "state_key": state_key}
+        named = {"image_key": image_key, "wrist_key": wrist_key, "state_key": state_key}
+        given = [option for option, key in named.items() if key]
         self._served: served.Description | None = None
         if self.pool.greeting is not None:
-            self._follow_server(conventions, [name for name, key in given.items() if key])
+            self._follow_server(conventions, given)
             return
         preset = require_preset(conventions, f"the server at {self.address}")
         self.adopt(preset, {"cameras": "main+wrist"} if wrist_key else {}, conventions)
         keys = _DROID_IMAGE_KEYS if preset == "droid" else served.IMAGE_KEYS
         self._image_keys = {"main": image_key or keys["main"], "wrist": wrist_key or keys["wrist"]}
         self._state_key = state_key
+        self.check_keys(
+            {
+                "image_key": self._image_keys["main"],
+                "wrist_key": self._image_keys["wrist"],
+                "state_key": state_key or "observation/state",
+            },
+            given,
+        )
 
     def _follow_server(self, conventions: Conventions, keys_given: list[str]) -> None:
         with reading(f"{self.address} runs another version of vlaprobe"):

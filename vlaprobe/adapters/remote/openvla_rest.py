@@ -13,6 +13,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from vlaprobe.adapters import images
+from vlaprobe.adapters.action_statistics import BRIDGE_NAMES
 from vlaprobe.adapters.policy import Observation
 from vlaprobe.adapters.presets import Conventions, PresetName, require_preset
 from vlaprobe.adapters.remote.address import Address
@@ -125,6 +126,12 @@ class OpenVLARestPolicy(Client):
             preset, Conventions(cameras="main", size=_DRAWN[preset], state=None, grip="1:0"), conventions
         )
         self._statistics = {} if dataset is None else {"unnorm_key": dataset}
+        if crop is None and preset == "bridge" and dataset not in (None, *BRIDGE_NAMES):
+            raise InputError(
+                f"the server at {self.address} does not say whether its model of {dataset} was trained with "
+                "image augmentation. Add crop=true if it was, which is the default of OpenVLA's finetune.py, "
+                "or crop=false if it was not"
+            )
         # Upstream's LIBERO checkpoints were trained with random crops.
         self._jpeg, self._crop = jpeg, preset == "libero" if crop is None else crop
 

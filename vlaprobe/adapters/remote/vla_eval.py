@@ -3,19 +3,18 @@
 import time
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
-from pydantic import BaseModel
 
 from vlaprobe.adapters.policy import Observation
-from vlaprobe.adapters.presets import GRIPS, Conventions, PresetName, require_preset
+from vlaprobe.adapters.presets import Conventions, PresetName, require_preset
 from vlaprobe.adapters.remote.client import Client, ClientOptions
 from vlaprobe.adapters.remote.codecs import VLA_EVAL
 from vlaprobe.adapters.remote.pool import Request
+from vlaprobe.adapters.remote.vla_eval_hello import Hello
 from vlaprobe.adapters.remote.websocket import WebSocket
 from vlaprobe.arrays import Floats
-from vlaprobe.errors import InputError
 from vlaprobe.records import reading
 
 PROTOCOL_VERSION = 1
@@ -27,25 +26,7 @@ _AS_THE_HARNESS: dict[PresetName, Conventions] = {
     "droid": {},
     "libero": {"size": "256"},
 }
-_GRIPS = {
-    "binary_close_positive": "-1:1",
-    "binary_close_negative": "1:-1",
-    "continuous_01": "1:0",
-    "binary_close_01": "0:1",
-}
-_POSITIONS = {"bridge": "delta_xyz", "libero": "delta_xyz", "absolute": "absolute_xyz"}
 _SHARES_HISTORY = ("LeRobotModelServer",)  # with use_select_action, one queue serves all its connections
-
-
-class _Part(BaseModel):
-    format: str = ""
-
-
-class _Hello(BaseModel):
-    """The parts of a server's greeting that are acted on."""
-
-    observation_params: dict[str, object] | None = None
-    action_spec: dict[str, _Part] | None = None
 
 
 class _Connection(WebSocket):
@@ -92,7 +73,11 @@ class _Connection(WebSocket):
 
 
 class VlaEvalPolicy(Client):
-    """`image_key` and `wrist_key` name the cameras. `task_suite` is for servers with settings by suite."""
+    """Runs a model behind a vla-eval server, and refuses one whose declarations it cannot follow.
+
+    `image_key` and `wrist_key` name the cameras. `task_suite` is for servers with settings by suite.
+    `ignore_params` lists unknown `observation_params` to accept, joined by `+`.
+    """
 
     connection = _Connection
 
@@ -104,45 +89,34 @@ class VlaEvalPolicy(Client):
         wrist_key: str = "wrist",
         task_suite: str | None = None,
         one_at_a_time: bool | None = None,
+        ignore_params: str | None = None,
         **options: Unpack[ClientOptions],
     ) -> None:
         conventions = self.connect(url, options)
         self._hello = hello = self.pool.greeting
         with reading(f"{self.address} sent an invalid hello"):
-            declared = _Hello.model_validate(hello)
+            declared = Hello.model_validate(hello)
         preset = require_preset(conventions, f"the server at {self.address}")
-        # Servers use whatever cameras arrive, so a wrist view goes only to those that ask for one.
-        wants_wrist = (declared.observation_params or {}).get("send_wrist_image")
-        cameras = Conventions(cameras="main+wrist" if wants_wrist else "main")
-        self.adopt(preset, _AS_THE_HARNESS[preset], cameras, conventions)
-        formats = {name: part.format for name, part in (declared.action_spec or {}).items()}
-        self._check_action_spec(formats, grip_given="grip" in conventions)
-        main_key = image_key or ("agentview" if preset == "libero" else "primary")
+        # Run folders record the default of `wrist_key`, so it cannot become None to show that it is unset.
+        given = {option for option in ("image_key", "wrist_key") if self._arguments[1].get(option)}
+        with reading(f"the server at {self.address} cannot be used as it is"):
+            # Servers use whatever cameras arrive, so a wrist view goes only to those that ask for one.
+            wanted = declared.cameras(wrist_key_given="wrist_key" in given)
+            cameras = cast(Conventions, {"cameras": "+".join(wanted)})
+            self.adopt(preset, _AS_THE_HARNESS[preset], cameras, conventions)
+            declared.check_params(
+                preset, self.action_space, ignore_params.split("+") if ignore_params else []
+            )
+            declared.check_actions(self.action_space, conventions)
+            declared.check_observations(self.conventions["state"], conventions)
+        main_key = image_key or wanted.get("main") or ("agentview" if preset == "libero" else "primary")
+        if "wrist_key" not in given:
+            wrist_key = wanted.get("wrist") or wrist_key
+        self.check_keys({"image_key": main_key, "wrist_key": wrist_key}, given)
         self._image_keys = {"main": main_key, "wrist": wrist_key}
         self._task = {} if task_suite is None else {"suite": task_suite}
         shares_history = hello.get("model_server") in _SHARES_HISTORY
         self.one_at_a_time = shares_history if one_at_a_time is None else one_at_a_time
-
-    def _check_action_spec(self, formats: Mapping[str, str], *, grip_given: bool) -> None:
-        position = formats.get("position")
-        if position in _POSITIONS.values() and position != _POSITIONS.get(self.action_space):
-            raise InputError(
-                f"{self.address} answers with {position} positions, which {self.action_space} actions "
-                "are not; choose another preset= or action_space="
-            )
-        # A small turn reads the same as a rotation vector or as Euler angles. A whole orientation does not.
-        if self.action_space == "absolute" and formats.get("rotation", "euler_xyz") != "euler_xyz":
-            raise InputError(
-                f"{self.address} answers with {formats['rotation']} rotations, and absolute actions "
-                "have roll, pitch and yaw"
-            )
-        # Some servers declare LIBERO's grip whatever they send, so a mismatch is for the user to settle.
-        declared, usual = _GRIPS.get(formats.get("gripper", "")), GRIPS[self.action_space]
-        if declared not in (None, usual) and not grip_given:
-            raise InputError(
-                f"{self.address} declares its gripper as {formats['gripper']}, unlike {self.action_space} "
-                f"actions. Give its values as OPEN:CLOSED: grip={declared} if that is true, or grip={usual}"
-            )
 
     def provenance(self) -> Mapping[str, object]:
         return {**super().provenance(), "server": self._hello}
