@@ -105,6 +105,42 @@ def test_every_part_of_an_obj_file_is_read(tmp_path, heading):
     np.testing.assert_equal(vp.load_suite(file).scene.objects["can"].triangles(), whole)
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text + "\nv 9e6 0 0",
+        lambda text: text + "\nv 900 0 0\nl 1 -1",
+        lambda text: (
+            "v 900 0 0\n" + re.sub(r"(?<= )\d+(?= |$)", lambda n: str(int(n[0]) + 1), text, flags=re.M)
+        ),
+        lambda text: re.sub(r"(?<= )\d+(?= |$)", lambda n: str(int(n[0]) - len(HOUSE) - 1), text, flags=re.M),
+        lambda text: "\ufeff" + text,
+        lambda text: "\ufeffo house\n" + text,
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\nf ", " # a comment\r\nf \\\r\n"),
+    ],
+)
+def test_unused_vertices_and_the_spelling_of_an_obj_file_change_nothing(tmp_path, edit):
+    save_mesh(mesh := tmp_path / "house.obj", HOUSE.astype(float))
+    file = kitchen(tmp_path, CAN, 'mesh = "house.obj", size = 0.05')
+    plain = vp.load_suite(file).scene.objects["can"]
+    mesh.write_bytes(edit(mesh.read_text()).encode())
+    edited = vp.load_suite(file).scene.objects["can"]
+    assert edited == plain
+    assert edited.extents == pytest.approx(np.ptp(HOUSE, axis=0) / 1000)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("v 0,5 1,5 2,5", "line 1 of"), ("v 1 2", "line 1 of"), ("f 1 2 99", "not among its")],
+)
+def test_a_mistyped_obj_file_is_refused(tmp_path, line, message):
+    save_mesh(mesh := tmp_path / "house.obj", HOUSE)
+    mesh.write_text(f"{line}\n{mesh.read_text()}")
+    with pytest.raises(vp.InputError, match=message):
+        vp.load_suite(kitchen(tmp_path, CAN, 'mesh = "house.obj", size = 0.05'))
+
+
 def test_vowel_signs_and_emoji_tell_instructions_apart_and_punctuation_does_not(tmp_path):
     rows = ["किला,red_cube", "केला,blue_cube", "🟥,red_cube", "🟦,blue_cube", "«Ça»,red_cube", "ça!,blue_cube"]
     (file := tmp_path / "a.csv").write_text(
