@@ -5,7 +5,8 @@ import pytest
 from support import Acts, stay
 
 import vlaprobe as vp
-from vlaprobe.adapters.execution import Schedule, check_declarations, read_reply
+from vlaprobe.adapters.execution import Schedule, check_declarations
+from vlaprobe.adapters.replies import read_reply
 
 
 @pytest.mark.parametrize(

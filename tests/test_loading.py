@@ -153,12 +153,13 @@ class Misspelt(vp.Policy):
 """
 
 
-def test_a_newcomer_s_slips_are_named(tmp_path, caplog):
+def test_a_newcomer_s_slips_are_named(tmp_path):
     (file := tmp_path / "slips.py").write_text(SLIPS)
     with pytest.raises(vp.InputError, match=r"NoBase in slips\.py must be a subclass"):
         vp.load(f"{file}:NoBase")
     with pytest.raises(vp.InputError, match="kind in front, as in octo:lab/model"):
         vp.load("lab/model")
     assert "declare cameras = {'wrist': (224, 224)}" in vp.check(f"{file}:NoCamera").error
-    vp.run(f"{file}:Misspelt,label=it", out=tmp_path / "run", episodes=1, max_steps=1, progress=False)
-    assert caplog.messages == ["it: execute_step declares nothing. Is execute_steps meant?"]
+    with pytest.raises(vp.InputError, match=r"it: execute_step declares nothing.*execute_steps = None"):
+        vp.run(f"{file}:Misspelt,label=it", out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -127,6 +127,6 @@ def test_links_and_pipes_are_written_through(tmp_path):
     text = vp.scene(mjcf=link)
     assert (link.is_symlink(), real.read_text(), real.stat().st_mode & 0o777) == (True, text, 0o600)
     os.mkfifo(pipe := tmp_path / "pipe")
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
         vp.scene(mjcf=pipe)
         assert reader.read() == text

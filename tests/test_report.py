@@ -235,7 +235,7 @@ def test_a_page_replaces_an_earlier_report_and_no_other_page(run, tmp_path):
     for _ in range(2):
         page = vp.report(run).html(tmp_path, videos=0, paths=0)
     page.write_text("my home page")
-    with pytest.raises(vp.InputError, match="index.html would be overwritten"):
+    with pytest.raises(vp.InputError, match=r"index\.html would be overwritten"):
         vp.report(run).html(tmp_path)
     assert page.read_text() == "my home page"
 

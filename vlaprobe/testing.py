@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from vlaprobe.adapters.execution import read_reply
 from vlaprobe.adapters.identity import identify
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Observation, Policy
+from vlaprobe.adapters.replies import read_reply
 from vlaprobe.evaluate.episodes import Episode, make_episodes
 from vlaprobe.evaluate.playing.lane import Lane
 from vlaprobe.evaluate.playing.runner import tabletops

@@ -1,26 +1,31 @@
-"""From what a policy declares and returns to the actions that run: checks, shorter execution, ensembling."""
+"""Checks what a policy declares, and picks the actions that run: shorter execution and ensembling."""
 
 import difflib
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator, Mapping
+from numbers import Integral, Real
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from vlaprobe.adapters.planner import Hint, Planner, SkillReply
-from vlaprobe.adapters.policy import NO_PARSE, Intent, Policy, Reply
-from vlaprobe.arrays import MAX_IMAGE_SIDE, Bools, Floats
+from vlaprobe.adapters.planner import Hint, Planner
+from vlaprobe.adapters.policy import Policy
+from vlaprobe.arrays import MAX_IMAGE_SIDE, Floats
 from vlaprobe.records import Record, reading
 from vlaprobe.scenes.action_spaces import ActionSpaceName
-from vlaprobe.scenes.actions import ACTION_SIZE
-from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.robots import RobotName
 from vlaprobe.scenes.scene import CameraName
-from vlaprobe.scenes.skills import Attempt
 
 _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
+_TYPES: dict[str, type] = {
+    "cameras": Mapping,
+    **dict.fromkeys(("privileged", "goal_image", "one_at_a_time"), bool),
+    **dict.fromkeys(("action_space", "robot"), str),
+    **dict.fromkeys(("control_hz", "ensemble_decay"), Real),
+    **dict.fromkeys(("frame_window", "execute_steps", "max_batch"), Integral),
+}
+_PLANNER_TYPES: dict[str, type] = {"uses": tuple, "noise_mm": Real, "other_images": bool}
 
 
 class _Declarations(Record):
@@ -55,63 +60,27 @@ class _PlannerDeclarations(_Declarations):
 
 
 def check_declarations(policy: Policy) -> None:
+    """Refuse a declaration that is out of range, or whose name is misspelt."""
     kind = _PlannerDeclarations if isinstance(policy, Planner) else _Declarations
     with reading(policy.label or type(policy).__name__):
         kind.model_validate({name: getattr(policy, name) for name in kind.model_fields})
+        for name, meant in _misspelt_declarations(policy):
+            raise ValueError(
+                f"{name} declares nothing, and looks like a misspelling of {meant}. Correct it or, if it is "
+                f"an attribute of your own, also set {meant} = {getattr(policy, meant)!r}."
+            )
 
 
-def misspelt_declarations(policy: Policy) -> dict[str, str]:
-    """Settings of the user's classes that are nearly the name of a declaration left at its default."""
-    own = {
-        name: value
-        for kind in type(policy).__mro__
-        if not kind.__module__.startswith("vlaprobe.")
-        for name, value in vars(kind).items()
-    }
-    unset = [name for name in Policy.__annotations__ if name not in own and name not in vars(policy)]
-    return {
-        name: near[0]
-        for name, value in own.items()
-        if not (name.startswith("_") or hasattr(value, "__get__"))
-        and (near := difflib.get_close_matches(name, unset, 1, cutoff=0.85))
-    }
-
-
-@dataclass(frozen=True)
-class Answer:
-    """A reply in one form."""
-
-    chunks: Floats  # (n, steps, size), in the policy's action space
-    done: Bools
-    intents: list[Intent]
-    lengths: Sequence[int] = ()  # of each chunk, if they differ
-    attempts: Sequence[Attempt] = ()  # a planner's
-
-
-def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> Answer:
-    """Raises ValueError, with what was expected, unless `returned` answers `n` episodes."""
-    reply = returned if isinstance(returned, Reply) else Reply(returned)  # type: ignore[arg-type]
-    chunks = np.asarray(reply.actions).astype(np.float64)
-    if chunks.ndim not in (2, 3) or not chunks.size or (len(chunks), chunks.shape[-1]) != (n, size):
-        got = "None" if reply.actions is None else f"shape {chunks.shape}"
-        raise ValueError(f"act returned {got}; expected ({n}, {size}) or ({n}, steps, {size})")
-    done = np.zeros(n, bool) if reply.done is None else np.asarray(reply.done, bool)
-    intents: Sequence[Any] = [None] * n if reply.intent is None else reply.intent
-    if done.shape != (n,):
-        raise ValueError(f"Reply.done needs one entry for each of {n} episodes")
-    if isinstance(intents, Goal) or intents is NO_PARSE or len(intents) != n:  # type: ignore[comparison-overlap]
-        raise ValueError(f"Reply.intent needs one entry for each of {n} episodes")
-    skills = (reply.lengths, reply.attempts) if isinstance(reply, SkillReply) else ((), ())
-    return Answer(chunks.reshape(n, -1, size), done, [read_intent(intent) for intent in intents], *skills)
-
-
-def read_intent(stated: object) -> Intent:
-    """A pair of names will do for a goal. A text or a dict would unpack too, into nonsense."""
-    if stated is None or stated is NO_PARSE:
-        return stated
-    if not isinstance(stated, tuple | list | np.ndarray) or len(stated) != len(Goal._fields):
-        raise ValueError(f"expected vp.Goal(object, destination), vp.NO_PARSE or None, not {stated!r}")
-    return Goal(*stated)
+def _misspelt_declarations(policy: Policy) -> Iterator[tuple[str, str]]:
+    """Yield each attribute that has nearly the name, and the type, of a declaration left at its default."""
+    classes = [kind for kind in type(policy).__mro__[::-1] if not kind.__module__.startswith("vlaprobe.")]
+    own = {name: value for holder in [*classes, policy] for name, value in vars(holder).items()}
+    types = _TYPES | _PLANNER_TYPES if isinstance(policy, Planner) else _TYPES
+    unset = [name for name in types if name not in own]
+    for name, value in own.items():
+        near = [] if name.startswith("_") else difflib.get_close_matches(name.lower(), unset, 1, cutoff=0.85)
+        if near and isinstance(value, types[near[0]]):
+            yield name, near[0]
 
 
 class Schedule:

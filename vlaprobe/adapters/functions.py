@@ -9,6 +9,7 @@ import numpy as np
 
 from vlaprobe.adapters.identity import digest, source_digest, weights_in
 from vlaprobe.adapters.policy import Observation, Policy, Reply, Window
+from vlaprobe.adapters.replies import as_reply
 from vlaprobe.errors import InputError, UnknownNameError
 
 Function = Callable[..., Any]
@@ -53,15 +54,15 @@ class FunctionPolicy(Policy):
 
     def act(self, obs: Observation) -> Reply:
         returned = [self.function(OneObservation(obs, i), **self._options) for i in range(len(obs))]
-        replies = [one if isinstance(one, Reply) else Reply(one) for one in returned]
+        replies = [as_reply(one) for one in returned]
         for reply in replies:
-            if np.ndim(reply.actions) not in (1, 2):
+            if np.ndim(reply.actions) not in (1, 2) and np.shape(reply.actions)[:-2] != (1,):
                 got = "None" if reply.actions is None else f"shape {np.shape(reply.actions)}"
                 raise ValueError(f"{self.label} returned {got}; expected one action, or a chunk of them")
         intents: list[Any] = [reply.intent for reply in replies]
         return Reply(
-            np.array([np.atleast_2d(reply.actions) for reply in replies]),
-            done=np.array([reply.done or False for reply in replies]),
+            np.array([np.array(reply.actions, ndmin=3)[0] for reply in replies]),
+            done=np.array([bool(reply.done) for reply in replies]),
             intent=intents,
         )
 

@@ -17,11 +17,12 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
-from vlaprobe.adapters.execution import Schedule, check_declarations, read_reply
+from vlaprobe.adapters.execution import Schedule, check_declarations
 from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.remote import background, served
 from vlaprobe.adapters.remote.codecs import OPENPI
+from vlaprobe.adapters.replies import read_reply
 from vlaprobe.adapters.scrubbing import without_keys
 from vlaprobe.errors import InputError
 from vlaprobe.records import reading

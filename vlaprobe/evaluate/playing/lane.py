@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vlaprobe.adapters.execution import Answer, Schedule, read_reply
+from vlaprobe.adapters.execution import Schedule
 from vlaprobe.adapters.policy import Intent, Observation, Policy
+from vlaprobe.adapters.replies import Answer, read_reply
 from vlaprobe.adapters.scrubbing import without_keys
 from vlaprobe.arrays import Floats
 from vlaprobe.evaluate.episodes import Episode

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 
-from vlaprobe.adapters.execution import check_declarations, misspelt_declarations
+from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.errors import InputError
@@ -31,8 +31,6 @@ def stage(
             suite.refuse_chores(f"{label} needs a goal image, which shows one object in one destination")
         policy.study(suite.training(draw))
         check_declarations(policy)
-        for names in misspelt_declarations(policy).items():
-            logging.getLogger("vlaprobe").warning("%s: %s declares nothing. Is %s meant?", label, *names)
     suite = suite.with_options(robot=robot or _declared_robot(policies))
     splits = suite.choose_splits(split)
     obstacles = {name: why for name in splits if (why := _obstacle(suite, name, policies))}

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import Image
 
-from vlaprobe.adapters.execution import Schedule, read_reply
+from vlaprobe.adapters.execution import Schedule
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Observation, Policy
+from vlaprobe.adapters.replies import read_reply
 from vlaprobe.arrays import Floats, Pixels
 from vlaprobe.evaluate.episodes import Episode, make_episodes
 from vlaprobe.evaluate.limits import Limits
