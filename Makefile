@@ -15,7 +15,7 @@ demo: $(VENV)/.has-core
 test: $(VENV)/.has-test
 	$(PYTEST)
 
-# Needs software OpenGL (Debian's libosmesa6), Chromium, pdflatex with booktabs, pdftotext and the Hugging Face hub.
+# Needs software OpenGL (Debian's libosmesa6 and libegl1), Chromium, pdflatex with booktabs, pdftotext and the Hugging Face hub.
 # micromamba supplies LeRobot's Python 3.12, with a torch that is not several GB of CUDA.
 test-peers: $(VENV)/.has-test $(VENV)/.has-train $(VENV)/.has-peers .venv-openpi/.ready .venv-lerobot/.ready \
 		.venv-libero/.ready

@@ -46,9 +46,10 @@ def replay(run: vp.Run, episode: dict, actions: list, out: str) -> tuple[bool, i
         states = np.load(archive.open("archive/data.pkl"), allow_pickle=True)
     file = str(Path(get_libero_path("bddl_files"), suite, f"{task.source}.bddl"))
     timed = Timed(ControlEnv(bddl_file_name=file, use_camera_obs=False, has_offscreen_renderer=False))
-    env = vp.record_libero(timed, out, "replay")
+    env = vp.record_libero(timed, out, "replay", max_steps=0)
     env.seed(run.settings.seed)
-    env.reset()
+    for _ in range(1 + episode["index"] // 10):  # the earlier trials' resets have drawn from the same stream
+        env.reset()
     env.set_init_state(states[episode["index"] // 10])
     for _ in range(10):
         env.step([0] * 6 + [-1])

@@ -1,4 +1,7 @@
-"""LIBERO's published loop, in its own environment, with the one line added. It replays given actions."""
+"""The loop of OpenVLA's and openpi's LIBERO scripts, with the one line added. It replays given actions.
+
+Like theirs, it builds a default environment, seeds it once, and then resets it for every trial in turn.
+"""
 
 import json
 import sys
@@ -20,22 +23,21 @@ with zipfile.ZipFile(Path(get_libero_path("init_states"), suite, f"{name}.pruned
 
 file = str(Path(get_libero_path("bddl_files"), suite, f"{name}.bddl"))
 env = OffScreenRenderEnv(
-    bddl_file_name=file, camera_heights=256, camera_widths=256, use_camera_obs=not job["crash"]
+    bddl_file_name=file, camera_heights=256, camera_widths=256, use_camera_obs=job["pictures"]
 )
 env = vp.record_libero(env, folder / "recorded", "own script", max_steps=0)  # its actions may run out
-cameras = ("agentview_image", "robot0_eye_in_hand_image")
+env.seed(job["seed"])
 for trial, actions in enumerate(job["episodes"]):
-    env.seed(0)
     env.reset()
     env.set_init_state(initial_states[trial])
     for _ in range(10):
         obs, *_ = env.step([0, 0, 0, 0, 0, 0, -1])
-    pictures, states = [obs[camera][::-1, ::-1] for camera in cameras if camera in obs], []
-    for camera in (
-        set(cameras) & obs.keys()
-    ):  # software OpenGL is slow, so only the first trial's start is compared
-        env.env.modify_observable(camera, "enabled", False)
+    pictures, states = [], []
     for action in actions:
+        if job["pictures"]:
+            pictures.append(
+                [obs[f"{camera}_image"][::-1, ::-1] for camera in ("agentview", "robot0_eye_in_hand")]
+            )
         states.append(
             [*obs["robot0_eef_pos"], *quat2axisangle(obs["robot0_eef_quat"]), *obs["robot0_gripper_qpos"]]
         )

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from made_up import CUBES, ERROR, IDLE, chooses, made_up_run
+from made_up import CUBES, IDLE, chooses, made_up_run
 from scipy import stats
 from support import cli
 
@@ -70,22 +70,12 @@ def test_grounding_tells_apart_policies_that_never_succeed(tmp_path):
     assert "destination grounding" in vp.compare(run, measure="destination").report()
 
 
-def test_errors_are_left_out_in_plain_sight(tmp_path):
-    made_up_run(
-        tmp_path, {"a": chooses, "b": lambda e: ERROR if e.index < 50 else chooses(e)}, {"train": 108}
-    )
-    (row,) = vp.compare(tmp_path).table()
-    assert (row["first_n"], row["second_n"], row["unresolved"], row["difference"]) == (58, 58, 50, 0)
-    printed = cli("compare", tmp_path)
-    assert (printed.exit_code, "INCOMPLETE" in printed.stdout) == (1, True)
-
-
-def test_two_folders_are_compared_on_the_episodes_they_share(tmp_path):
-    old = made_up_run(tmp_path / "old", {"p": fails_on(TRAIN)}, {"train": 36})
+def test_episodes_that_one_folder_lacks_count_against_it(tmp_path):
+    old = made_up_run(tmp_path / "old", {"p": fails_on(TRAIN)}, {"train": 48})
     new = made_up_run(tmp_path / "new", {"p": chooses}, {"train": 54, "combination": 6})
     train, combination = vp.compare(old.path, new.path, policies="p").differences
-    assert (train["first_n"], train["unresolved"], train["better"]) == (36, 18, f"p in {new.path}")
-    assert (combination["evidence"], combination["unresolved"]) == ("untested", 6)
+    assert (train["first_n"], train["unresolved"], train["better"]) == (54, 6, f"p in {new.path}")
+    assert (combination["evidence"], combination["unresolved"]) == ("incomplete", 6)
 
 
 def test_refusals_name_their_cause(tmp_path):

@@ -50,7 +50,6 @@ def blue_as_red(episode):
             "no_leading_cause",
             "no cause is shown to lead among 108 failures: 54 control, 54 undetermined.",
         ),
-        (lambda e: ERROR, "no_result", "no episode has a result."),
     ],
 )
 def test_the_most_specific_supported_cause_is_named(tmp_path, judge, kind, text):
@@ -90,9 +89,9 @@ def test_errors_and_missing_episodes_are_no_failures_and_no_fall(tmp_path):
         )
 
     assert findings(tmp_path, judge, {"train": 108, "combination": 54}, "combination") == {
-        "no_failure": "On combination, no episode failed: 18 of 54 succeeded.",
-        "missing": "18 of 54 episodes are missing.",
-        "errors": "18 of 54 episodes are errors, not failures. The commonest: RuntimeError: out of memory",
+        "errors": "On combination, 18 of 54 episodes are errors, not failures, so its rates are unknown. "
+        "The commonest kind, 18 of them, is: RuntimeError: out of memory.",
+        "missing": "18 more are missing.",
     }
 
 

@@ -14,9 +14,10 @@ from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.libero import variations
 from vlaprobe.scenes.libero.catalogue import Catalogue
 from vlaprobe.scenes.libero.problems import Problem
+from vlaprobe.scenes.libero.versions import mujoco_problem
 
 
-def problem(name, *goal, start=()):
+def problem(name, *goal, start=(), text=""):
     regions = {
         "top_side": "cabinet_1",
         "top_region": "cabinet_1",
@@ -29,6 +30,7 @@ def problem(name, *goal, start=()):
         "regions": {f"{owner}_{name}": {"target": owner} for name, owner in regions.items()},
         "initial_state": [one.split() for one in start],
         "goal_state": [one.split() for one in goal],
+        "language_instruction": text.split(),
     }
     return Problem(name, parsed)
 
@@ -57,6 +59,40 @@ def test_only_placements_are_attributed(goal, start, subgoals):
     assert len(problem("do_it", *goal, start=start).task().goal) == subgoals
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "prompt", "misleads"),
+    [
+        ("put_the_jam_away", "put the jam away", "put the jam away", False),
+        ("put_the_tea_away", "put the jam away", "put the jam away", True),
+        ("put_the_jam_away_language_2", "tidy the jam up", "tidy the jam up", False),
+        ("my_task", "put the jam away", "put the jam away", False),
+        (
+            "put_the_cream_cheese_in_the_bowl",
+            "put the cream cheese on the bowl",
+            "put the cream cheese in the bowl",
+            False,
+        ),
+    ],
+)
+def test_a_file_s_name_is_the_prompt_only_in_libero_s_own_tasks(name, text, prompt, misleads):
+    found = problem(name, "on jam_1 table_spot", text=text)
+    assert (found.task().instruction, bool(found.misleading_name)) == (prompt, misleads)
+
+
+@pytest.mark.parametrize(
+    ("version", "change"),
+    [
+        ("2.3.7", None),
+        ("3.3.2", None),
+        ("3.3.3", "darker"),
+        ("3.3.7", "darker"),
+        ("3.10.0.dev1", "slide off"),
+    ],
+)
+def test_which_versions_of_mujoco_change_libero(version, change):
+    assert change in mujoco_problem(version) if change else mujoco_problem(version) is None
+
+
 def test_another_target_is_no_twin_and_has_nothing_on_it():
     name, goal = "pick_up_the_bowl_on_the_tea_and_place_it_in_the_basket", "in bowl_1 basket_1_contain_region"
     (task,) = variations.retargeted([problem(name, goal, start=["on bowl_1 tea_1"])])
@@ -79,9 +115,7 @@ def test_a_split_has_as_many_episodes_as_its_tasks_have_initial_states():
     assert list(map(catalogue.distinct_episodes, splits)) == [100, 100, 50]
 
 
-def test_a_run_stops_before_initial_states_repeat_unless_its_folder_has_planned_them(
-    tmp_path, monkeypatch, caplog
-):
+def test_a_run_stops_before_initial_states_repeat(tmp_path, monkeypatch, caplog):
     def run(folder, **options):
         options |= {"split": ["train", "paraphrase"], "max_steps": 1, "workers": 1, "progress": False}
         return vp.run("oracle", out=tmp_path / folder, **options)
@@ -90,14 +124,11 @@ def test_a_run_stops_before_initial_states_repeat_unless_its_folder_has_planned_
         load(player, request)
         player.lineup = replace(player.lineup, most_episodes={"paraphrase": 2})
 
-    assert not run("earlier", episodes=3, shard=(0, 2)).complete
     monkeypatch.setattr(LocalPlayer, "__init__", with_two_states)
     new = run("new", episodes=4)
     assert (new.complete, [row["n"] for row in new.table()]) == (True, [4, 2])
     assert "paraphrase has initial states for only 2 episodes, so it stops there" in caplog.text
-    earlier = run("earlier", episodes=4)
-    assert (earlier.complete, [row["n"] for row in earlier.table()]) == (True, [4, 3])
-    assert "this folder holds repeats" in caplog.text
+    assert new.table()[0]["warnings"] == caplog.messages
 
 
 @pytest.mark.parametrize(
@@ -197,3 +228,22 @@ BRING = [at("plate", 0.3, closed=True), at("plate", 0.06, closed=True), at("plat
 def test_wide_stacked_and_raised_objects(route, options, expected):
     verdict = judge(trace_of(route, **options))
     assert (verdict.cause, verdict.chosen_object, verdict.chosen_destination) == expected
+
+
+def test_a_tall_object_is_where_it_hangs_and_not_where_the_fingers_are():
+    """It tilts as it meets a wall, so that the hand lets go over the next compartment."""
+    x, y, z = CENTRES["box"]
+    route = [(x, y, 0.15, False), (x, y, z, False), (x, y, z, True), (x, y, 0.2, True), (0.3, 0, 0.2, True)]
+    trace = trace_of([*route, *[(0.36, 0, 0.05, True)] * 2, (0.36, 0, 0.05, False)], lifts="box")
+    poses = trace.object_poses.copy()
+    poses[:, 0, 1] -= 0.4  # the bowl is out of the way
+    poses[:, 1, 0] = np.minimum(poses[:, 1, 0], 0.3)
+    compartments = {
+        "destinations": ("back", "front"),
+        "regions": np.array([(x, 0, 0, 0.03, 0.06) for x in (0.3, 0.36)]),
+    }
+    tilted = replace(trace, goal=(vp.Goal("box", "back"),), object_poses=poses, **compartments)
+    verdict = judge(replace(tilted, opening=np.maximum(trace.opening, 0.4)))
+    assert (verdict.outcome, verdict.chosen_object, verdict.chosen_destination) == ("control", "box", "back")
+    assert "the goal was not met" in verdict.evidence
+    assert verdict.carried_out is False

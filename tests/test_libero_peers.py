@@ -44,9 +44,7 @@ class ByState(PresetPolicy):
                 (stove, 0, 1),
             ]
             memory["way"] = way[:4] if self.episodes else way
-            self.episodes.append(
-                {"pictures": [one[0] for one in obs.images.values()], "states": [], "actions": []}
-            )
+            self.episodes.append({"states": [], "actions": []})
         place, above, grip = memory["way"].pop(0)
         motion = (np.add(place, [0, 0, above]) - obs.ee_pos[0]) / (25 * 0.0125)
         chunk = [[*motion.tolist(), 0, 0, 0, grip]] * 25 + [[0] * 6 + [grip]] * 5
@@ -55,8 +53,9 @@ class ByState(PresetPolicy):
         return vp.Reply([chunk], done=[not memory["way"]])
 
 
-def own_script(folder, episodes, crash=False):
-    job = {"suite": "libero_goal", "task": "put_the_bowl_on_the_stove", "episodes": episodes, "crash": crash}
+def own_script(folder, episodes, crash=False, **options):
+    job = {"suite": "libero_goal", "task": "put_the_bowl_on_the_stove", "seed": 0, "pictures": False}
+    job |= {"episodes": episodes, "crash": crash, **options}
     (folder / "job.json").write_text(json.dumps(job))
     command = [os.environ["LIBERO_PYTHON"], TESTS / "libero_side.py", folder]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600)
@@ -77,13 +76,126 @@ def test_a_run_equals_the_published_loop_and_its_wrapper(tmp_path):
         assert ours[1].success == theirs[1].success == published["done"]
         assert_array_equal(seen["states"], published["states"][::30])
         assert_array_equal(ours[1].object_poses, theirs[1].object_poses)
+        assert_array_equal(ours[1].regions, theirs[1].regions)
         for key in ("instruction", "steps", "outcome", "chosen_object", "chosen_destination"):
             assert ours[0][key] == theirs[0][key]
-    pictures = policy.episodes[0]["pictures"], np.load(tmp_path / "0.npz")["pictures"]
-    assert np.abs(np.subtract(*pictures, dtype=int)).mean() < 0.1
     assert list(recorded.plan) == ["libero_goal"]
     with pytest.raises(vp.InputError, match="played in LIBERO"):
         vp.replay(run, "train/1", out=tmp_path / "a.gif")
+
+
+class Swings(PresetPolicy):
+    """Moves fast, so that a picture of a slightly other moment differs. Keeps what it saw."""
+
+    action = (1, -1, 0.5, 0.5, 0, 0, 1)
+
+    def __init__(self):
+        self.adopt("libero", {"size": "256", "execute_steps": None})
+        self.episodes = []
+
+    def act(self, obs):
+        for i, memory in enumerate(obs.memory):
+            if not memory:
+                memory.update(pictures=[], states=[])
+                self.episodes.append(memory)
+            memory["pictures"].append([frames[i] for frames in obs.images.values()])
+            memory["states"].append(self.states(obs)[i])
+        return [self.action] * len(obs)
+
+
+@pytest.mark.parametrize(
+    ("suite", "task", "seed"),
+    [("spatial", 4, 0), ("10", 2, 7)],
+    ids=["a bowl in an open drawer, with OpenVLA's seed", "a stove, with openpi's seed"],
+)
+def test_any_trial_in_any_shard_sees_what_the_published_loop_shows(tmp_path, suite, task, seed):
+    options = {
+        "split": "train",
+        "episodes": 40,
+        "max_steps": 2,
+        "seed": seed,
+        "workers": 1,
+        "progress": False,
+    }
+    late, batched = Swings(), Swings()
+    vp.run(late, f"libero-{suite}", out=tmp_path / "late", shard=(30 + task, 40), **options)
+    run = vp.run(batched, f"libero-{suite}", out=tmp_path / "run", shard=(task, 10), batch=2, **options)
+    source = run.settings.suite.task("train", task).source
+    script = {"suite": f"libero_{suite}", "task": source, "seed": seed, "pictures": True}
+    recorded = own_script(tmp_path, [[Swings.action] * 2] * 4, **script)
+    for trial, seen in [*enumerate(batched.episodes), (3, *late.episodes)]:
+        published = np.load(tmp_path / f"{trial}.npz")
+        assert_array_equal(seen["states"], published["states"])
+        assert_array_equal(seen["pictures"], published["pictures"])
+    assert len({trace.regions.tobytes() for _, trace in run.traces()}) == 4  # the fixtures move
+    assert [one.opengl for folder in (run, recorded) for one in folder.policies.values()] == ["osmesa"] * 2
+
+
+def test_every_task_of_libero_s_own_has_its_name_as_its_prompt():
+    program = """
+import pathlib, re
+from libero.libero import get_libero_path
+from libero.libero.envs.bddl_utils import robosuite_parse_problem
+from vlaprobe.scenes.libero.problems import Problem
+files = list(pathlib.Path(get_libero_path("bddl_files")).glob("*/*.bddl"))
+prompts = [Problem(file.stem, robosuite_parse_problem(str(file))).prompt for file in files]
+print(sum(re.sub(".*SCENE[0-9]+_", "", f.stem) == p.replace(" ", "_") for f, p in zip(files, prompts)))
+"""
+    command = [os.environ["LIBERO_PYTHON"], "-c", program]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True)
+    assert done.stdout.split()[-1] == "130"
+
+
+def test_the_oracle_is_not_said_to_choose_the_compartment_that_its_hand_slid_over(tmp_path):
+    options = {"split": "train", "episodes": 10, "shard": (5, 10), "workers": 1, "progress": False}
+    run = vp.run(["oracle", "oracle,state_intent=false"], "libero-10", out=tmp_path, **options)
+    stated, unstated = run.episodes()
+    assert (stated["outcome"], stated["chosen_destination"], stated["carried_out"]) == (
+        "success",
+        stated["destination"],
+        True,
+    )
+    assert unstated["chosen_destination"] in (None, stated["destination"])
+
+
+def with_mujoco(version, folder, monkeypatch):
+    """Has LIBERO's own MuJoCo give another version."""
+    (folder / "sitecustomize.py").write_text(f"import mujoco\nmujoco.__version__ = {version!r}")
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+
+
+def test_a_later_mujoco_is_refused_unless_asked_for_and_then_stays_beside_the_score(tmp_path, monkeypatch):
+    with_mujoco("3.3.7", tmp_path, monkeypatch)
+    command = ["run", "oracle", "--suite=libero-object", "--split=train", "--episodes=1", "--max-steps=1"]
+    refused = cli(*command, "--out", tmp_path / "run")
+    assert (refused.exit_code, "--any-mujoco" in refused.stderr, (tmp_path / "run").exists()) == (
+        2,
+        True,
+        False,
+    )
+    assert (
+        "Warning for oracle: MuJoCo 3.3.7" in cli(*command, "--out", tmp_path / "run", "--any-mujoco").stdout
+    )
+
+
+def test_a_broken_opengl_is_found_before_the_policy_loads_and_backends_never_mix(tmp_path, monkeypatch):
+    options = {"split": "train", "episodes": 1, "max_steps": 1, "workers": 1, "progress": False}
+
+    def run(backend, folder, label="p"):
+        monkeypatch.setenv("MUJOCO_GL", backend)
+        monkeypatch.delenv("PYOPENGL_PLATFORM", raising=False)  # importing MuJoCo here has set it
+        policy = Acts(lambda obs: [[0] * 7], action_space="libero", cameras={"main": (8, 8)}, label=label)
+        return vp.run(policy, "libero-object", out=tmp_path / folder, **options)
+
+    runs = run("osmesa", "one"), run("egl", "other")
+    for refused in (lambda: vp.compare(*runs), lambda: run("egl", "one", "q")):
+        with pytest.raises(vp.InputError, match="different OpenGL backends: osmesa and egl"):
+            refused()
+    assert "NOT COMPARABLE" in str(vp.report(*runs))
+    monkeypatch.setenv("__EGL_VENDOR_LIBRARY_FILENAMES", str(tmp_path / "none.json"))
+    with pytest.raises(vp.InputError, match=r"OpenGL does not start.*MUJOCO_GL is egl"):
+        vp.run("openvla:no/such/checkpoint", "libero-object", out=tmp_path / "broken", **options)
+    assert vp.run("oracle", "libero-object", out=tmp_path / "blind", **options).complete
 
 
 def test_a_script_that_crashes_leaves_an_error_and_no_failure(tmp_path):

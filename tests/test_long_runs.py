@@ -125,7 +125,8 @@ def test_a_rival_that_was_admitted_at_the_same_moment_stops_the_loser(tmp_path, 
         if what == "settings":
             folder.create(current_settings(vp.load_suite("cubes"), 1, 0, 1))
         else:
-            admit(folder, folder.settings, {"Acts": describe("Acts", vp.load("oracle"))}, with_results=())
+            rival = describe("Acts", vp.load("oracle"), opengl=None, known_by_checkpoint=False)
+            admit(folder, folder.settings, {"Acts": rival}, with_results=())
         return stay(obs)
 
     with pytest.raises(vp.RunStoppedError, match="another process"):

@@ -101,7 +101,7 @@ class Counts(ScriptedPolicy):
 def test_finds_the_factored_classifiers_leak_with_default_options(policy):
     result = vp.probe(policy, **QUIET)
     assert found(result, fault=True) == {("leak", "object", "tray", "red_cube")}
-    assert 'Naming "tray" leaks' in result.findings[0].text
+    assert 'On train, paraphrase and combination, naming "tray" leaks' in result.findings[0].text
     assert "red_cube in place of blue_cube" in result.findings[0].text
 
 
@@ -265,7 +265,7 @@ def test_a_few_episodes_support_no_finding():
     assert "no finding" in result.report()
 
 
-def test_errors_are_left_out_of_pairs_and_stay_in_sight(tmp_path):
+def test_errors_stay_in_sight(tmp_path):
     (tmp_path / "fussy.py").write_text(
         "import vlaprobe as vp\n"
         "class Fussy(vp.Parser):\n"
@@ -293,7 +293,7 @@ def test_an_interrupted_probe_resumes_to_the_same_result(tmp_path):
     assert vp.open_probes(tmp_path).missing == 14
     policy = Counts()
     resumed = probe(policy, episodes=3, out=tmp_path)
-    assert policy.started == 14
+    assert policy.started == 14 + 2  # two of the baseline's are played again, to check the policy
     assert resumed.complete
     assert resumed.table() == probe(Counts(), episodes=3).table()
     assert json.loads((tmp_path / "probes/results.json").read_text()) == resumed.table()
@@ -313,7 +313,7 @@ def test_a_run_lends_its_episodes_and_is_left_as_it_was(tmp_path):
     run = vp.run(Counts(), out=tmp_path, split="train", episodes=2, seed=4, **QUIET)
     before, policy = files(), Counts()
     result = probe(policy, episodes=3, out=tmp_path, seed=4)
-    assert policy.started == 3 * len(EXPERIMENTS) - 2
+    assert policy.started == 3 * len(EXPERIMENTS) - 2 + 2  # the run's two only to check the policy
     assert result.episodes() == probe(Counts(), episodes=3, seed=4).episodes()
     assert vp.open(tmp_path / "probes/baseline").episodes()[:2] == run.episodes()
     assert files() == before
@@ -382,7 +382,7 @@ def test_every_format_from_the_command_line(tmp_path):
     assert {result.exit_code for result in printed.values()} == {0}
     assert max(map(len, printed["table"].stdout.splitlines())) <= 80
     for name in "table", "md", "latex":
-        assert "responds to the object word" in printed[name].stdout
+        assert "its choice responds" in " ".join(printed[name].stdout.split())
     assert r"\&\<b\>\|" in printed["md"].stdout
     records = json.loads(printed["json"].stdout)
     assert records == vp.open_probes(tmp_path).table()

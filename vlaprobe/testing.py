@@ -13,6 +13,7 @@ from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.adapters.replies import read_reply
 from vlaprobe.evaluate.episodes import Episode, make_episodes
 from vlaprobe.evaluate.playing.lane import Lane
+from vlaprobe.evaluate.playing.reuse import TOLERANCE
 from vlaprobe.evaluate.playing.runner import tabletops
 from vlaprobe.evaluate.playing.simulation import Opener
 from vlaprobe.evaluate.playing.staging import stage
@@ -29,7 +30,7 @@ def assert_conforms(
     suite: str | os.PathLike[str] | Suite = "cubes",
     *,
     steps: int = 12,
-    tolerance: float | None = 1e-4,
+    tolerance: float | None = TOLERANCE,
 ) -> None:
     """Raises AssertionError unless the policy's results can be trusted, however a run is batched or resumed.
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from vlaprobe.adapters import warning_log
 from vlaprobe.adapters.credentials import redact, scrub, secrets_in
 from vlaprobe.adapters.functions import Function, FunctionPolicy
 from vlaprobe.adapters.identity import USER_MODULE_PREFIX, digest
@@ -19,7 +20,7 @@ from vlaprobe.adapters.options import Options
 from vlaprobe.adapters.parsers import Parser
 from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Policy
-from vlaprobe.adapters.registry import POLICIES, usage
+from vlaprobe.adapters.registry import POLICIES, Entry, usage
 from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.plugins import load_plugin, plugins
@@ -41,15 +42,23 @@ def load(policy: Named) -> Policy:
             f"expected a policy's name, a function, or an instance of Policy or Parser, not {policy!r}"
         )
     try:
-        return _load_named(policy)
+        with warning_log.collecting() as messages:
+            loaded = _load_named(policy)
     except InputError as error:
         if secrets := secrets_in(policy):
             raise InputError(scrub(str(error).replace(policy, redact(policy)), secrets)) from None
         raise
+    warning_log.attach(loaded, messages)
+    return loaded
 
 
 def listed(policies: Named | Sequence[Named]) -> Sequence[Named]:
     return policies if isinstance(policies, Sequence) and not isinstance(policies, str) else [policies]
+
+
+def built_in_entry(policy: Named) -> Entry | None:
+    """Return the registry's entry if `policy` is the name of a built-in one, without loading it."""
+    return POLICIES.get(split_options(policy)[0].partition(":")[0]) if isinstance(policy, str) else None
 
 
 def user_file(name: str) -> str | None:

@@ -16,6 +16,11 @@ class Entry(NamedTuple):
     extra: str | None = None  # the optional dependencies that it needs
     needs_source: bool = True
 
+    @property
+    def loads_checkpoint(self) -> bool:
+        """Whether its weights are in files whose hash it records, unlike a script's or a server's."""
+        return self.extra in ("vla", "lerobot")
+
     def imported(self, package: str) -> Any:
         module, _, class_name = self.location.partition(":")
         return getattr(importlib.import_module(f"{package}.{module}"), class_name)

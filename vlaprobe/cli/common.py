@@ -109,12 +109,17 @@ _ray = click.option("--ray", metavar="ADDRESS", help="Play on a Ray cluster, wit
 _timeout = click.option(
     "--timeout", type=float, metavar="SECONDS", help="For one call of a policy.  [default: an hour or more]"
 )
+_assume_same_policy = click.option(
+    "--assume-same-policy",
+    is_flag=True,
+    help="Reuse stored episodes without checking that the policy repeats them, as a noisy one cannot.",
+)
 
 
 def playing(command: Callable[..., Any]) -> Callable[..., Any]:
     """The options that `run` and `probe` share."""
     what = [max_steps, seed, draw, robot, renderer, meshes]
-    how = [batch, workers, _shard_option, _gpus, _ray, _timeout]
+    how = [batch, workers, _shard_option, _gpus, _ray, _timeout, _assume_same_policy]
     for option in reversed(what + how):
         command = option(command)
     return command

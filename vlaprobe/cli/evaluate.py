@@ -15,6 +15,9 @@ from vlaprobe.cli import common
 @common.split
 @click.option("--episodes", type=int, help="Episodes in each split.  [default: one for each instruction]")
 @common.playing
+@click.option(
+    "--any-mujoco", is_flag=True, help="Run LIBERO on a MuJoCo later than 3.3.2, which changes its scenes."
+)
 @common.output_format
 @click.pass_context
 def run(context: click.Context, /, policies: tuple[str, ...], format: str, **options: Any) -> None:

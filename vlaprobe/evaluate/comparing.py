@@ -7,7 +7,7 @@ from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.evaluate.analysis.cells import Cell, make_cells
 from vlaprobe.evaluate.analysis.contrasts import policy_differences, split_gaps
 from vlaprobe.evaluate.results import Run, Source, distinct_labels, open_all
-from vlaprobe.evaluate.storage.admission import refuse_if_different
+from vlaprobe.evaluate.storage.admission import refuse_if_different, refuse_other_backends
 from vlaprobe.evaluate.tables.comparisons import comparison_tables
 from vlaprobe.evaluate.tables.content import Row, Table
 from vlaprobe.evaluate.tables.formats import render
@@ -32,7 +32,7 @@ class Comparison:
 
     @property
     def complete(self) -> bool:
-        """No episode was left out for being an error or missing."""
+        """No episode is an error or missing."""
         return not any(row["unresolved"] for row in self.table())
 
     def __str__(self) -> str:
@@ -75,6 +75,8 @@ def _check_comparable(runs: Sequence[Run]) -> None:
             other.settings.model_dump(mode="json"),
             remedy=f"Run its policies again with the settings of {first.path}.",
         )
+    records = (record for run in runs for record in run.policies.values())
+    refuse_other_backends(records, "these folders hold pictures")
 
 
 def _cells_by_policy(runs: Sequence[Run], wanted: Sequence[str]) -> dict[str, dict[str, Cell]]:

@@ -24,6 +24,7 @@ class Episode:
     seed: int
     held: bool = False  # the named object starts in the hand
     open_box: str | None = None  # the one that starts so
+    max_steps: int | None = None  # a limit of its own, below the run's
     experiment = ""  # a probe's episodes name theirs
 
     @property

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from vlaprobe.errors import InputError
-from vlaprobe.evaluate.storage.admission import admit, refuse_conflicts
+from vlaprobe.evaluate.storage.admission import admit, refuse_conflicts, refuse_other_backends
 from vlaprobe.evaluate.storage.folder import RunFolder
 from vlaprobe.evaluate.storage.settings import PolicyRecord
 from vlaprobe.records import reading
@@ -41,6 +41,8 @@ def _check(folders: list[RunFolder]) -> None:
             )
         refuse_conflicts(folder, folders[0].settings, known, remedy="Such folders cannot be merged.")
         known |= folder.policies()
+    records = (record for folder in folders for record in folder.policies().values())
+    refuse_other_backends(records, "these folders hold pictures")
 
 
 def _copy(source: RunFolder, target: RunFolder) -> None:
@@ -55,6 +57,8 @@ def _copy(source: RunFolder, target: RunFolder) -> None:
                 f"{file} is of {label}, which {source.path}/policies lacks; copy the whole folder"
             )
         target.add_episodes(label, table, file.name)
+    for label, messages in source.warnings().items():
+        target.add_warnings(label, messages)
     source.warn_of_parts_set_aside()
     for file in source.revision_files():
         with reading(file):

@@ -3,7 +3,7 @@
 import copy
 import os
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -69,12 +69,17 @@ class Run:
     """The results in a folder at the time it was opened."""
 
     def __init__(
-        self, path: str | os.PathLike[str], new_errors: int = 0, revision: int | None = None
+        self,
+        path: str | os.PathLike[str],
+        new_errors: int = 0,
+        revision: int | None = None,
+        reused: int = 0,
     ) -> None:
         self.folder = RunFolder(path)
         self.path = self.folder.path
         self.settings = self.folder.settings  # refuses what is no run folder
         self.new_errors = new_errors  # among the episodes that the call which returned this has just played
+        self.reused = reused  # episodes that the same call asked for, and found stored
         latest = len(self.folder.revision_files())
         if revision is not None and not 0 <= revision <= latest:
             raise UnknownNameError("revision", revision, map(str, range(latest + 1)))
@@ -82,6 +87,8 @@ class Run:
         # Results first: their policies and plans were written before them, also by a run that is still going.
         results = self.folder.results(self.revision)
         self.policies, self.plan = self.folder.policies(), self.folder.plan()
+        self.chosen_splits: Collection[str] | None = None  # set by `only`
+        self.warnings = self.folder.warnings()  # by label
         self.settings = self.folder.settings_with_tasks()
         self._snapshot = _Snapshot(results, self.settings, self.policies, self.plan)
         self.folder.warn_of_parts_set_aside()
@@ -98,6 +105,7 @@ class Run:
     def only(self, splits: Collection[str]) -> "Run":
         """The same results without the other splits."""
         part = copy.copy(self)
+        part.chosen_splits = splits
         part.plan = {split: count for split, count in self.plan.items() if split in splits}
         if not part.plan:
             raise InputError(f"{self.path} has no split {' or '.join(splits)}, only {', '.join(self.plan)}")
@@ -131,6 +139,7 @@ class Run:
             | {
                 "privileged": self.policies[label].privileged,
                 "planner_uses": self.policies[label].planner_uses,
+                "warnings": self.warnings.get(label, []),
             }
             for (label, split), cell in self.cells.items()
         ]
@@ -193,13 +202,7 @@ class Run:
 
     def traces(self, among: Iterable[Row] | None = None) -> Iterator[tuple[Row, Trace]]:
         """Every episode with its trace, or those `among` these rows of `results`, part by part."""
-        by_part = defaultdict(list)
-        for episode in self._snapshot.episodes if among is None else among:
-            by_part[episode["part"]].append(episode)
-        for name, episodes in sorted(by_part.items()):
-            part = self.folder.read_part(self.path / "episodes" / name)
-            traces = parts.to_traces(part.take(pa.array([episode["row"] for episode in episodes])))
-            yield from zip(map(dict, episodes), traces, strict=True)
+        return self.folder.traces(self._snapshot.episodes if among is None else among)
 
     def cameras(self, split: str, plain: bool = False) -> "Cameras":
         """Draws a split's traces as the run did: its scene, robot and looks. Slow to make, so keep it.

@@ -1,6 +1,5 @@
 """`run`: policies on a suite, judged and stored."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -9,10 +8,9 @@ import numpy as np
 from vlaprobe.adapters.loading import Named
 from vlaprobe.evaluate.episodes import Episode, make_episodes
 from vlaprobe.evaluate.playing.backlog import Backlog, Job, still_to_play
-from vlaprobe.evaluate.playing.players import Lineup
 from vlaprobe.evaluate.playing.session import Session, open_session
 from vlaprobe.evaluate.results import Run
-from vlaprobe.evaluate.storage.admission import admit, refuse_conflicts
+from vlaprobe.evaluate.storage.admission import admit, check_admission, refuse_conflicts
 from vlaprobe.evaluate.storage.folder import Ledger, RunFolder
 from vlaprobe.evaluate.storage.settings import Settings
 from vlaprobe.scenes.suite import Suite
@@ -37,6 +35,8 @@ def run(
     gpus: int | None = None,
     ray: str | None = None,
     timeout: float | None = None,
+    assume_same_policy: bool = False,
+    any_mujoco: bool = False,
     progress: bool = True,
 ) -> Run:
     """Play, judge and store whichever of these episodes `out` has no result for, and open the folder.
@@ -44,6 +44,9 @@ def run(
     `episodes` is per split, by default one for each instruction. `draw` picks the wording, `workers` is the
     number of cores, and `shard=(i, n)` takes every n-th episode from the i-th. `timeout` is the seconds
     that one call of a policy may take. `gpus`, a count, and `ray`, an address, spread the run over replicas.
+
+    Stored episodes are reused only if the policy repeats a sample of them, or with `assume_same_policy`.
+    `any_mujoco` lets LIBERO run on a version of MuJoCo that changes its scenes.
     """
     with open_session(
         policies,
@@ -62,25 +65,27 @@ def run(
         gpus=gpus,
         ray=ray,
         timeout=timeout,
+        assume_same_policy=assume_same_policy,
+        any_mujoco=any_mujoco,
         progress=progress,
     ) as session:
-        errors = _fill(RunFolder(out), session)
-    return Run(out, new_errors=errors)
+        errors, reused = _fill(RunFolder(out), session)
+    return Run(out, new_errors=errors, reused=reused)
 
 
 def episodes_of(settings: Settings, jobs: Iterable[Job]) -> Iterator[Episode]:
     return make_episodes(settings.suite, (job[1:] for job in jobs), settings.seed, settings.draw)
 
 
-def _fill(folder: RunFolder, session: Session) -> int:
-    """Returns the number of errors."""
+def _fill(folder: RunFolder, session: Session) -> tuple[int, int]:
+    """Play what the folder lacks, and return the numbers of new errors and of reused episodes."""
     lineup, limits = session.player.lineup, session.limits
     instructions = lineup.settings.suite.instructions(limits.draw)
     plan = {name: limits.episodes or len(instructions[name]) for name in lineup.splits}
     ledger = folder.ledger()
-    _refuse_other_probes(folder, lineup, ledger)
+    _check_stored(folder, session, ledger)
     admit(folder, lineup.settings, lineup.policies, ledger.with_results())
-    plan = _without_repeats(plan, lineup.most_episodes, folder.plan())
+    plan = _without_repeats(plan, session)
     folder.add_plan(plan)
 
     # Shards count on through the splits.
@@ -91,35 +96,38 @@ def _fill(folder: RunFolder, session: Session) -> int:
             templates = [one.template for one in instructions[split]]
             tasks = np.array(list(map(templates.index, templates)))[wanted[split] % len(templates)]
             wanted[split] = wanted[split][np.argsort(tasks, kind="stable")]
-    errors = 0
+    errors = reused = 0
     for label in lineup.policies:
         todo = {
             ("", split): still_to_play(indices, ledger, label, split) for split, indices in wanted.items()
         }
-        errors += session.complete(label, Backlog(todo), episodes_of, {"": folder})
-    return errors
+        stored = sum(map(len, wanted.values())) - len(backlog := Backlog(todo))
+        errors += session.complete(label, backlog, episodes_of, {"": folder}, stored)
+        reused += stored
+    return errors, reused
 
 
-def _refuse_other_probes(folder: RunFolder, lineup: Lineup, ledger: Ledger) -> None:
-    """Probes are read beside the run, so a run or a policy that comes after them must be theirs."""
-    baseline = folder.experiment("baseline")
-    joining = (lineup.policies.keys() - ledger.with_results()) & baseline.ledger().with_results()
+def _check_stored(folder: RunFolder, session: Session, ledger: Ledger) -> None:
+    """Refuse unless the folder's results, and its probes', are of these settings and these policies."""
+    lineup, baseline = session.player.lineup, folder.experiment("baseline")
+    in_run, in_probes = ledger.with_results(), baseline.ledger().with_results()
+    joining = (lineup.policies.keys() - in_run) & in_probes
     if joining or not folder.exists():
         refuse_conflicts(baseline, lineup.settings, {label: lineup.policies[label] for label in joining})
+    check_admission(folder, lineup.settings, lineup.policies, in_run)
+    for label in lineup.policies:
+        if label in in_run | in_probes:
+            session.check_reuse(label, {"": folder if label in in_run else baseline}, episodes_of)
 
 
-def _without_repeats(
-    asked: Mapping[str, int], most: Mapping[str, int], planned: Mapping[str, int]
-) -> dict[str, int]:
-    """Intervals would count a repeat as new evidence. Those `planned` stay, so that a folder resumes."""
-    plan = dict(asked)
-    for split, distinct in most.items():
+def _without_repeats(asked: Mapping[str, int], session: Session) -> dict[str, int]:
+    """Intervals would count a repeat as new evidence."""
+    plan, lineup = dict(asked), session.player.lineup
+    for split, distinct in lineup.most_episodes.items():
         if asked[split] > distinct:
-            plan[split] = min(asked[split], max(distinct, planned.get(split, 0)))
-            outcome = "it stops there"
-            if plan[split] > distinct:
-                outcome = "this folder holds repeats, and its intervals for these instructions are too narrow"
-            logging.getLogger("vlaprobe").warning(
-                "%s has initial states for only %d episodes, so %s.", split, distinct, outcome
+            plan[split] = distinct
+            session.warn(
+                lineup.policies,
+                f"{split} has initial states for only {distinct} episodes, so it stops there.",
             )
     return plan

@@ -61,6 +61,11 @@ class Cell:
             return Trials(self[f"chosen_{measure}"] == self.due(measure), self.known(f"chosen_{measure}"))
         raise UnknownNameError("measure", measure, MEASURES)
 
+    def trials_if(self, measure: str, *, unresolved_are_hits: bool) -> Trials:
+        """Return the trials as they would be if every error and missing episode had ended the same way."""
+        (hit, counted), unknown = self.trials(measure), self.unresolved()
+        return Trials(np.where(unknown, unresolved_are_hits, hit & counted), counted | unknown)
+
     def chose_wrongly(self) -> Bools:
         """Whether either half of the goal was shown, and was not the named one."""
         return np.asarray(np.any([shown & ~right for right, shown in map(self.trials, ROLES)], axis=0))

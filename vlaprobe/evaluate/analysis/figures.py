@@ -10,6 +10,7 @@ import numpy as np
 from vlaprobe.arrays import Bools
 from vlaprobe.evaluate.analysis.bias import position_bias
 from vlaprobe.evaluate.analysis.cells import ROLES, Cell
+from vlaprobe.evaluate.analysis.error_kinds import error_kinds
 from vlaprobe.evaluate.attribution import OUTCOMES
 from vlaprobe.evaluate.statistics import chance_corrected, template_interval, wilson
 from vlaprobe.evaluate.tables.content import Row
@@ -20,6 +21,7 @@ DETAILS = (
     "object_confusion",
     "destination_confusion",
     "mix_ups",
+    "error_kinds",
     "by_template",
     "by_word",
     "by_pair",
@@ -29,14 +31,17 @@ DETAILS = (
 
 
 def summarise(cell: Cell, suite: Suite | ExternalSuite, split: str) -> Row:
+    bias: list[Row] = []
     if isinstance(suite, ExternalSuite):
         options, targets, places = _options_of([suite.task(split, index) for index in range(len(cell))])
-        held_out, bias, chores = False, [], []
+        held_out, chores = False, []
     else:
         scene, rule = suite.scene_of(split), suite.splits[split]
         options = {"object": list(scene.things), "destination": list(scene.destinations)}
         targets, places = len(rule.targets or scene.objects), len(scene.destinations)
-        held_out, bias, chores = rule.pairs == "held_out", position_bias(cell, scene), _chores(cell, suite)
+        held_out, chores = rule.pairs == "held_out", _chores(cell, suite)
+        if not cell.unresolved().any():
+            bias = position_bias(cell, scene)
     return {
         **_outcomes(cell),
         "several_steps": bool(cell.known("due_object").any()),
@@ -46,6 +51,7 @@ def summarise(cell: Cell, suite: Suite | ExternalSuite, split: str) -> Row:
         **_control(cell),
         "success_chance": None if chores else 1 / (targets * places),
         "causes": _causes(cell),
+        "error_kinds": error_kinds(cell["cause"][cell["outcome"] == "error"], cell["instruction"]),
         **{f"{role}_confusion": _confusion(cell, role, options[role]) for role in ROLES},
         "mix_ups": _mix_ups(cell),
         "by_template": _breakdown(cell, {"template": "template"}),
@@ -68,10 +74,13 @@ def _options_of(tasks: Sequence[ExternalTask]) -> tuple[dict[str, list[str]], fl
     return {role: list(dict.fromkeys(chain(*names[role]))) for role in ROLES}, targets, places
 
 
-def rate_figures(name: str, cell: Cell, hit: Bools, counted: Bools, unknown: Bools | None = None) -> Row:
-    """A rate with both intervals. The low ends take `unknown` episodes as misses, the high ends as hits."""
-    possible = hit if unknown is None else hit | unknown
-    counts, least, most = (cell.by_template(counted & marked) for marked in (counted, hit, possible))
+def rate_figures(name: str, cell: Cell, hit: Bools, counted: Bools) -> Row:
+    """Return a rate with both intervals. With errors or missing episodes there is no rate.
+
+    Those are not a fair sample to leave out: the low ends take them all as misses, and the high ends as hits.
+    """
+    unknown, hit = cell.unresolved(), hit & counted
+    counts, least, most = map(cell.by_template, (counted | unknown, hit, hit | unknown))
     n = sum(counts)
     return {
         f"{name}_rate": sum(least) / n if n and least == most else None,
@@ -93,7 +102,7 @@ def _outcomes(cell: Cell) -> Row:
     return {
         "n": len(cell),
         **{outcome: counts[outcome] for outcome in (*OUTCOMES, "missing")},
-        **rate_figures("success", cell, success, everything, unknown=~resolved),
+        **rate_figures("success", cell, success, resolved),
         "templates": sum(map(bool, cell.by_template(everything))),
     }
 
@@ -107,6 +116,7 @@ def _grounding(cell: Cell, role: str, other: str, options: float) -> Row:
     right, shown = cell.trials(role)
     figures = rate_figures(role, cell, right, shown)
     rate, low, high = (figures[f"{role}_{key}"] for key in ("rate", "template_low", "template_high"))
+    clues, answers = (cell.due(half)[shown].tolist() for half in (other, role))
     return {
         **_choices(cell, role),
         **figures,
@@ -114,16 +124,16 @@ def _grounding(cell: Cell, role: str, other: str, options: float) -> Row:
         f"{role}_score_template_low": chance_corrected(low, options),
         f"{role}_score_template_high": chance_corrected(high, options),
         f"{role}_chance": 1 / options,
-        f"{role}_other_half": _best_guess(cell.due(other)[shown].tolist(), cell.due(role)[shown].tolist()),
+        f"{role}_other_half": None if rate is None else _best_guess(clues, answers),
     }
 
 
-def _best_guess(clues: list[str], answers: list[str]) -> float | None:
+def _best_guess(clues: list[str], answers: list[str]) -> float:
     """The most that any rule from a clue to an answer gets right."""
     best: dict[str, int] = {}
     for (clue, _), count in Counter(zip(clues, answers, strict=True)).most_common():
         best.setdefault(clue, count)
-    return sum(best.values()) / len(clues) if clues else None
+    return sum(best.values()) / len(clues)
 
 
 def _control(cell: Cell) -> Row:

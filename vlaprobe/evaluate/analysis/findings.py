@@ -24,12 +24,12 @@ _CAUSES = {
     "impossible_step": "ask for a step that is impossible just then",
     "loop": "go round in a loop",
     "missing_step": "leave out a step",
-    "missed_grasp": "are missed grasps, not wrong choices",
+    "missed_grasp": "are missed grasps",
     "missed_lid": "fail to slide a lid",
     "dropped": "drop the right object on the way",
     "misplaced": "put the right object down badly",
     "not_released": "never let go of the right object",
-    "timeout": "run out of time, with no wrong choice",
+    "timeout": "run out of time",
     "idle": "never move the hand",
     "ambiguous": "move without showing a choice",
     "unattributable": "are of tasks, such as a knob or a drawer, whose failures cannot be attributed",
@@ -37,7 +37,7 @@ _CAUSES = {
 _OUTCOMES = {
     "grounding": "are of grounding: it did not choose the named goal",
     "planning": "are of planning: its plan could not reach the goal",
-    "control": "are of control: it showed no wrong choice",
+    "control": "are of control: the choices that it showed were right",
     "undetermined": "show no choice",
 }
 
@@ -49,7 +49,16 @@ def with_findings(rows: Sequence[Row]) -> list[Row]:
 
 
 def _findings(row: Row, trained: Row) -> Iterator[Row]:
-    yield _why(row)
+    unresolved = list(_unresolved(row))
+    yield from unresolved
+    if why := _why(row, "Of the rest" if unresolved else f"On {row['split']}"):
+        yield why
+        if why["where"].get("outcome") == "control" and row["control_without_destination"]:
+            text = (
+                f"It showed no destination in {row['control_without_destination']} of its {row['control']} "
+                "control failures, so those do not tell whether it knew where to go."
+            )
+            yield _finding("no_destination", text, outcome="control", destination_choice="none")
     if row["success_high"] < trained["success_low"] and row["success_rate"] is not None:
         was = trained["success_rate"]
         before = f"at least {percent(trained['success'] / trained['n'])}" if was is None else percent(was)
@@ -59,12 +68,24 @@ def _findings(row: Row, trained: Row) -> Iterator[Row]:
     if row["wrong_goals_chosen"] and row["carried_out_low"] > _GOOD_HANDS:
         count = f"{row['carried_out']} of {row['goals_chosen']}"
         yield _finding("good_hands", f"It carried out the goal it chose in {count}.", carried_out=True)
-    if row["missing"]:
-        yield _finding("missing", f"{row['missing']} of {row['n']} episodes are missing.", outcome="missing")
+
+
+def _unresolved(row: Row) -> Iterator[Row]:
+    """Errors and missing episodes come first, since every other figure depends on how they would end."""
+    opening = f"On {row['split']}, "
     if row["error"]:
-        message = shortened(next(iter(row["causes"]["error"])))
-        text = f"{row['error']} of {row['n']} episodes are errors, not failures. The commonest: {message}"
+        commonest = row["error_kinds"][0]
+        example = shortened(commonest["messages"][0]).rstrip(".")
+        text = (
+            f"{opening}{row['error']} of {row['n']} episodes are errors, not failures, so its rates are "
+            f"unknown. The commonest kind, {commonest['n']} of them, is: {example}."
+        )
         yield _finding("errors", text, outcome="error")
+    if row["missing"]:
+        text = f"{opening}{row['missing']} of {row['n']} episodes are missing, so its rates are unknown."
+        yield _finding(
+            "missing", f"{row['missing']} more are missing." if row["error"] else text, outcome="missing"
+        )
 
 
 def _finding(kind: str, text: str, **where: object) -> Row:
@@ -72,15 +93,16 @@ def _finding(kind: str, text: str, **where: object) -> Row:
     return {"kind": kind, "text": text, "where": where}
 
 
-def _why(row: Row) -> Row:
-    failures, place = sum(row[outcome] for outcome in FAILURES), f"On {row['split']}"
+def _why(row: Row, place: str) -> Row | None:
+    """A cause leads only if it still would with every error and missing episode a failure of another kind."""
+    failures, unresolved = sum(row[outcome] for outcome in FAILURES), row["error"] + row["missing"]
+    if not failures and unresolved:
+        return None
     if not failures:
-        if not row["success"]:
-            return _finding("no_result", f"{place}, no episode has a result.")
         text = f"{place}, no episode failed: {row['success']} of {row['n']} succeeded."
         return _finding("no_failure", text, outcome="success")
     for kind, count, phrase, where in _explanations(row):
-        if wilson(count, failures)[0] > 0.5:
+        if wilson(count, failures + unresolved)[0] > 0.5:
             share = f"all {count}" if count == failures else f"{count} of {failures}"
             return _finding(kind, f"{place}, {share} failures {phrase}.", **where)
     counts = ", ".join(f"{row[outcome]} {outcome}" for outcome in FAILURES if row[outcome])

@@ -97,7 +97,7 @@ class Motion:
     @cached_property
     def load(self) -> Points:
         """Where the hand would set down what it last closed on. For a rim, that is beside the fingers."""
-        if not self._any_rims:
+        if not self._any_rims and self.trace.walls is None:
             return self.xy
         offsets = np.zeros(len(self.xy), np.complex128)
         for closing in self.closings:
@@ -106,8 +106,10 @@ class Motion:
             offsets[closing:] = (
                 (distances[index] < self.reach) * self.rims[index] * np.exp(1j * np.angle(way))
             )
-        frames, held = np.nonzero(self.pinched & (self.rims > 0))
-        offsets[frames] = self.object_xy[frames, held] - self.xy[frames]
+        # An object that tilts in the fingers hangs beside them too. The offset lasts until they close again.
+        for frame, held in zip(*np.nonzero(self.pinched), strict=True):
+            until = next((closing for closing in self.closings if closing > frame), None)
+            offsets[frame:until] = self.object_xy[frame, held] - self.xy[frame]
         return np.asarray(self.xy + offsets)
 
     @cached_property

@@ -52,7 +52,8 @@ def judge_subgoals(trace: Trace) -> Verdict:
             return _fumbled([other for other in tries if other.subgoal == one.subgoal])
     lids = sight(trace, whole.last).lids
     if not unmet and (box := next((box for box in trace.to_shut if lids[box] != "shut"), None)):
-        verdict = replace(tries[-1].verdict, cause="missed_lid", evidence=f"it left {box} {lids[box]}")
+        evidence = f"it left {box} {lids[box]}"
+        verdict = replace(tries[-1].verdict, cause="missed_lid", evidence=evidence, carried_out=True)
         if lids[box] == "open":
             verdict = replace(verdict, outcome="planning", cause="missing_step")
         return about_lid(about(verdict, tries[-1].subgoal), box)

@@ -68,7 +68,7 @@ def judge_one(trace: Trace) -> Verdict:
 
     carried_out = None
     if thing:
-        carried_out = (trace.success and not wrong) or (place is not None and delivered(motion, thing, place))
+        carried_out = (place is not None and delivered(motion, thing, place)) if wrong else trace.success
     return Verdict(outcome, cause, thing, place, basis, "; ".join(evidence), carried_out)
 
 

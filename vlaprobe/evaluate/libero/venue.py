@@ -1,9 +1,11 @@
 """A run on one of LIBERO's suites: what it refuses, its settings, and its workers."""
 
+import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from vlaprobe.adapters.execution import check_declarations
+from vlaprobe.adapters.loading import Named, built_in_entry, load
 from vlaprobe.adapters.planner import Planner
 from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.errors import InputError
@@ -12,10 +14,12 @@ from vlaprobe.evaluate.libero.simulation import LiberoSimulation
 from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.playing.observer import ParallelMap
 from vlaprobe.evaluate.playing.runner import Sink, available_cores, default_batch, play_in
+from vlaprobe.evaluate.playing.staging import prepare
 from vlaprobe.evaluate.storage.settings import Settings
-from vlaprobe.scenes.libero import CONTROL_HZ, STEP_LIMITS
+from vlaprobe.scenes.libero import CONTROL_HZ, PROTOCOL, STEP_LIMITS
 from vlaprobe.scenes.libero.catalogue import Catalogue, folder_of
-from vlaprobe.scenes.libero.process import Process, required
+from vlaprobe.scenes.libero.process import Process, WorkerError, required
+from vlaprobe.scenes.libero.versions import mujoco_problem, mujoco_refusal
 
 _MOST_SLOTS = 2  # in a lane, by default: each is a process of about 2 GB
 
@@ -27,16 +31,19 @@ def refuse_options(name: str, **options: object) -> None:
 
 
 class Venue:
-    def __init__(self, catalogue: Catalogue, policies: Mapping[str, Policy], limits: Limits) -> None:
+    """Checks LIBERO's installation before the `named` policies take minutes to load. Call `prepare` after."""
+
+    def __init__(
+        self, catalogue: Catalogue, named: Sequence[Named], limits: Limits, any_mujoco: bool
+    ) -> None:
         self._catalogue, self._limits, suite = catalogue, limits, catalogue.suite
-        for label, policy in policies.items():
-            policy.study(suite.training())
-            check_declarations(policy)
-            _check_fit(label, policy)
-        cameras = any(policy.cameras for policy in policies.values())
+        if problem := mujoco_problem(catalogue.mujoco):
+            if not any_mujoco:
+                raise InputError(mujoco_refusal(problem, "--any-mujoco"))
+            logging.getLogger("vlaprobe").warning("%s", problem)
         self._idle = [Process()]
-        with required():  # missing assets or OpenGL are a refusal now, not an error in every episode
-            self._idle[0].call("build", folder_of(suite.name), next(iter(catalogue.problems)), cameras)
+        if os.environ.get("MUJOCO_GL") != "disable" and any(map(_may_have_cameras, named)):
+            self._opengl()
         self.settings = Settings(
             seed=limits.seed,
             draw=limits.draw,
@@ -44,7 +51,32 @@ class Venue:
             mujoco=catalogue.mujoco,
             world=catalogue.world,
             suite=suite,
+            protocol=PROTOCOL,
         )
+
+    def prepare(self, policies: Mapping[str, Policy]) -> str | None:
+        """Check that the policies fit LIBERO, and return the OpenGL backend if any of them has cameras."""
+        catalogue = self._catalogue
+        for label, policy in policies.items():
+            prepare(policy, catalogue.suite.training())
+            _check_fit(label, policy)
+        backend = self._opengl() if any(policy.cameras for policy in policies.values()) else None
+        with required():  # missing assets are a refusal now, not an error in every episode
+            self._idle[0].call(
+                "build", folder_of(catalogue.suite.name), next(iter(catalogue.problems)), bool(backend)
+            )
+        return backend
+
+    def _opengl(self) -> str:
+        try:
+            return str(self._idle[0].call("opengl"))
+        except WorkerError as error:
+            cause, backend = str(error).partition("\n")[0], os.environ.get("MUJOCO_GL") or "unset"
+            raise InputError(
+                f"OpenGL does not start in LIBERO's environment, where MUJOCO_GL is {backend}: {cause}\n"
+                "Set MUJOCO_GL=egl with a GPU, or MUJOCO_GL=osmesa without one (Debian's libosmesa6). "
+                "For policies that have no cameras, MUJOCO_GL=disable skips this check."
+            ) from error
 
     def batch(self, policy: Policy) -> int:
         cores = self._limits.workers or available_cores()
@@ -82,6 +114,13 @@ class Venue:
             act=act,
         )
         self._idle = spare + used
+
+
+def _may_have_cameras(named: Named) -> bool:
+    if isinstance(named, str):
+        entry = built_in_entry(named)
+        return entry is None or entry.extra is not None  # the scripted baselines need no extra
+    return bool(load(named).cameras)
 
 
 def _take(spare: list[Process]) -> Process:

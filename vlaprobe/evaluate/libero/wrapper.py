@@ -1,19 +1,20 @@
 """`record_libero`: the recorder around a LIBERO environment, in an evaluation script of your own."""
 
 import os
-import sys
-import weakref
+from multiprocessing.util import Finalize
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
+import mujoco
 
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.attribution import Verdict
+from vlaprobe.evaluate.libero.script_episodes import ScriptEpisodes, is_idle, published_limit
+from vlaprobe.evaluate.recording.at_exit import call_at_end
 from vlaprobe.evaluate.recording.recorder import Recorder
-from vlaprobe.scenes.libero import SETTLE_STEPS
-from vlaprobe.scenes.libero.binding import all_hold, parts_of
 from vlaprobe.scenes.libero.problems import Problem
+from vlaprobe.scenes.libero.versions import mujoco_problem, mujoco_refusal
 
 
 def record_libero(
@@ -24,89 +25,56 @@ def record_libero(
     instruction: str | None = None,
     split: str | None = None,
     max_steps: int | None = None,
+    any_mujoco: bool = False,
 ) -> "RecordedLibero":
-    """`env`, with every episode judged and stored in `out` under the name `policy`.
+    """Wrap a LIBERO environment so that every episode is judged and stored in `out`.
 
-    `instruction` is the prompt that the policy gets, if that is not the benchmark's `task.language`.
-    `split` is by default the task's suite, such as libero_object.
-    A failure that the script leaves before `max_steps` is an error. By default, that is the length of the
-    longest episode so far; with 0, the script may end episodes when it likes.
+    Args:
+        policy: The policy's name in tables.
+        instruction: The prompt that the policy gets. In LIBERO's own tasks the default is `task.language`.
+        split: The split's name in tables. The default is the task's suite, such as libero_object.
+        max_steps: The script's step limit. A failure that it leaves sooner is an error. The default is the
+            suite's published limit, or the longest episode so far. With 0, it may end episodes at will.
+        any_mujoco: Record even under a version of MuJoCo that changes LIBERO's scenes.
     """
     if isinstance(env, RecordedLibero):  # one wrapper around another would store every episode twice
         env.finish()
         env = env._wrapped
     if not hasattr(getattr(env, "env", None), "parsed_problem"):
         raise InputError(f"expected LIBERO's OffScreenRenderEnv or ControlEnv, not {type(env).__name__}")
+    if max_steps is not None and not (isinstance(max_steps, Integral) and max_steps >= 0):
+        raise InputError(f"max_steps is a whole number, 0 or more, not {max_steps!r}")
     file = Path(env.env.bddl_file_name).absolute()
-    recorder = Recorder(out, policy, split=split or file.parent.name, suite="libero")
     problem = Problem(file.stem, env.env.parsed_problem)
-    return RecordedLibero(env, _Episodes(recorder, problem, instruction, max_steps))
-
-
-class _Episodes:
-    """Finds where episodes begin and end. It holds no environment, so it can outlive one."""
-
-    def __init__(
-        self, recorder: Recorder, problem: Problem, instruction: str | None, max_steps: int | None
-    ) -> None:
-        self._recorder, self._task, self._to_keep = recorder, problem.task(instruction), problem.to_keep
-        self._max_steps, self._longest = max_steps, 0
-        self.verdict: Verdict | None = None
-        self._recording = False
-        self.restart()
-
-    def restart(self) -> None:
-        self.finish()
-        self._idle_steps, self._over, self._closed, self._kept = 0, False, False, True
-
-    def before_step(self, inner: Any, action: Any) -> None:
-        """The idle steps in which objects settle are no part of the episode."""
-        if self._recording or self._over:
-            return
-        if self._idle_steps < SETTLE_STEPS and not np.any(action[:-1]) and action[-1] <= 0:
-            self._idle_steps += 1
-            return
-        task = self._task
-        parts = parts_of(inner, task.objects, task.destinations)
-        self._recorder.start(instruction=task.instruction, goal=task.goal, template=task.template, **parts)
-        self._recording, self._steps, self.verdict = True, 0, None
-
-    def after_step(self, inner: Any, action: Any, success: bool) -> None:
-        if not self._recording:
-            return
-        self._closed = bool(action[-1] > 0) if action[-1] else self._closed
-        self._kept = all_hold(inner, self._to_keep)
-        self._recorder.step(self._closed)
-        self._steps += 1
-        self._longest = max(self._longest, self._steps)
-        if success:
-            self.finish(success=True)
-
-    def finish(self, success: bool = False, error: BaseException | str | None = None) -> None:
-        if not self._recording:
-            return
-        self._recording, self._over = False, True
-        limit = self._longest if self._max_steps is None else self._max_steps
-        # Published scripts catch a policy's exceptions and go on. Some count idle steps toward their limit.
-        if not success and error is None and self._steps + SETTLE_STEPS < limit:
-            error = (
-                f"the script left the episode before its step limit\nafter {self._steps} of {limit} steps; "
-                "if it ends episodes early on purpose, give record_libero max_steps=0"
-            )
-        self.verdict = self._recorder.finish(success, error=error, attributable=self._kept)
-
-    def abandon(self) -> None:
-        """A script that is ending through an exception has cut its last episode short."""
-        crash = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-        self.finish(error=sys.exception() or crash)
+    if instruction is None and problem.misleading_name:
+        raise InputError(
+            f'the name of {file} says "{problem.misleading_name}", but the text in it says '
+            f'"{problem.prompt}". Give record_libero the prompt that your policy gets, as instruction=. '
+            "The one that fits the goal is env.language_instruction."
+        )
+    changed_scenes = mujoco_problem(mujoco.__version__)
+    if changed_scenes and not any_mujoco:
+        return cast(RecordedLibero, _RefusedLibero(env, mujoco_refusal(changed_scenes, "any_mujoco=True")))
+    recorder = Recorder(
+        out,
+        policy,
+        split=split or file.parent.name,
+        suite="libero",
+        opengl=os.environ.get("MUJOCO_GL") if env.env.has_offscreen_renderer else None,
+        warnings=[changed_scenes] if changed_scenes else [],
+    )
+    limit = published_limit(file.parent.name) if max_steps is None else max_steps
+    return RecordedLibero(
+        env, ScriptEpisodes(recorder, problem, instruction, limit, limit_grows=max_steps is None)
+    )
 
 
 class RecordedLibero:
     """Behaves as the environment does. An episode ends at its first success, or else at the next reset."""
 
-    def __init__(self, env: Any, episodes: _Episodes) -> None:
+    def __init__(self, env: Any, episodes: ScriptEpisodes) -> None:
         self._wrapped, self._episodes = env, episodes
-        weakref.finalize(self, episodes.abandon)  # published scripts never close their environments
+        self._at_end: Finalize | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_wrapped"), name)  # a copy starts without one
@@ -122,14 +90,18 @@ class RecordedLibero:
         return self.verdict
 
     def reset(self) -> Any:
-        self._episodes.restart()
+        self._episodes.before_reset()
         return self._wrapped.reset()
 
     def set_init_state(self, init_state: Any) -> Any:
-        self._episodes.restart()
-        return self._wrapped.set_init_state(init_state)
+        self._store_at_end()
+        self._episodes.before_init_state()
+        observation = self._wrapped.set_init_state(init_state)
+        self._episodes.after_init_state(self._wrapped.env)
+        return observation
 
     def step(self, action: Any) -> Any:
+        self._store_at_end()
         self._episodes.before_step(self._wrapped.env, action)
         try:
             result = self._wrapped.step(action)
@@ -141,8 +113,36 @@ class RecordedLibero:
 
     def abort(self, error: BaseException) -> None:
         """For a script that catches its policy's exceptions: the episode is an error, not a failure."""
-        self._episodes.finish(error=error)
+        self._episodes.abort(self._wrapped.env, error)
 
     def close(self) -> None:
         self._episodes.abandon()
         self._wrapped.close()
+
+    def _store_at_end(self) -> None:
+        """Published scripts never close their environments. A forked worker has to ask for this anew."""
+        if not (self._at_end and self._at_end.still_active()):
+            self._at_end = call_at_end(self, self._episodes.abandon)
+
+
+class _RefusedLibero:
+    """Lets a script set its scene up and look at it, but refuses the policy's first action."""
+
+    def __init__(self, env: Any, refusal: str) -> None:
+        self._wrapped, self._refusal, self._refused = env, refusal, False
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(RecordedLibero, name) and not hasattr(self._wrapped, name):
+            raise InputError(self._refusal)
+        return getattr(self._wrapped, name)
+
+    def reset(self) -> Any:
+        if self._refused:  # published scripts swallow whatever a step raises
+            raise InputError(self._refusal)
+        return self._wrapped.reset()
+
+    def step(self, action: Any) -> Any:
+        if is_idle(action):
+            return self._wrapped.step(action)
+        self._refused = True
+        raise InputError(self._refusal)

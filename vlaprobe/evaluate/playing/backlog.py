@@ -26,6 +26,10 @@ class Backlog:
     def __len__(self) -> int:
         return sum(map(len, self._indices.values()))
 
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(split for _, split in self._indices))
+
     def ready(self, splits: Collection[str]) -> int:
         """How many jobs of these splits may start now."""
         return sum(len(self._indices[group]) for group in self._indices if self._is_open(group, splits))

@@ -192,7 +192,7 @@ class Lane:
                 occupant.clipped += cut
                 if occupant.said_done and not occupant.queued:
                     occupant.ending = "done"
-                elif occupant.steps == self._max_steps:
+                elif occupant.steps in (self._max_steps, occupant.view.episode.max_steps):
                     occupant.ending, occupant.queued = "limit", []
             if success:
                 self._finish(slot, "success")

@@ -5,14 +5,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-from vlaprobe.adapters.loading import Named, load_all
+from vlaprobe.adapters import warning_log
+from vlaprobe.adapters.loading import Named, built_in_entry, listed, load, load_all
+from vlaprobe.adapters.policy import Policy
+from vlaprobe.adapters.scrubbing import without_keys
+from vlaprobe.errors import InputError
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.libero.venue import Venue, refuse_options
 from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.playing.backlog import Backlog, Job
 from vlaprobe.evaluate.playing.runner import default_batch, play
-from vlaprobe.evaluate.playing.staging import stage
+from vlaprobe.evaluate.playing.simulation import storable
+from vlaprobe.evaluate.playing.staging import opengl_backend, stage
 from vlaprobe.evaluate.playing.watchdog import Watchdog
 from vlaprobe.evaluate.storage.admission import current_settings, describe
 from vlaprobe.evaluate.storage.parts import Judged
@@ -23,7 +28,8 @@ from vlaprobe.scenes.libero.catalogue import Catalogue
 from vlaprobe.scenes.suite import Suite, load_suite
 
 Design = Callable[[Settings, Iterable[Job]], Iterator[Episode]]  # takes each job only when it is needed
-Keep = Callable[[list[Judged], float], None]  # finished episodes, and the progress of those under way
+# Takes finished episodes, the progress of those under way, and the warnings so far.
+Keep = Callable[[list[Judged], float, list[str]], None]
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Request:
     split: str | Sequence[str] | None
     robot: str | None
     limits: Limits
+    any_mujoco: bool = False
 
     @classmethod
     def check(
@@ -46,6 +53,7 @@ class Request:
         robot: str | None = None,
         renderer: str | None = None,
         meshes: bool | None = None,
+        any_mujoco: bool = False,
         **numbers: object,
     ) -> Self:
         limits = Limits.check(**numbers)
@@ -53,7 +61,9 @@ class Request:
             refuse_options(suite, robot=robot, renderer=renderer, meshes=meshes, draw=limits.draw)
             catalogue = Catalogue.read(suite)
             catalogue.suite.choose_splits(split)
-            return cls(policies, catalogue, split, robot, limits)
+            return cls(policies, catalogue, split, robot, limits, any_mujoco)
+        if any_mujoco:
+            raise InputError("--any-mujoco is for LIBERO's suites alone")
         suite = load_suite(suite).with_options(renderer=renderer, meshes=meshes)
         suite.choose_splits(split)
         return cls(policies, suite, split, robot, limits)
@@ -69,12 +79,13 @@ class Lineup:
     batches: dict[str, int]  # by label
     one_at_a_time: frozenset[str]  # labels
     most_episodes: dict[str, int]  # for the splits that have only so many starts
+    warnings: dict[str, list[str]]  # by label, from loading
 
-    def scenes(self) -> list[list[str]]:
-        """The splits that share each scene, and so can share a batch."""
+    def scenes(self, splits: Sequence[str]) -> list[list[str]]:
+        """Group these splits by the scene that they share, which lets them share a batch."""
         if not isinstance(suite := self.settings.suite, Suite):
-            return [[split] for split in self.splits]
-        return [list(splits) for _, splits in suite.by_scene(self.splits)]
+            return [[split] for split in splits]
+        return [list(group) for _, group in suite.by_scene(splits)]
 
 
 class Player(Protocol):
@@ -87,31 +98,50 @@ class Player(Protocol):
 class LocalPlayer:
     def __init__(self, request: Request) -> None:
         self._limits = limits = request.limits
-        self._policies = policies = load_all(request.policies)
         self._libero: Venue | None = None
-        most_episodes = {}
-        if isinstance(request.suite, Catalogue):
-            self._libero = Venue(request.suite, policies, limits)
-            settings, splits = self._libero.settings, request.suite.suite.choose_splits(request.split)
-            most_episodes = {split: request.suite.distinct_episodes(split) for split in splits}
-        else:
-            suite, splits = stage(
-                request.suite, policies, robot=request.robot, split=request.split, draw=limits.draw
-            )
-            settings = current_settings(suite, limits.seed, limits.draw, limits.max_steps)
+        named, most_episodes = listed(request.policies), {}
+        with warning_log.collecting() as shared_warnings:
+            if isinstance(request.suite, Catalogue):
+                self._libero = Venue(request.suite, named, limits, request.any_mujoco)
+            loaded = list(map(load, named))
+            self._policies = policies = load_all(loaded)
+            if isinstance(request.suite, Suite):
+                suite, splits = stage(
+                    request.suite, policies, robot=request.robot, split=request.split, draw=limits.draw
+                )
+                settings = current_settings(suite, limits.seed, limits.draw, limits.max_steps)
+                opengl = opengl_backend(suite)
+            elif self._libero:
+                opengl = self._libero.prepare(policies)
+                settings, splits = self._libero.settings, request.suite.suite.choose_splits(request.split)
+                most_episodes = {split: request.suite.distinct_episodes(split) for split in splits}
+        from_checkpoints = {
+            id(policy)
+            for policy, entry in zip(loaded, map(built_in_entry, named), strict=True)
+            if entry and entry.loads_checkpoint
+        }
         batch = self._libero.batch if self._libero else default_batch
         self._acts = {label: Watchdog(policy.act, limits.timeout) for label, policy in policies.items()}
         self.lineup = Lineup(
             settings,
             splits,
-            {label: describe(label, policy) for label, policy in policies.items()},
+            {
+                label: describe(
+                    label, policy, opengl=opengl, known_by_checkpoint=id(policy) in from_checkpoints
+                )
+                for label, policy in policies.items()
+            },
             {label: limits.batch or batch(policy) for label, policy in policies.items()},
             frozenset(label for label, policy in policies.items() if policy.one_at_a_time),
             most_episodes,
+            {
+                label: _scrubbed([*shared_warnings, *warning_log.attached(policy)], policy)
+                for label, policy in policies.items()
+            },
         )
 
     def play(self, label: str, backlog: Backlog, design: Design, keep: Keep) -> None:
-        for splits in self.lineup.scenes():
+        for splits in self.lineup.scenes(backlog.splits):
             while count := backlog.ready(splits):
                 episodes = design(self.lineup.settings, backlog.take(splits))
                 self.play_episodes(label, splits[0], episodes, count, keep)
@@ -120,21 +150,28 @@ class LocalPlayer:
         self, label: str, split: str, episodes: Iterator[Episode], count: int, keep: Keep
     ) -> None:
         """On the scene of `split`."""
+        policy = self._policies[label]
 
         def sink(ended: list[tuple[Episode, Trace]], under_way: float) -> None:
-            keep([(one, trace, judge(trace)) for one, trace in ended], under_way)
+            judged = [(one, trace, judge(trace)) for one, trace in ended]
+            keep(judged, under_way, _scrubbed(warnings, policy) if ended else [])
 
-        if self._libero:
-            self._libero.play(self._policies[label], episodes, count, sink, self._acts[label])
-            return
-        play(
-            self._policies[label],
-            self.lineup.settings.own_suite.scene_of(split),
-            episodes,
-            count,
-            sink,
-            max_steps=self._limits.max_steps,
-            batch=self._limits.batch,
-            workers=self._limits.workers,
-            act=self._acts[label],
-        )
+        with warning_log.collecting() as warnings:
+            if self._libero:
+                self._libero.play(policy, episodes, count, sink, self._acts[label])
+                return
+            play(
+                policy,
+                self.lineup.settings.own_suite.scene_of(split),
+                episodes,
+                count,
+                sink,
+                max_steps=self._limits.max_steps,
+                batch=self._limits.batch,
+                workers=self._limits.workers,
+                act=self._acts[label],
+            )
+
+
+def _scrubbed(warnings: Sequence[str], policy: Policy) -> list[str]:
+    return [storable(without_keys(message, policy)) for message in warnings]

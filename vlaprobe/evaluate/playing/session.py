@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from vlaprobe.adapters.loading import Named
@@ -12,6 +12,7 @@ from vlaprobe.errors import InputError
 from vlaprobe.evaluate.limits import Limits
 from vlaprobe.evaluate.playing.backlog import ERRORS_TO_GIVE_UP, Backlog
 from vlaprobe.evaluate.playing.players import Design, LocalPlayer, Player, Request
+from vlaprobe.evaluate.playing.reuse import refuse_unless_same
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.spreading.gpus import on_gpus
 from vlaprobe.evaluate.spreading.pool import Pool
@@ -20,22 +21,64 @@ from vlaprobe.evaluate.storage.parts import Judged
 from vlaprobe.evaluate.storage.saver import Saver
 from vlaprobe.scenes.suite import Suite
 
+_MOST_WARNINGS = 20  # that one command stores for a policy
+_ASSUMED = "Stored episodes were reused without a check that the same policy played them."
+
 
 @dataclass(frozen=True)
 class Session:
     player: Player
     limits: Limits
     progress: bool
+    assume_same_policy: bool
+    warnings: dict[str, list[str]] = field(default_factory=dict)  # by label: those that are yet to be stored
 
-    def complete(self, label: str, backlog: Backlog, design: Design, folders: Mapping[str, RunFolder]) -> int:
+    def check_reuse(self, label: str, folders: Mapping[str, RunFolder], design: Design) -> None:
+        """Refuse unless this is the policy that gave the label its results in these experiments' folders."""
+        if not folders:
+            return
+        if self.assume_same_policy:
+            self.warn([label], _ASSUMED)
+            return
+        records = [self.player.lineup.policies[label], *(one.policies()[label] for one in folders.values())]
+        if not all(record.known_by_checkpoint for record in records):
+            experiment, folder = next(
+                iter(folders.items())
+            )  # each was checked against the others in its turn
+            refuse_unless_same(self.player, label, folder, experiment, design, progress=self.progress)
+
+    def warn(self, labels: Iterable[str], message: str) -> None:
+        """Show a warning, and have it stored beside these policies' scores."""
+        logging.getLogger("vlaprobe").warning("%s", message)
+        for label in labels:
+            self.warnings.setdefault(label, []).append(message)
+
+    def complete(
+        self, label: str, backlog: Backlog, design: Design, folders: Mapping[str, RunFolder], reused: int
+    ) -> int:
         """Play the backlog into its experiments' folders, and return the number of errors."""
+        if reused:
+            logging.getLogger("vlaprobe").warning(
+                "%s: %d stored episodes are reused, and %d are left to play.", label, reused, len(backlog)
+            )
+        stored: set[str] = set()
+
+        def store(warnings: Iterable[str]) -> None:
+            new = sorted(set(warnings) - stored)[: max(_MOST_WARNINGS - len(stored), 0)]
+            stored.update(new)
+            for folder in folders.values():
+                folder.add_warnings(label, new)
+
+        store(self.warnings.pop(label, []) + (self.player.lineup.warnings[label] if backlog else []))
         if not backlog:
             return 0
         done, errors = 0, 0
 
-        def keep(episodes: list[Judged], under_way: float) -> None:
+        def keep(episodes: list[Judged], under_way: float, warnings: list[str]) -> None:
             nonlocal done, errors
             saver.add(episodes)
+            if warnings:
+                store(warnings)
             for episode, trace, _ in episodes:
                 backlog.note((episode.experiment, episode.split), error=trace.ending == "error")
                 errors += trace.ending == "error"
@@ -59,13 +102,14 @@ def open_session(
     *,
     ray: str | None = None,
     progress: bool = True,
+    assume_same_policy: bool = False,
     **options: Any,
 ) -> Iterator[Session]:
     """Check the options of `run`, and load the policies."""
     request = Request.check(policies, suite, **options)
     limits = request.limits
     if ray is None and not limits.gpus:
-        yield Session(LocalPlayer(request), limits, progress)
+        yield Session(LocalPlayer(request), limits, progress, assume_same_policy)
         return
     if ray is not None and limits.gpus:
         raise InputError("--gpus is for this machine, and --ray takes every GPU of its cluster; give one")
@@ -78,4 +122,4 @@ def open_session(
 
             places = stack.enter_context(on_cluster(ray, limits.workers))
         stack.enter_context(closing(pool)).open(places)
-        yield Session(pool, limits, progress)
+        yield Session(pool, limits, progress, assume_same_policy)

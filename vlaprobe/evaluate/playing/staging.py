@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Mapping, Sequence
 
+from vlaprobe.adapters import warning_log
 from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.errors import InputError
 from vlaprobe.scenes.action_spaces import ACTION_SPACES
 from vlaprobe.scenes.scene import Scene
-from vlaprobe.scenes.suite import Suite
+from vlaprobe.scenes.suite import Suite, Training
 
 
 def stage(
@@ -29,8 +30,7 @@ def stage(
             policy.check_suite(suite)
         if policy.goal_image:
             suite.refuse_chores(f"{label} needs a goal image, which shows one object in one destination")
-        policy.study(suite.training(draw))
-        check_declarations(policy)
+        prepare(policy, suite.training(draw))
     suite = suite.with_options(robot=robot or _declared_robot(policies))
     splits = suite.choose_splits(split)
     obstacles = {name: why for name in splits if (why := _obstacle(suite, name, policies))}
@@ -43,6 +43,23 @@ def stage(
     for scene, _ in suite.by_scene(splits):
         _check_looks(scene)
     return suite, splits
+
+
+def prepare(policy: Policy, training: Training) -> None:
+    """Let the policy study the training instructions, and then check what it declares."""
+    with warning_log.collecting() as messages:
+        policy.study(training)
+    warning_log.attach(policy, messages)
+    check_declarations(policy)
+
+
+def opengl_backend(suite: Suite) -> str | None:
+    """Return the backend that MuJoCo's own renderer uses, such as egl, if the suite is drawn with it."""
+    if all(suite.scene_of(split).renderer == "builtin" for split in suite.splits):
+        return None
+    import mujoco
+
+    return str(mujoco.GLContext.__module__.rpartition(".")[2])
 
 
 def _check_looks(scene: Scene) -> None:

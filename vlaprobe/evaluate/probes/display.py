@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from vlaprobe.evaluate.probes.experiments import ON_FIRST_SPLIT
 from vlaprobe.evaluate.probes.findings import Finding
-from vlaprobe.evaluate.tables.content import Row, Table, interval, percent
+from vlaprobe.evaluate.tables.content import Row, Table, interval, known_fraction, percent
 
 
 def figure_tables(rows: Sequence[Row]) -> list[Table]:
@@ -23,7 +23,7 @@ def findings_table(findings: Mapping[str, Sequence[Finding]], notes: Sequence[st
         "Exact sign tests over layouts, for these instructions, with Holm's correction over all the tests of "
         "a policy. No finding is no proof that a fault is absent."
     )
-    return Table("Findings", ["policy", "", "finding", "p"], rows, [method, *notes], text_columns=3)
+    return Table("Findings", ["policy", "", "finding", "p"], rows, [*notes, method], text_columns=3)
 
 
 def _p(value: float) -> str:
@@ -31,9 +31,10 @@ def _p(value: float) -> str:
 
 
 def _rate(row: Row, name: str) -> str:
-    if row[name] is None:
+    if row[name] is None and not row["unresolved"]:
         return "-"
-    return f"{percent(row[name])} ({interval(row[f'{name}_low'], row[f'{name}_high'])})"
+    rate = "?" if row["unresolved"] else percent(row[name])
+    return f"{rate} ({interval(row[f'{name}_low'], row[f'{name}_high'])})"
 
 
 def _lead(row: Row) -> list[str]:
@@ -57,9 +58,9 @@ def _minimal_pairs(rows: Sequence[Row]) -> Table:
         [
             [
                 *_lead(row),
-                f"{row['followed']}/{row['shown']}",
+                "?" if row["unresolved"] else f"{row['followed']}/{row['shown']}",
                 _rate(row, "follow_rate"),
-                f"{row['stayed']}/{row['other_shown']}",
+                "?" if row["unresolved"] else f"{row['stayed']}/{row['other_shown']}",
                 _rate(row, "stay_rate"),
             ]
             for row in rows
@@ -121,7 +122,7 @@ def _episodes(rows: Sequence[Row]) -> Table:
                     row["experiment"].replace("destination_", "dest. ").replace("_", " "),
                     row["split"],
                     str(row["n"]),
-                    f"{row['object_right']}/{row['object_shown']}" if picked else "-",
+                    known_fraction(row["object_right"], row["object_shown"], row) if picked else "-",
                     str(row["lifted"]) if picked else "-",
                     f"{rate} ({interval(row['success_low'], row['success_high'])})",
                     str(row["error"]),

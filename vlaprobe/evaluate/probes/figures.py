@@ -16,15 +16,17 @@ def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
     p_values = {claim.name: claim.p for claim in claims}
     for role in ROLES:
         pairs, splits = minimal_pairs(experiments, role), list(experiments[f"{role}_word"].plan)
+        unresolved = experiments[f"{role}_word"].unresolved(experiments["baseline"])
         for split in [*splits, None] if len(splits) > 1 else splits:
             taken = [pair for pair in pairs if split in (None, pair.base.split)]
-            head = {"word": role, "split": split, "pairs": len(taken)}
+            unknown = [index for its_split, index in unresolved if split in (None, its_split)]
+            head = {"word": role, "split": split, "pairs": len(taken), "unresolved": len(unknown)}
             tested = split is None or len(splits) == 1
-            yield {"measure": "minimal_pairs"} | head | _choices(taken, role)
+            yield {"measure": "minimal_pairs"} | head | _choices(taken, role, unknown)
             yield (
                 {"measure": "reach"}
                 | head
-                | _reach(taken, role)
+                | _reach(taken, role, unknown)
                 | {"p": p_values["reaches", role] if tested else None}
             )
 
@@ -40,26 +42,31 @@ def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
             yield head | _episodes(experiment, split, held=name == "held")
 
 
-def _rate(name: str, hits: float, pairs: Sequence[Pair]) -> Row:
-    low, high = layout_interval(hits, [pair.layout for pair in pairs])
-    return {name: hits / len(pairs) if pairs else None, f"{name}_low": low, f"{name}_high": high}
+def _rate(name: str, hits: float, pairs: Sequence[Pair], unknown: Sequence[int]) -> Row:
+    """`unknown` has the layout of each pair without a result. With any, there are bounds but no rate."""
+    layouts = [*(pair.layout for pair in pairs), *unknown]
+    return {
+        name: hits / len(pairs) if pairs and not unknown else None,
+        f"{name}_low": layout_interval(hits, layouts)[0],
+        f"{name}_high": layout_interval(hits + len(unknown), layouts)[1],
+    }
 
 
-def _choices(pairs: Sequence[Pair], role: str) -> Row:
+def _choices(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
     other = OTHER_ROLE[role]
     shown, other_shown = ([pair for pair in pairs if pair.shows(half)] for half in (role, other))
     followed, stayed = sum(p.follows(role) for p in shown), sum(p.stays(other) for p in other_shown)
     return (
         {"shown": len(shown), "followed": followed, "other_shown": len(other_shown), "stayed": stayed}
-        | _rate("follow_rate", followed, shown)
-        | _rate("stay_rate", stayed, other_shown)
+        | _rate("follow_rate", followed, shown, unknown)
+        | _rate("stay_rate", stayed, other_shown, unknown)
     )
 
 
-def _reach(pairs: Sequence[Pair], role: str) -> Row:
+def _reach(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
     leans = Counter(pair.lean(role) for pair in pairs)
     counts = {"toward": leans[1], "away": leans[-1], "same": leans[0], "chance": 0.5}
-    return counts | _rate("score", leans[1] + leans[0] / 2, pairs)
+    return counts | _rate("score", leans[1] + leans[0] / 2, pairs, unknown)
 
 
 def _episodes(experiment: Experiment, split: str, *, held: bool) -> Row:

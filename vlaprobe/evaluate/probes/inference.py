@@ -9,14 +9,17 @@ ALPHA = 0.05
 Scores = Iterable[tuple[int, int]]  # a layout, and a pair's evidence for (positive) or against a claim
 
 
-def sign_test(scores: Scores) -> float:
-    """The exact one-sided p-value that more layouts favour the claim than oppose it."""
+def sign_test(scores: Scores, unresolved: Iterable[int] = ()) -> float:
+    """Return the exact one-sided p-value that more layouts favour the claim than oppose it.
+
+    An `unresolved` layout has an error or a missing episode. It might oppose the claim, and is taken to.
+    """
     from scipy.stats import binomtest  # slow to import
 
     totals: Counter[int] = Counter()
     for layout, score in scores:
         totals[layout] += score
-    votes = [total > 0 for total in totals.values() if total]
+    votes = [total > 0 for total in ({**totals} | dict.fromkeys(unresolved, -1)).values() if total]
     return float(binomtest(sum(votes), len(votes), alternative="greater").pvalue) if votes else 1.0
 
 

@@ -110,8 +110,13 @@ class Experiment:
     played: dict[tuple[str, int], Played] = field(default_factory=dict)
     errors: dict[tuple[str, int], str] = field(default_factory=dict)
 
+    def unresolved(self, *others: Self) -> list[tuple[str, int]]:
+        """Return the names of its episodes that are an error or missing, here or in one of the `others`."""
+        names = ((split, index) for split, count in self.plan.items() for index in range(count))
+        return [name for name in names if any(name not in one.played for one in (self, *others))]
+
     def against(self, base: Self) -> list[Pair]:
-        """A pair with an error or a missing episode on either side is left out."""
+        """Return the pairs that have both results. Claims must allow for those that are `unresolved`."""
         return [
             Pair(base.played[name], one) for name, one in sorted(self.played.items()) if name in base.played
         ]

@@ -18,7 +18,7 @@ from vlaprobe.evaluate.probes.experiments import Designer, Trial, plan_experimen
 from vlaprobe.evaluate.probes.results import RESULTS, Probes, write_results
 from vlaprobe.evaluate.results import Run
 from vlaprobe.evaluate.running import episodes_of
-from vlaprobe.evaluate.storage.admission import admit, refuse_conflicts
+from vlaprobe.evaluate.storage.admission import admit, check_admission, refuse_conflicts
 from vlaprobe.evaluate.storage.folder import RunFolder
 from vlaprobe.evaluate.storage.saver import Saver
 from vlaprobe.evaluate.storage.settings import Settings
@@ -48,9 +48,10 @@ def probe(
     ):
         prober = _Prober(RunFolder(path), session)
         prober.admit()
-        result = Probes(path, new_errors=sum(map(prober.complete, session.player.lineup.policies)))
-        write_results(RunFolder(path), result)
-    return result
+        lineup = session.player.lineup
+        errors = sum(map(prober.complete, lineup.policies))
+        write_results(RunFolder(path), whole := Probes(path, errors))
+        return whole if set(whole.splits) == set(lineup.splits) else Probes(path, errors, lineup.splits)
 
 
 def _trials(settings: Settings, jobs: Iterable[Job]) -> Iterator[Trial]:
@@ -75,9 +76,21 @@ class _Prober:
         shared = self._in_run.with_results() & policies.keys()
         refuse_conflicts(self._run, settings, {label: policies[label] for label in shared})
         with_results = {label for ledger in self._ledgers.values() for label in ledger.with_results()}
+        for folder in self._folders.values():
+            check_admission(folder, settings, policies, with_results)
+        for label in policies:
+            self._check_reuse(label)
         for name, folder in self._folders.items():
             admit(folder, settings, policies, with_results)
             folder.add_plan(self._plans[name])
+
+    def _check_reuse(self, label: str) -> None:
+        folders = {
+            name: one for name, one in self._folders.items() if label in self._ledgers[name].with_results()
+        }
+        if label in self._in_run.with_results():
+            folders["baseline"] = self._run  # which holds the same episodes
+        self._session.check_reuse(label, folders, _trials)
 
     def complete(self, label: str) -> int:
         """Give each of the policy's trials a result, and return the number of errors."""
@@ -93,7 +106,9 @@ class _Prober:
             in_run = np.isin(indices, self._in_run.indices(label, split))
             known[split], todo["baseline", split] = indices[in_run], indices[~in_run]
         self._copy_from_run(label, known)
-        return self._session.complete(label, Backlog(todo), _trials, self._folders)
+        asked = sum(len(range(first, n, stride)) for plan in self._plans.values() for n in plan.values())
+        backlog = Backlog(todo)
+        return self._session.complete(label, backlog, _trials, self._folders, asked - len(backlog))
 
     def _copy_from_run(self, label: str, indices: dict[str, Ints]) -> None:
         jobs = [("baseline", split, index) for split in indices for index in indices[split].tolist()]

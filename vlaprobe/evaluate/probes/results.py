@@ -2,9 +2,11 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import asdict
 
 from vlaprobe.errors import InputError
+from vlaprobe.evaluate.analysis.error_kinds import error_kinds
 from vlaprobe.evaluate.probes.display import figure_tables, findings_table
 from vlaprobe.evaluate.probes.experiments import EXPERIMENTS
 from vlaprobe.evaluate.probes.figures import figures
@@ -21,16 +23,20 @@ RESULTS = f"{PROBES}/results.json"
 class Probes:
     """The probes kept under a folder, worked out from their episodes when it was opened."""
 
-    def __init__(self, path: str | os.PathLike[str], new_errors: int = 0) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], new_errors: int = 0, splits: Collection[str] | None = None
+    ) -> None:
         folders = {name: RunFolder(path).experiment(name) for name in EXPERIMENTS}
         if not folders["baseline"].exists():
             raise InputError(f"{path} holds no probes: run `vlaprobe probe POLICY --out {path}`")
         runs = {name: Run(folder.path) for name, folder in folders.items() if folder.exists()}
+        if splits is not None:
+            runs = {name: run.only(splits) for name, run in runs.items() if run.plan.keys() & set(splits)}
         runs = dict(zip(runs, by_one_rule(list(runs.values())), strict=True))
         self.new_errors = new_errors  # among the episodes that the call which returned this has just played
         self.settings, self.policies = runs["baseline"].settings, runs["baseline"].policies
+        self.splits, self.warnings = list(runs["baseline"].plan), runs["baseline"].warnings
         self.findings: list[Finding] = []
-        self.errors: Counter[str] = Counter()  # by message
         self._figures: list[Row] = []
         self._episodes = [{"experiment": name} | row for name, run in runs.items() for row in run.episodes()]
 
@@ -42,7 +48,11 @@ class Probes:
             claims = weigh_claims(experiments, self.settings.own_suite)
             self.findings += supported(label, claims)
             self._figures += [{"policy": label} | row for row in figures(experiments, claims)]
-            self.errors.update(message for one in experiments.values() for message in one.errors.values())
+        broken = [row["cause"] for row in self._episodes if row["outcome"] == "error"]
+        kinds = error_kinds(broken, (row["instruction"] for row in self._episodes))
+        self.errors = Counter(
+            {kind["messages"][0]: kind["n"] for kind in kinds}
+        )  # by an example of each kind
         self.missing: int = sum(row.get("missing", 0) for row in self._figures)
 
     @property
@@ -57,7 +67,9 @@ class Probes:
     def table(self) -> list[Row]:
         """The figures and then the findings, one dict each; `measure` says which kind."""
         findings = [
-            {"policy": one.policy, "measure": "finding"} | asdict(one) | {"about": list(one.about)}
+            {"policy": one.policy, "measure": "finding"}
+            | asdict(one)
+            | {"about": list(one.about), "splits": list(one.splits)}
             for one in self.findings
         ]
         return self._figures + findings
@@ -77,14 +89,21 @@ class Probes:
     def __repr__(self) -> str:
         return f"<Probes: {len(self.findings)} findings on {', '.join(self.policies)}>"
 
-    def _notes(self) -> list[str]:
+    def cautions(self) -> list[str]:
+        """Return what a reader must know before the findings: errors, missing episodes and warnings."""
         notes = []
         if not self.complete:
             notes.append(
                 f"INCOMPLETE: {self.errors.total()} episodes are errors and {self.missing} are missing. "
-                "They are no policy's failures, and their pairs are left out."
+                "They are no policy's failures, and every finding allows for any way in which they might end."
             )
         notes += [f"Commonest error: {message}" for message, _ in self.errors.most_common(1)]
+        return notes + [
+            f"Warning for {label}: {one}" for label, some in self.warnings.items() for one in some
+        ]
+
+    def _notes(self) -> list[str]:
+        notes = self.cautions()
         if seeing := [label for label, record in self.policies.items() if record.privileged]:
             notes.append(f"Privileged, with access to true poses and goals: {'; '.join(seeing)}.")
         return notes

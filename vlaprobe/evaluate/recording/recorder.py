@@ -34,11 +34,19 @@ class Recorder:
     """For each episode call `start`, then `step` after every control step, then `finish`.
 
     It only reads the simulation. `policy` and `split` are names in tables. A folder holds one `suite`, and
-    any number of recorders may add to it, also at once.
+    any number of recorders may add to it, also at once. `opengl` names the backend that draws the policy's
+    pictures, and `warnings` are shown beside its score.
     """
 
     def __init__(
-        self, out: str | os.PathLike[str], policy: str, *, split: str = "test", suite: str = "recorded"
+        self,
+        out: str | os.PathLike[str],
+        policy: str,
+        *,
+        split: str = "test",
+        suite: str = "recorded",
+        opengl: str | None = None,
+        warnings: Sequence[str] = (),
     ) -> None:
         check_split_name(split)
         if not policy:
@@ -47,7 +55,7 @@ class Recorder:
             external = ExternalSuite(name=suite, simulator="MuJoCo", recorded=True)
             joined, release = time.time_ns(), version("vlaprobe")
             record = PolicyRecord(
-                label=policy, privileged=False, identity={}, vlaprobe=release, joined=joined
+                label=policy, privileged=False, identity={}, vlaprobe=release, joined=joined, opengl=opengl
             )
         settings = Settings(
             seed=0, draw=0, max_steps=None, mujoco=mujoco.__version__, world="", suite=external
@@ -55,6 +63,7 @@ class Recorder:
         self._folder = RunFolder(RunFolder(out).path.absolute())  # the script may change its directory
         self._label, self._split = policy, split
         admit(self._folder, settings, {policy: record}, with_results=[policy])
+        self._folder.add_warnings(policy, warnings)
         self._register = Register(self._folder)
         self._take: Take | None = None
 
@@ -147,6 +156,10 @@ class Recorder:
         episode = Episode(self._split, index, take.task.said, NO_LAYOUT, seed=0)
         self._folder.add_episodes(self._label, parts.to_table(self._label, [(episode, trace, verdict)]))
         return verdict
+
+    def cancel(self) -> None:
+        """Drop the episode under way, if there is one, without storing it."""
+        self._take = None
 
     def _under_way(self) -> Take:
         if self._take is None:

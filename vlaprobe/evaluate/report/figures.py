@@ -148,8 +148,9 @@ def _grounding(rows: Sequence[Row]) -> Figure:
         panel.set_xlim(-4, 104)
         for row, place in zip(rows, places, strict=True):
             panel.axhline(place, color="0.92", linewidth=0.5, zorder=0)
-            if (rate := row[f"{measure}_rate"]) is not None:
+            if (rate := row[f"{measure}_rate"]) is not None or row["error"] or row["missing"]:
                 _intervals(panel, row, measure, place)
+            if rate is not None:
                 panel.plot(100 * rate, place, "o", color=LOOKS["success"].fill, mec=_INK, markersize=5)
     figure.legend(handles=_MARKS, loc="outside upper center", ncols=3)
     return figure

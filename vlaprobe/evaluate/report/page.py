@@ -75,9 +75,17 @@ def _probes(runs: Sequence[Run]) -> Iterator[Row]:
     from vlaprobe.evaluate.probes.results import Probes
 
     for run in runs:
-        if run.folder.experiment("baseline").exists():
-            *figures, findings = Probes(run.path).tables()
-            yield {"folder": run.path, "findings": findings, "figures": figures}
+        baseline = run.folder.experiment("baseline")
+        probed = baseline.plan() if baseline.exists() else {}
+        if splits := [one for one in probed if run.chosen_splits is None or one in run.chosen_splits]:
+            probes = Probes(run.path, splits=splits)
+            *figures, findings = probes.tables()
+            yield {
+                "folder": run.path,
+                "findings": findings,
+                "figures": figures,
+                "warnings": probes.cautions(),
+            }
 
 
 def _comparisons(groups: Sequence[Sequence[Run]]) -> Iterator[Row]:
@@ -94,6 +102,7 @@ def _comparisons(groups: Sequence[Sequence[Run]]) -> Iterator[Row]:
         elif tests:
             found = compare(*runs)
             yield head | {
+                "complete": found.complete,
                 "claims": claims(found.table()),
                 "tables": found.tables(),
             }
@@ -119,7 +128,9 @@ def _provenance(run: Run) -> Row:
         "suite": suite.name,
         "settings": dict(_flattened(settings)),
         "policies": {
-            label: dict(_flattened({"privileged": one.privileged, "vlaprobe": one.vlaprobe} | one.identity))
+            label: dict(
+                _flattened(one.model_dump(include={"privileged", "vlaprobe", "opengl"}) | one.identity)
+            )
             for label, one in run.policies.items()
         },
     }

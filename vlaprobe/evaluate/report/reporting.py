@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.results import Run, Source, distinct_labels, open_all
+from vlaprobe.evaluate.storage.admission import opengl_backends
 from vlaprobe.evaluate.tables import outcomes
 from vlaprobe.evaluate.tables.content import Row
 
@@ -19,7 +20,7 @@ class Report:
         # Folders that hold the same episodes under the same settings, and so can be compared.
         self.groups: list[list[Run]] = []
         for run in runs:
-            if group := next((group for group in self.groups if _same_episodes(group[0], run)), None):
+            if group := next((group for group in self.groups if _comparable(group, run)), None):
                 group.append(run)
             else:
                 self.groups.append([run])
@@ -90,6 +91,8 @@ def report(*runs: Source, revision: int | None = None, split: str | Sequence[str
     return Report(open_all(runs, revision, split))
 
 
-def _same_episodes(first: Run, second: Run) -> bool:
+def _comparable(group: Sequence[Run], run: Run) -> bool:
     # As text, since the order of a suite's objects decides its layouts.
-    return (first.plan, first.settings.model_dump_json()) == (second.plan, second.settings.model_dump_json())
+    ours, theirs = ((one.plan, one.settings.model_dump_json()) for one in (group[0], run))
+    records = (record for one in [*group, run] for record in one.policies.values())
+    return ours == theirs and len(opengl_backends(records)) <= 1

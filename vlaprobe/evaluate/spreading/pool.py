@@ -69,11 +69,11 @@ class Pool:
             seat.worker.stop()
 
     def play(self, label: str, backlog: Backlog, design: Design, keep: Keep) -> None:
-        scenes = self.lineup.scenes()
+        scenes = self.lineup.scenes(backlog.splits)
         most_busy = 1 if label in self.lineup.one_at_a_time else len(self._seats)
         for seat in self._seats:
             seat.rate = 0.0
-        while backlog.ready(self.lineup.splits) or self._busy():
+        while backlog.ready(backlog.splits) or self._busy():
             for seat in self._seats:
                 splits = next(filter(backlog.ready, scenes), None)
                 if splits and not seat.pending and self._busy() < most_busy:
@@ -116,7 +116,8 @@ class Pool:
                 self._seats[number] = self._seat(seat.place)
                 continue
             if seat.jobs:
-                keep(seat.pending.result(), 0.0)
+                judged, warnings = seat.pending.result()
+                keep(judged, 0.0, warnings)
                 seat.rate, self._losses = len(seat.jobs) / (time.monotonic() - seat.since), 0
             else:
                 self._welcome(seat.pending.result())
@@ -145,6 +146,7 @@ class Pool:
 
 def _what_counts(lineup: Lineup) -> dict[str, Any]:
     policies = {
-        label: one.what_counts() | {"vlaprobe": one.vlaprobe} for label, one in lineup.policies.items()
+        label: one.what_counts() | {"vlaprobe": one.vlaprobe, "opengl": one.opengl}
+        for label, one in lineup.policies.items()
     }
     return lineup.settings.model_dump(mode="json") | {"policies": policies}

@@ -9,7 +9,6 @@ from typing import Self
 
 from vlaprobe.adapters.credentials import redact
 from vlaprobe.adapters.loading import Named, load, user_file
-from vlaprobe.adapters.policy import Policy
 from vlaprobe.errors import InputError
 from vlaprobe.evaluate.playing.backlog import Job
 from vlaprobe.evaluate.playing.players import Design, Lineup, LocalPlayer, Request
@@ -37,12 +36,12 @@ class Parcel:
         with reading(file):
             return cls(policy, file, Path(os.path.expanduser(file)).read_bytes())
 
-    def unpack(self, folder: Path) -> Policy:
+    def unpack(self, folder: Path) -> Named:
         if self.file is None:
-            return load(self.name)
+            return self.name
         own = Path(os.path.expanduser(self.file))
         if own.is_file() and own.read_bytes() == self.source:
-            return load(self.name)  # in place, it can import its neighbours
+            return self.name  # in place, it can import its neighbours
         folder.mkdir()
         (folder / own.name).write_bytes(self.source)
         policy = load(name := self.name.replace(self.file, str(folder / own.name), 1))
@@ -63,9 +62,14 @@ def start(request: Request, parcels: list[Parcel]) -> Lineup | str:
     return _player.lineup
 
 
-def play(label: str, design: Design, jobs: list[Job]) -> list[Judged]:
-    """The jobs share a scene."""
+def play(label: str, design: Design, jobs: list[Job]) -> tuple[list[Judged], list[str]]:
+    """Play jobs that share a scene, and return their episodes and the warnings that arose."""
     judged: list[Judged] = []
-    episodes = design(_player.lineup.settings, jobs)
-    _player.play_episodes(label, jobs[0][1], episodes, len(jobs), lambda ended, _: judged.extend(ended))
-    return judged
+    warnings: set[str] = set()
+
+    def keep(ended: list[Judged], _under_way: float, so_far: list[str]) -> None:
+        judged.extend(ended)
+        warnings.update(so_far)
+
+    _player.play_episodes(label, jobs[0][1], design(_player.lineup.settings, jobs), len(jobs), keep)
+    return judged, sorted(warnings)

@@ -1,7 +1,7 @@
 """Whether new episodes may go into a folder. Results that differ in their settings are never mixed."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib.metadata import version
 
 from vlaprobe.adapters.identity import digest, identify
@@ -32,13 +32,15 @@ def current_settings(suite: Suite, seed: int, draw: int, max_steps: int | None) 
     )
 
 
-def describe(label: str, policy: Policy) -> PolicyRecord:
+def describe(label: str, policy: Policy, *, opengl: str | None, known_by_checkpoint: bool) -> PolicyRecord:
     return PolicyRecord(
         label=label,
         privileged=policy.privileged,
         identity=identify(policy),
         vlaprobe=version("vlaprobe"),
         joined=time.time_ns(),
+        opengl=opengl if policy.cameras else None,
+        known_by_checkpoint=known_by_checkpoint,
     )
 
 
@@ -49,11 +51,7 @@ def admit(
 
     A label that has only errors so far may be taken over, so that a mended policy can run again.
     """
-    if folder.part_files() and not folder.exists():
-        raise InputError(f"{folder.path} holds episodes but no run.json; choose another --out")
-    refuse_conflicts(
-        folder, settings, {label: policies[label] for label in policies if label in with_results}
-    )
+    check_admission(folder, settings, policies, with_results)
     if not folder.exists():
         folder.create(settings)
     # From here on, read afresh: another process may be doing the same.
@@ -63,8 +61,36 @@ def admit(
         if label not in known or label not in with_results:
             joined = known[label].joined if label in known else record.joined + order
             folder.add_policy(record.model_copy(update={"joined": joined}))
+        elif known[label].known_by_checkpoint and not record.known_by_checkpoint:
+            folder.add_policy(known[label].model_copy(update={"known_by_checkpoint": False}))
     folder.claims |= {label: stamp for label, stamp in folder.stamps().items() if label in policies}
     refuse_conflicts(RunFolder(folder.path), settings, policies)
+
+
+def check_admission(
+    folder: RunFolder, settings: Settings, policies: Mapping[str, PolicyRecord], with_results: Collection[str]
+) -> None:
+    """Refuse what `admit` would, without writing anything."""
+    if folder.part_files() and not folder.exists():
+        raise InputError(f"{folder.path} holds episodes but no run.json; choose another --out")
+    refuse_conflicts(
+        folder, settings, {label: policies[label] for label in policies if label in with_results}
+    )
+    staying = [record for label, record in folder.policies().items() if label in with_results]
+    refuse_other_backends([*staying, *policies.values()], f"{folder.path} would mix pictures")
+
+
+def opengl_backends(records: Iterable[PolicyRecord]) -> list[str]:
+    return list(dict.fromkeys(record.opengl for record in records if record.opengl))
+
+
+def refuse_other_backends(records: Iterable[PolicyRecord], problem: str) -> None:
+    """Backends draw slightly different pixels, which is enough to change what a network does."""
+    if len(backends := opengl_backends(records)) > 1:
+        raise InputError(
+            f"{problem} from different OpenGL backends: {' and '.join(backends)}. "
+            f"Run every policy with MUJOCO_GL={backends[0]}."
+        )
 
 
 def refuse_conflicts(

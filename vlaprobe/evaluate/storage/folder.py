@@ -5,6 +5,7 @@ policies/    one JSON file for each label: what the policy was
 plans/       JSON files of episodes asked for in each split; the largest count stands
 episodes/    Parquet parts, one row an episode
 verdicts/    Parquet revisions: the verdicts that `attribute` changed
+warnings/    one JSON file for each warning that arose while a policy was loaded or played
 probes/      a run folder for each experiment
 tasks/       in a recorded folder, in place of plans: see register.py
 """
@@ -14,6 +15,7 @@ import logging
 import os
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,13 +35,20 @@ from vlaprobe.evaluate.attribution import rules_in_force
 from vlaprobe.evaluate.storage import parquet, parts
 from vlaprobe.evaluate.storage.register import Register
 from vlaprobe.evaluate.storage.settings import PolicyRecord, Settings
-from vlaprobe.records import reading, writing
+from vlaprobe.evaluate.trace import Trace
+from vlaprobe.records import Record, reading, writing
 
 FORMAT = 1
 PROBES = "probes"
 _STAMP = b"vlaprobe.stamp"  # in a part's metadata
 _REVISED = b"vlaprobe.parts"  # in a revision's: the parts that it went through
 _PLAN = TypeAdapter(dict[str, NonNegativeInt])
+
+
+class _Warning(Record):
+    policy: str
+    stamp: str
+    message: str
 
 
 @dataclass(frozen=True)
@@ -111,6 +120,14 @@ class RunFolder:
         }
         return {split: count for split, count in counts.items() if count}
 
+    def warnings(self) -> dict[str, list[str]]:
+        """Return each label's warnings, without those of a policy that has since given up the label."""
+        stamps, found = self.stamps(), defaultdict(list)
+        for one in self._read_all("warnings/*.json", lambda f: _Warning.model_validate_json(f.read_bytes())):
+            if one.stamp == stamps.get(one.policy):
+                found[one.policy].append(one.message)
+        return {label: sorted(messages) for label, messages in found.items()}
+
     def part_files(self) -> list[Path]:
         """Oldest first."""
         return sorted(self.path.glob("episodes/*.parquet"))
@@ -118,6 +135,16 @@ class RunFolder:
     def read_part(self, file: Path) -> pa.Table:
         with reading(f"damaged part {file} (move it away to run its episodes again)"):
             return parquet.read(file, optional=parts.ADDED)
+
+    def traces(self, rows: Iterable[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], Trace]]:
+        """Yield these rows of `results` with their traces, part by part."""
+        by_part = defaultdict(list)
+        for row in rows:
+            by_part[row["part"]].append(row)
+        for name, some in sorted(by_part.items()):
+            part = self.read_part(self.path / "episodes" / name)
+            traces = parts.to_traces(part.take(pa.array([row["row"] for row in some])))
+            yield from zip(map(dict, some), traces, strict=True)
 
     def usable_parts(
         self, files: Iterable[Path], columns: list[str] | None = None
@@ -180,6 +207,11 @@ class RunFolder:
 
     def add_plan(self, counts: Mapping[str, int]) -> None:
         self._write_json(f"plans/{digest(json.dumps(counts))}.json", counts)
+
+    def add_warnings(self, label: str, messages: Iterable[str]) -> None:
+        for message in messages:
+            text = _Warning(policy=label, stamp=self.claims[label], message=message).model_dump_json()
+            self.write(f"warnings/{digest(text)}.json", text.encode())
 
     def add_episodes(self, label: str, table: pa.Table, name: str | None = None) -> None:
         """With the stamp that tells them apart from those of a rival that was admitted at the same moment."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Discriminator, Tag
 
 from vlaprobe.errors import InputError
-from vlaprobe.records import Record
+from vlaprobe.records import Record, added
 from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.suite import Suite
 
@@ -30,6 +30,7 @@ class Settings(Record):
     world: str  # a hash of the robot's and the room's MJCF
     suite: _AnySuite  # with the run's robot and looks in its scene
     menagerie: str | None = None  # the version that gave the robots' meshes, if they were drawn
+    protocol: str | None = added(None)  # how another simulator's episodes are started
 
     @property
     def own_suite(self) -> Suite:
@@ -51,6 +52,9 @@ class PolicyRecord(Record):
     identity: dict[str, Any]
     vlaprobe: str
     joined: int  # nanoseconds since 1970; orders the tables
+    opengl: str | None = added(None)  # the backend that drew its pictures, if OpenGL did
+    # Whether `identity` holds the hash of all its weights. One passed as an object may have been changed.
+    known_by_checkpoint: bool = added(False)
 
     @property
     def planner_uses(self) -> str | None:

@@ -33,13 +33,19 @@ def claims(rows: Sequence[Row]) -> list[str]:
     sentences = []
     for row in rows:
         if row["better"] is not None:
-            sides = [f"{row[side]} ({percent(row[f'{side}_rate'])}%)" for side in ("first", "second")]
-            better, worse = sides if row["difference"] > 0 else sides[::-1]
+            sides = [_with_rate(row, side) for side in ("first", "second")]
+            better, worse = sides if row["leader"] == "first" else sides[::-1]
+            certain = ", however the episodes without a result would end" * bool(row["unresolved"])
             if row["kind"] == "policies":
-                sentences.append(f"On {row['split']}, {better} does better than {worse}.")
+                sentences.append(f"On {row['split']}, {better} does better than {worse}{certain}.")
             else:
-                sentences.append(f"{row['policy']} does better on {better} than on {worse}.")
+                sentences.append(f"{row['policy']} does better on {better} than on {worse}{certain}.")
     return sentences
+
+
+def _with_rate(row: Row, side: str) -> str:
+    rate = row[f"{side}_rate"]
+    return str(row[side]) if rate is None else f"{row[side]} ({percent(rate)}%)"
 
 
 def _differences(rows: Sequence[Row], privileged: Sequence[str]) -> Table:
@@ -68,15 +74,18 @@ def _gaps(rows: Sequence[Row]) -> Table:
 
 
 def _figures(row: Row) -> list[str]:
-    verdicts = {"untested": "-", "none": "unclear", "these_instructions": "unclear*"}
+    verdicts = {"untested": "-", "none": "unclear", "these_instructions": "unclear*", "incomplete": "unknown"}
+    tallied = None not in (row["templates_won"], row["templates_lost"])
     return [
-        percent(row["first_rate"]),
-        percent(row["second_rate"]),
+        *(
+            "?" if row["unresolved"] and rate is None else percent(rate)
+            for rate in (row["first_rate"], row["second_rate"])
+        ),
         "-" if row["difference"] is None else f"{round(100 * row['difference']):+d}".replace("+0", "0"),
-        f"{row['templates_won']}\u2013{row['templates_lost']}" if row["paired"] else "-",
+        f"{row['templates_won']}\u2013{row['templates_lost']}" if tallied else "-",
         _p_value(row["episode_p_holm"]),
         _p_value(row["template_p_holm"]),
-        verdicts.get(row["evidence"]) or ("first" if row["difference"] > 0 else "second"),
+        verdicts.get(row["evidence"]) or row["leader"],
     ]
 
 
@@ -95,8 +104,10 @@ def _notes(rows: Sequence[Row], first: str) -> list[str]:
     if any(row["evidence"] == "these_instructions" for row in rows):
         notes.append("* They differ on these instructions, but on too few templates to say so of others.")
     if unresolved := max(row["unresolved"] for row in rows):
-        notes.append(
-            f"INCOMPLETE: errors and missing episodes, up to {unresolved} in a row, are left out, "
-            "so the rows speak only of the rest. --split leaves out a whole split."
+        notes.insert(
+            0,
+            f"INCOMPLETE: up to {unresolved} episodes in a row are errors or missing. Their rates are "
+            "unknown, and a side is called better only if it would be however those episodes end. The "
+            "command that made the run finishes it.",
         )
     return notes

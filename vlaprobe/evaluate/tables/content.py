@@ -65,11 +65,17 @@ def rate_cell(hits: int, n: int) -> str:
 def rate_cells(figures: Row, name: str) -> list[str]:
     """The cells under `RATE_HEADER`: a rate, Wilson's interval and the template-level one."""
     bounds = [(figures[f"{name}{kind}_low"], figures[f"{name}{kind}_high"]) for kind in ("", "_template")]
+    rate = figures[f"{name}_rate"]
     return [
-        percent(figures[f"{name}_rate"]),
+        "?" if rate is None and (figures.get("error") or figures.get("missing")) else percent(rate),
         *("-" if pair == (0, 1) else interval(*pair) for pair in bounds),
     ]
 
 
 def fraction(hits: int, n: int) -> str:
     return f"{hits}/{n}" if n else "-"
+
+
+def known_fraction(hits: int, n: int, counts: Row) -> str:
+    """Return the fraction, or "?" if it would leave out the errors or missing episodes in `counts`."""
+    return "?" if counts["error"] or counts["missing"] else fraction(hits, n)

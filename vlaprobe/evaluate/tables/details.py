@@ -12,6 +12,7 @@ from vlaprobe.evaluate.tables.content import (
     due_key,
     fraction,
     interval,
+    known_fraction,
     linked,
     percent,
     rate_cells,
@@ -33,7 +34,7 @@ def detail_tables(rows: Sequence[Row]) -> list[Table]:
 
 def right_choices(counts: Row, row: Row, role: str, **where: object) -> str:
     """`counts` is the row, or the part of it that `where` picks out."""
-    text = fraction(counts[f"{role}_right"], counts[f"{role}_shown"])
+    text = known_fraction(counts[f"{role}_right"], counts[f"{role}_shown"], counts)
     return linked(text, row, **where, **{f"{role}_choice": ("right", "wrong")})
 
 

@@ -11,6 +11,7 @@ from vlaprobe.evaluate.tables.content import (
     Row,
     Table,
     fraction,
+    known_fraction,
     linked,
     percent,
     rate_cells,
@@ -32,13 +33,17 @@ def report(rows: Sequence[Row], format: str, details: bool = False, notes: Seque
     tables.append(_findings(rows, notes))
     if format == "csv" and not details:
         rows = [{key: row[key] for key in row if key not in (*DETAILS, "findings")} for row in rows]
-    return render([tables[0], *(table for table in tables[1:] if table.rows)], rows, format)
+    return render(
+        [*_unresolved(rows), tables[0], *(table for table in tables[1:] if table.rows)], rows, format
+    )
 
 
 def summary(rows: Sequence[Row], notes: Sequence[str]) -> str:
     """The least that is safe to read, for a terminal, where what comes last stays in view."""
     chores = [table] if (table := _chores(rows)).rows else []
-    return render([_choices(rows), *chores, _outcomes(rows), _findings(rows, notes)], rows, "table")
+    return render(
+        [*_unresolved(rows), _choices(rows), *chores, _outcomes(rows), _findings(rows, notes)], rows, "table"
+    )
 
 
 def outcome_tables(rows: Sequence[Row]) -> list[Table]:
@@ -50,6 +55,21 @@ def outcome_tables(rows: Sequence[Row]) -> list[Table]:
         _control(rows),
         _causes(rows),
     ]
+
+
+def _unresolved(rows: Sequence[Row]) -> list[Table]:
+    """Return the table that comes before all others, if any episode is an error or missing."""
+    lines = [
+        [row["policy"], row["split"], *(str(row[key]) for key in ("n", "error", "missing"))]
+        for row in rows
+        if row["error"] or row["missing"]
+    ]
+    note = (
+        "The other episodes are no fair sample, since successes end sooner, and so these rows have no rates. "
+        "The command that made the run plays what it lacks."
+    )
+    title = "INCOMPLETE: episodes without a result"
+    return [Table(title, ["policy", "split", "n", "error", "missing"], lines, [note])] if lines else []
 
 
 def _outcomes(rows: Sequence[Row]) -> Table:
@@ -65,11 +85,12 @@ def _outcomes(rows: Sequence[Row]) -> Table:
         kinds |= {"error": "error", "missing": "miss-\ning"}
         notes.append(
             f"INCOMPLETE: {unresolved} episodes are errors or missing. They are no policy's failures: these "
-            "intervals allow for any result, no rate of success is given where there are some, and the "
-            "choices are those of the other episodes."
+            "intervals allow for any result, and no rate is given where there are some."
         )
     else:
         notes.append("No episode is an error or missing.")
+    warned = dict.fromkeys((row["policy"], message) for row in rows for message in row["warnings"])
+    notes += [f"Warning for {policy}: {shortened(message, 400)}" for policy, message in warned]
     notes += _clipping(rows)
     notes += _privileges(rows)
     return Table(
@@ -171,10 +192,10 @@ def _control(rows: Sequence[Row]) -> Table:
             [
                 row["policy"],
                 row["split"],
-                linked(fraction(row["carried_out"], row["goals_chosen"]), row, carried_out=(True, False)),
+                linked(_carried_out(row), row, carried_out=(True, False)),
                 *rate_cells(row, "carried_out"),
                 linked(
-                    fraction(row["wrong_goals_carried_out"], row["wrong_goals_chosen"]),
+                    known_fraction(row["wrong_goals_carried_out"], row["wrong_goals_chosen"], row),
                     row,
                     carried_out=(True, False),
                     chose_wrongly=True,
@@ -190,6 +211,10 @@ def _control(rows: Sequence[Row]) -> Table:
             *_privileges(rows),
         ],
     )
+
+
+def _carried_out(row: Row) -> str:
+    return known_fraction(row["carried_out"], row["goals_chosen"], row)
 
 
 def _control_counts(row: Row) -> list[str]:
@@ -222,7 +247,7 @@ def _choices(rows: Sequence[Row]) -> Table:
                 for role in ROLES
                 for cell in (right_choices(row, row, role), percent(row[f"{role}_chance"]))
             ]
-            + [fraction(row["carried_out"], row["goals_chosen"]), *_control_counts(row)]
+            + [_carried_out(row), *_control_counts(row)]
             for row in rows
         ],
         [
@@ -243,13 +268,16 @@ def _causes(rows: Sequence[Row]) -> Table:
 
 
 def _named_causes(row: Row, outcome: str) -> Iterator[tuple[str, int, list[str]]]:
-    """A name, a count and the causes in it. Of errors' messages, only the commonest is named."""
-    counts = row["causes"][outcome]
-    causes = list(counts)
-    named = 1 if outcome == "error" else len(causes)
-    yield from ((shortened(cause), counts[cause], [cause]) for cause in causes[:named])
-    if others := causes[named:]:
-        yield "other messages", sum(counts[cause] for cause in others), others
+    """Yield a name, a count and the causes in it. Of errors, only the commonest kind is named."""
+    if outcome != "error":
+        yield from ((cause, count, [cause]) for cause, count in row["causes"][outcome].items())
+        return
+    commonest, *others = row["error_kinds"]
+    example, *alike = commonest["messages"]
+    yield shortened(example) + " (and the like)" * bool(alike), commonest["n"], commonest["messages"]
+    if others:
+        messages = [message for kind in others for message in kind["messages"]]
+        yield "other messages", row["error"] - commonest["n"], messages
 
 
 def _findings(rows: Sequence[Row], notes: Sequence[str]) -> Table:

@@ -1,17 +1,15 @@
 """One of LIBERO's suites, with its three splits."""
 
 import itertools
-import logging
 from dataclasses import dataclass
 from typing import Self
 
+from vlaprobe.errors import InputError
 from vlaprobe.scenes.external import ExternalSuite
 from vlaprobe.scenes.libero import variations
 from vlaprobe.scenes.libero.problems import Problem
 from vlaprobe.scenes.libero.process import Process, required
 from vlaprobe.scenes.suite import TRAINING_SPLIT
-
-_FIRST_CHANGED_MUJOCO = (3, 4)
 
 
 @dataclass(frozen=True)
@@ -26,11 +24,11 @@ class Catalogue:
     def read(cls, name: str) -> Self:
         with required():
             found = Process().call("catalogue", folder_of(name))
-        if tuple(map(int, found["mujoco"].split(".")[:2])) >= _FIRST_CHANGED_MUJOCO:
-            logging.getLogger("vlaprobe").warning(
-                "LIBERO's environment has MuJoCo %s, in which its initial states settle differently. "
-                "Install mujoco==3.3.2 there for figures that compare with published ones.",
-                found["mujoco"],
+        if missing := found.get("missing"):
+            raise InputError(
+                f"this LIBERO lists the task {missing}, but has no file or initial states for it. It may "
+                "be a variant such as LIBERO-Plus or LIBERO-PRO, which `run` does not play: use "
+                "vp.record_libero in that benchmark's own script."
             )
         problems = {source: Problem(source, parsed) for source, parsed in found["problems"].items()}
         tasks = [problem.task() for problem in problems.values()]

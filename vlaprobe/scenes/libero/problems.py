@@ -1,6 +1,7 @@
 """What a LIBERO problem asks for, and what else a policy could have chosen in its scene."""
 
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,13 @@ Condition = tuple[str, ...]
 _PLACEMENTS = ("on", "in")
 _DISHES = re.compile("plate|bowl$|ramekin|frypan")  # kinds of object that others are put on
 _DOORS = re.compile("cabinet|microwave")  # kinds of fixture that must be open to take an object
+_INSTRUCTION = re.compile("(pick|put|place|open|close|turn|push|stack)( [a-z]+)+")
+# LIBERO's own 29 tasks whose name and text differ, as checksums of the two. Their names are right.
+_KNOWN_REWORDINGS = """
+    1d70a95b 1d8d376e 2402e6ef 2c5747cd 2eb5b341 32a04b9f 37faab0e 4649db65 46f7aa82 5658b790
+    57bf7583 6aaed30b 7122bc7b 7192576f 725e68cb 74e62600 75ca0a86 76745618 8a611b76 95c1a9a4
+    c642dd4e cbd72771 cc08de78 dc8b5e40 e60133cb eb18edd8 f350b351 f579eab5 fe8925e6
+"""
 
 
 class Problem:
@@ -25,11 +33,20 @@ class Problem:
         self.owners: dict[str, str] = {region: entry["target"] for region, entry in parsed["regions"].items()}
         self.start: list[Condition] = list(map(tuple, parsed["initial_state"]))
         self.conditions: list[Condition] = list(map(tuple, parsed["goal_state"]))
+        self._from_name = re.sub(r"^[A-Z_]+SCENE\d+_", "", name).replace("_", " ")
+        self._from_file = " ".join(parsed.get("language_instruction", ())) or self._from_name
 
     @property
     def prompt(self) -> str:
-        """What published evaluations send: the file's name, which may differ from the text inside it."""
-        return re.sub(r"^[A-Z_]+SCENE\d+_", "", self.name).replace("_", " ")
+        """The file's name in LIBERO's own tasks, as published evaluations send; otherwise the text in it."""
+        checksum = zlib.crc32(f"{self._from_name}|{self._from_file}".encode())
+        return self._from_name if f"{checksum:08x}" in _KNOWN_REWORDINGS else self._from_file
+
+    @property
+    def misleading_name(self) -> str | None:
+        """The file's name, if it reads as another instruction, as where LIBERO-PRO has changed the goal."""
+        differs = self._from_name != self.prompt and _INSTRUCTION.fullmatch(self._from_name)
+        return self._from_name if differs else None
 
     @property
     def to_keep(self) -> list[Condition]:

@@ -4,6 +4,7 @@ Only built-in types go through the pipe, since the two ends may have NumPys that
 """
 
 import hashlib
+import os
 import pickle
 import runpy
 import traceback
@@ -20,18 +21,29 @@ import mujoco
 import numpy as np
 from libero.libero.envs import bddl_utils
 from libero.libero.envs.env_wrapper import ControlEnv
-from robosuite.utils.errors import RandomizationError
+from robosuite.utils import binding_utils
+from robosuite.utils.observables import Observable, sensor
 from robosuite.utils.transform_utils import quat2axisangle
 from scipy.spatial.transform import Rotation
 
-from vlaprobe.scenes.libero import SETTLE_STEPS
+from vlaprobe.scenes.libero import CONTROL_HZ, SETTLE_STEPS
 from vlaprobe.scenes.libero.binding import all_hold, parts_of
+from vlaprobe.scenes.libero.trials import Trials
 from vlaprobe.scenes.sensors import Sensors
 
 _CAMERAS = {"main": "agentview", "wrist": "robot0_eye_in_hand"}
 _IDLE = [0.0] * 6 + [-1.0]
 _FULL_ACTION = np.array([0.05] * 3 + [0.5] * 3)  # the metres and radians that an action of 1 asks for
-_RESETS = 100  # LIBERO's own wrapper retries for ever
+_POSES = (
+    "geom_xpos",
+    "geom_xmat",
+    "site_xpos",
+    "site_xmat",
+    "cam_xpos",
+    "cam_xmat",
+    "light_xpos",
+    "light_xdir",
+)
 
 
 class Worker:
@@ -44,6 +56,8 @@ class Worker:
         # The package that holds this list imports PyTorch, which the environments do not need.
         listing = Path(libero.__file__).parent / "benchmark" / "libero_suite_task_map.py"
         names = runpy.run_path(str(listing))["libero_task_map"][suite]
+        if missing := [name for name in names if not all(file.exists() for file in _files(suite, name))]:
+            return {"missing": missing[0]}
         content = b"".join(file.read_bytes() for name in names for file in _files(suite, name))
         return {
             "problems": {n: bddl_utils.robosuite_parse_problem(str(_files(suite, n)[0])) for n in names},
@@ -51,6 +65,16 @@ class Worker:
             "mujoco": mujoco.__version__,
             "world": hashlib.sha256(content + version("robosuite").encode()).hexdigest()[:16],
         }
+
+    def opengl(self) -> str:
+        """Start OpenGL as a scene would, and return the backend's name."""
+        context = binding_utils.GLContext(max_width=8, max_height=8, device_id=-1)
+        context.make_current()
+        mujoco.MjrContext(
+            mujoco.MjModel.from_xml_string("<mujoco/>"), mujoco.mjtFontScale.mjFONTSCALE_50
+        ).free()
+        context.free()
+        return os.environ["MUJOCO_GL"]  # robosuite has set it to the one that it took
 
     def build(self, suite: str, name: str, cameras: bool) -> None:
         """Keep the environment that is there, if it is this one: building takes as long as an episode."""
@@ -66,14 +90,17 @@ class Worker:
             hard_reset=False,
             ignore_done=True,  # the run has its own step limit
         )
+        self._trials = Trials(self._env.env)
+        if cameras:
+            when_cameras_look = sensor("vlaprobe")(lambda _cache: self._note_poses())
+            self._env.env.add_observable(Observable("poses", when_cameras_look, sampling_rate=CONTROL_HZ))
         self._states, self._built = _initial_states(_files(suite, name)[1]), (suite, name, cameras)
 
     def start(self, task: dict[str, Any], to_keep: list[Any], trial: int, seed: int) -> dict[str, Any]:
         env, inner = self._env, self._env.env
         inner.parsed_problem["goal_state"] = [list(condition) for condition in task["conditions"]]
-        env.seed(seed)  # fixtures are placed by the reset, and are no part of an initial state
-        self._reset()
-        env.set_init_state(self._states[trial % len(self._states)])
+        self._trials.reset(seed, trial)  # which places the fixtures: they are no part of an initial state
+        env.set_init_state(self._states[trial])
         for _ in range(SETTLE_STEPS):
             seen = env.step(_IDLE)[0]
         self._sensors = Sensors(**parts_of(inner, task["objects"], task["destinations"]))
@@ -101,17 +128,23 @@ class Worker:
 
     def draw(self, camera: str, side: int) -> bytes:
         """RGB, top row first. OpenGL gives the bottom row first."""
-        return bytes(self._env.sim.render(side, side, camera_name=_CAMERAS[camera])[::-1].tobytes())
+        now = self._poses()
+        self._set_poses(self._seen_poses)
+        picture = self._env.sim.render(side, side, camera_name=_CAMERAS[camera])
+        self._set_poses(now)
+        return bytes(picture[::-1].tobytes())
 
-    def _reset(self) -> None:
-        inner = self._env.env
-        gripper = inner.robots[0].gripper
-        gripper.current_action = np.zeros(gripper.dof)  # as after a rebuild
-        for _ in range(_RESETS - 1):
-            with suppress(RandomizationError):
-                inner.reset()
-                return
-        inner.reset()
+    def _note_poses(self) -> float:
+        """LIBERO's cameras look just before a control step ends, so pictures are drawn from that moment."""
+        self._seen_poses = self._poses()
+        return 0.0  # robosuite wants a reading of every sensor
+
+    def _poses(self) -> list[Any]:
+        return [getattr(self._env.sim.data._data, name).copy() for name in _POSES]
+
+    def _set_poses(self, poses: Sequence[Any]) -> None:
+        for name, values in zip(_POSES, poses, strict=True):
+            getattr(self._env.sim.data._data, name)[:] = values
 
     def _report(self, seen: dict[str, Any], success: bool) -> dict[str, Any]:
         inner = self._env.env
