@@ -128,9 +128,9 @@ def test_another_policy_at_the_same_address_never_joins_a_run(tmp_path):
         policy = vp.load(f"openpi:{address}")
         vp.run(policy, episodes=1, **limits)
     with serving(Everything(execute_steps=1), port=int(address.rpartition(":")[2])):
-        assert "another policy" in vp.run(policy, episodes=2, **limits).episodes()[1]["cause"]
-        with pytest.raises(vp.InputError, match="another policy"):
-            vp.run(f"openpi:{address}", episodes=2, **limits)
+        for named in (policy, f"openpi:{address}"):
+            with pytest.raises(vp.InputError, match="another policy"):
+                vp.run(named, episodes=2, **limits)
 
 
 @pytest.mark.parametrize(
