@@ -93,7 +93,10 @@ def _rows_figure(rows: Sequence[Row], titles: Sequence[str]) -> tuple[Figure, li
     panels = list(figure.subplots(1, len(titles), sharey=True, squeeze=False)[0])
     for panel, title in zip(panels, titles, strict=True):
         panel.set(xlim=(0, 100), ylim=(bottom or 1, 0), xlabel=title)
-    panels[0].set_yticks(places, [printable(row["split"]) for row in rows])
+    splits = [
+        printable(row["split"]) + " (incomplete)" * bool(row["error"] or row["missing"]) for row in rows
+    ]
+    panels[0].set_yticks(places, splits)
     for place, name in names:
         panels[0].text(0, place, name, weight="bold", va="bottom", in_layout=False)
     return figure, panels, places
