@@ -190,3 +190,12 @@ def test_a_later_mujoco_is_refused_even_by_a_script_that_swallows_errors(tmp_pat
     assert not list(tmp_path.iterdir())
     play(env := vp.record_libero(Libero(), tmp_path, "mine", any_mujoco=True), 3, succeeds=True)
     assert "Warning for mine: MuJoCo 3.3.5 draws" in str(vp.open(tmp_path))
+
+
+@pytest.mark.parametrize("idle_actions", [3, 30])
+def test_a_policy_s_own_idle_actions_after_a_short_wait_cut_nothing_short(tmp_path, idle_actions):
+    env = vp.record_libero(Libero(), tmp_path, "mine", max_steps=30)
+    env.reset()
+    for action in [IDLE] * (5 + idle_actions) + [MOVE] * (30 - idle_actions):
+        env.step(action)
+    assert env.finish().cause == "idle"

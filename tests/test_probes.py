@@ -293,7 +293,7 @@ def test_an_interrupted_probe_resumes_to_the_same_result(tmp_path):
     assert vp.open_probes(tmp_path).missing == 14
     policy = Counts()
     resumed = probe(policy, episodes=3, out=tmp_path)
-    assert policy.started == 14 + 2  # two of the baseline's are played again, to check the policy
+    assert policy.started == 14 + 10  # so few are all played again, to check the policy
     assert resumed.complete
     assert resumed.table() == probe(Counts(), episodes=3).table()
     assert json.loads((tmp_path / "probes/results.json").read_text()) == resumed.table()

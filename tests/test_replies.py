@@ -51,6 +51,8 @@ def test_every_form_of_reply_gives_the_same_actions(form):
 def test_a_dict_may_end_its_episode_and_each_episode_may_have_its_own():
     assert actions_of(lambda obs: {"actions": ACTION, "done": True}) == [[ACTION]] * 2
     assert actions_of(Acts(lambda obs: [{"actions": ACTION}] * len(obs))) == [[ACTION] * 2] * 2
+    assert actions_of(Acts(lambda obs: [{"actions": ACTION, "done": True}] * len(obs))) == [[ACTION]] * 2
+    assert actions_of(lambda obs: vp.Reply(ACTION, done=[False])) == [[ACTION] * 2] * 2
 
 
 def test_a_dict_without_actions_is_an_error_that_lists_its_keys():
@@ -65,7 +67,9 @@ def test_a_dict_without_actions_is_an_error_that_lists_its_keys():
         ("actionSpace", "libero", "action_space"),
         ("CONTROL_HZ", 10, "control_hz"),
         ("camera", {"main": (8, 8)}, "cameras"),
-        ("priviledged", True, "privileged"),
+        ("priviledged", 1, "privileged"),
+        ("execute_step", 4.0, "execute_steps"),
+        ("robto", "panda", "robot"),
     ],
 )
 def test_a_misspelt_declaration_is_refused_on_a_class_and_on_an_instance(name, value, meant):
@@ -79,9 +83,15 @@ def test_a_misspelt_declaration_is_refused_on_a_class_and_on_an_instance(name, v
 def test_attributes_of_another_type_or_name_are_the_policy_s_own():
     own = {
         "camera": "main",
+        "executed_steps": 0,
         "action_spec": {"size": 7},
         "control_dt": 0.2,
         "action_scale": 2,
         "goal_images": {},
     }
     assert actions_of(Acts(stay, **own)) == [[[0] * 6 + [1]] * 2] * 2
+
+
+def test_a_near_name_that_may_be_the_class_s_own_warns(caplog):
+    check_declarations(type("Mine", (Acts,), {"camera": ["main"], "prepare_frames": stay})(stay))
+    assert [message.split()[1] for message in caplog.messages] == ["camera", "prepare_frames"]

@@ -107,11 +107,47 @@ def test_runs_and_probes_check_each_other_s_episodes(tmp_path, first, then):
         then(policy, **options)
 
 
-def test_a_policy_that_now_breaks_shows_nothing(tmp_path):
+def test_a_policy_that_now_breaks_on_some_episodes_is_another(tmp_path):
     run(policy := Wraps(Model()), tmp_path)
-    policy.route.place = "nowhere"
-    with pytest.raises(vp.InputError, match="it broke with KeyError: 'nowhere'"):
+    sound = policy.act
+
+    def breaks_on_blue(obs):
+        assert "blue" not in str(obs.instruction), "no blue"
+        return sound(obs)
+
+    policy.act = breaks_on_blue
+    with pytest.raises(vp.InputError, match="it broke with AssertionError: no blue"):
         run(policy, tmp_path)
+
+
+@pytest.mark.parametrize("destination", ["tray", "left_zone", "right_zone"])
+def test_a_late_change_for_any_one_destination_is_noticed_in_a_small_run(tmp_path, destination):
+    run(policy := Wraps(Model()), tmp_path)
+    centre = vp.load_suite("cubes").scene.destinations[destination].centre
+    policy.route = type(
+        "Edited",
+        (Model,),
+        {
+            "__call__": lambda _, at: (
+                pick(at["cube"]) + put(at["place"] + 0.01 * np.allclose(at["place"], centre))
+            )
+        },
+    )()
+    with pytest.raises(vp.InputError, match=NOT_SHOWN):
+        run(policy, tmp_path)
+
+
+def test_a_probe_checks_every_experiment(tmp_path):
+    class Guesses(vp.Parser):
+        def parse(self, text):
+            return vp.Goal("red_cube", "tray") if text else self.without_words
+
+    options = {"out": tmp_path, "split": "train", "episodes": 2, "max_steps": 2, "progress": False}
+    (parser := Guesses()).without_words = None
+    vp.probe(parser, **options)
+    parser.without_words = vp.Goal("red_cube", "tray")
+    with pytest.raises(vp.InputError, match=f"probes/blank.*{NOT_SHOWN}"):
+        vp.probe(parser, **options)
 
 
 def test_a_checkpoint_by_name_is_known_by_its_hash_but_one_in_memory_is_not(tmp_path, monkeypatch):

@@ -41,6 +41,7 @@ def test_each_policy_keeps_its_own_warnings_in_every_format(tmp_path, name, recw
     report = vp.report(tmp_path / "merged")
     for format in ("table", "md", "latex"):
         assert "Warning for b: clipped at step 0" in report.report(format)
+    assert "Warning for b: clipped at step 0" in str(vp.compare(tmp_path / "merged"))
     assert "Warning: no statistics &lt;b&gt;were" in report.html(videos=0).read_text()
 
 

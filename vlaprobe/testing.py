@@ -10,10 +10,9 @@ import numpy as np
 from vlaprobe.adapters.identity import identify
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.policy import Observation, Policy
-from vlaprobe.adapters.replies import read_reply
+from vlaprobe.adapters.replies import TOLERANCE, read_reply
 from vlaprobe.evaluate.episodes import Episode, make_episodes
 from vlaprobe.evaluate.playing.lane import Lane
-from vlaprobe.evaluate.playing.reuse import TOLERANCE
 from vlaprobe.evaluate.playing.runner import tabletops
 from vlaprobe.evaluate.playing.simulation import Opener
 from vlaprobe.evaluate.playing.staging import stage

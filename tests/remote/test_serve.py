@@ -15,6 +15,8 @@ from websockets.sync.client import connect
 
 import vlaprobe as vp
 from vlaprobe.adapters.remote.codecs import OPENPI
+from vlaprobe.evaluate.episodes import make_episodes
+from vlaprobe.evaluate.playing import runner
 from vlaprobe.testing import assert_conforms
 
 from .servers import EXAMPLE, assert_same_episodes, serving
@@ -120,6 +122,38 @@ def test_what_cannot_be_carried_is_refused(tmp_path):
                 vp.load(f"openpi:{address}{options}")
         with pytest.raises(vp.InputError, match="studied other instructions"):
             vp.run(f"openpi:{address},preset=bridge", out=tmp_path, draw=1)
+
+
+class Drifts(vp.Policy):
+    """Nothing that the server says of itself shows `speed` or `noise`."""
+
+    speed, noise = 0.01, 0.0
+
+    def act(self, obs):
+        return [[self.speed + np.random.default_rng().normal(0, self.noise), 0, 0, 0, 0, 0, 1]] * len(obs)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "warned"),
+    [({}, False, False), ({"speed": 0.02}, True, False), ({"noise": 0.1}, False, True)],
+)
+def test_a_server_that_comes_back_during_a_run_must_have_the_same_model(change, error, warned, caplog):
+    def play():
+        """Unlike a run, this does not start the client afresh."""
+        ended, episodes = [], make_episodes(CUBES, [("train", 0)], seed=0, draw=0)
+        runner.play(
+            client, CUBES.scene, episodes, 1, lambda new, _: ended.extend(new), max_steps=2, workers=1
+        )
+        return ended[0][1].error
+
+    with serving(Drifts()) as address:
+        client = vp.load(f"openpi:{address},retries=1")
+        assert play() is None
+    assert "lost" in play()
+    vars(returned := Drifts()).update(change)
+    with serving(returned, port=int(address.rpartition(":")[2])):
+        assert ["another policy" in (play() or "") for _ in range(2)] == [error] * 2
+    assert ("could not be checked" in caplog.text) == warned
 
 
 def test_another_policy_at_the_same_address_never_joins_a_run(tmp_path):

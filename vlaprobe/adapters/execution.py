@@ -1,13 +1,13 @@
 """Checks what a policy declares, and picks the actions that run: shorter execution and ensembling."""
 
 import difflib
+import logging
 from collections import deque
-from collections.abc import Iterator, Mapping
-from numbers import Integral, Real
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, TypeAdapter, ValidationError, model_validator
 
 from vlaprobe.adapters.planner import Hint, Planner
 from vlaprobe.adapters.policy import Policy
@@ -17,15 +17,8 @@ from vlaprobe.scenes.action_spaces import ActionSpaceName
 from vlaprobe.scenes.robots import RobotName
 from vlaprobe.scenes.scene import CameraName
 
+_SIMILAR = 0.85  # control_dt is no misspelling of control_hz
 _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
-_TYPES: dict[str, type] = {
-    "cameras": Mapping,
-    **dict.fromkeys(("privileged", "goal_image", "one_at_a_time"), bool),
-    **dict.fromkeys(("action_space", "robot"), str),
-    **dict.fromkeys(("control_hz", "ensemble_decay"), Real),
-    **dict.fromkeys(("frame_window", "execute_steps", "max_batch"), Integral),
-}
-_PLANNER_TYPES: dict[str, type] = {"uses": tuple, "noise_mm": Real, "other_images": bool}
 
 
 class _Declarations(Record):
@@ -37,6 +30,9 @@ class _Declarations(Record):
     execute_steps: PositiveInt | None
     ensemble_decay: float | None
     max_batch: PositiveInt | None
+    privileged: bool
+    goal_image: bool
+    one_at_a_time: bool
 
     @model_validator(mode="after")
     def _check_schedule(self) -> Self:
@@ -60,27 +56,43 @@ class _PlannerDeclarations(_Declarations):
 
 
 def check_declarations(policy: Policy) -> None:
-    """Refuse a declaration that is out of range, or whose name is misspelt."""
+    """Refuse a declaration that is out of range, or whose name is misspelt.
+
+    A near name whose value would be invalid for the declaration may be the policy's own, and only warns.
+    """
     kind = _PlannerDeclarations if isinstance(policy, Planner) else _Declarations
-    with reading(policy.label or type(policy).__name__):
-        kind.model_validate({name: getattr(policy, name) for name in kind.model_fields})
-        for name, meant in _misspelt_declarations(policy):
-            raise ValueError(
-                f"{name} declares nothing, and looks like a misspelling of {meant}. Correct it or, if it is "
-                f"an attribute of your own, also set {meant} = {getattr(policy, meant)!r}."
-            )
+    with reading(label := policy.label or type(policy).__name__):
+        declared = {name: getattr(policy, name) for name in kind.model_fields}
+        kind.model_validate(declared)
+        for name, meant in _near_names(policy, [*declared, "prepare_frame", "provenance"]):
+            problem = f"{name} declares nothing, and looks like a misspelling of {meant}."
+            if meant in declared and _is_valid(kind, meant, getattr(policy, name)):
+                raise ValueError(
+                    f"{problem} Correct it or, if it is an attribute of your own, also set {meant} = "
+                    f"{declared[meant]!r}."
+                )
+            if name not in vars(policy):
+                logging.getLogger("vlaprobe").warning("%s: %s", label, problem)
 
 
-def _misspelt_declarations(policy: Policy) -> Iterator[tuple[str, str]]:
-    """Yield each attribute that has nearly the name, and the type, of a declaration left at its default."""
+def _near_names(policy: Policy, known: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each attribute of the user's whose name is nearly a known one that is left at its default."""
     classes = [kind for kind in type(policy).__mro__[::-1] if not kind.__module__.startswith("vlaprobe.")]
     own = {name: value for holder in [*classes, policy] for name, value in vars(holder).items()}
-    types = _TYPES | _PLANNER_TYPES if isinstance(policy, Planner) else _TYPES
-    unset = [name for name in types if name not in own]
-    for name, value in own.items():
-        near = [] if name.startswith("_") else difflib.get_close_matches(name.lower(), unset, 1, cutoff=0.85)
-        if near and isinstance(value, types[near[0]]):
-            yield name, near[0]
+    for meant in (name for name in known if name not in own):
+        is_method = callable(getattr(policy, meant))
+        for name in (name for name in own if not name.startswith("_") and callable(own[name]) == is_method):
+            similar = difflib.SequenceMatcher(None, meant, name.lower()).ratio() >= _SIMILAR
+            if similar or sorted(name) == sorted(meant):
+                yield name, meant
+
+
+def _is_valid(kind: type[Record], name: str, value: object) -> bool:
+    try:
+        TypeAdapter(kind.model_fields[name].rebuild_annotation()).validate_python(value)
+    except ValidationError:
+        return False
+    return value is not None
 
 
 class Schedule:

@@ -62,7 +62,7 @@ class FunctionPolicy(Policy):
         intents: list[Any] = [reply.intent for reply in replies]
         return Reply(
             np.array([np.array(reply.actions, ndmin=3)[0] for reply in replies]),
-            done=np.array([bool(reply.done) for reply in replies]),
+            done=np.array([bool(np.asarray(reply.done, bool).any()) for reply in replies]),
             intent=intents,
         )
 

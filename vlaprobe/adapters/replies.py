@@ -13,6 +13,7 @@ from vlaprobe.scenes.actions import ACTION_SIZE
 from vlaprobe.scenes.goal import Goal
 from vlaprobe.scenes.skills import Attempt
 
+TOLERANCE = 1e-4  # metres and radians; actions that differ by less are the same, but for rounding
 _ACTION_KEYS = ("actions", "action")  # openpi's and vla-eval's, then LeRobot's
 
 
@@ -45,8 +46,11 @@ def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> Answer:
 
 
 def as_reply(returned: Any) -> Reply:
-    """Turn actions, a dict with `actions`, or a `Reply` into a `Reply` that holds no tensor and no dict."""
-    if isinstance(returned, Mapping):
+    """Turn actions, dicts with `actions`, or a `Reply` into a `Reply` that holds no tensor and no dict."""
+    if isinstance(returned, list | tuple) and returned and isinstance(returned[0], Mapping):
+        done, intents = ([one.get(key) for one in returned] for key in ("done", "intent"))
+        returned = Reply(returned, [bool(one) for one in done], intents if any(intents) else None)
+    elif isinstance(returned, Mapping):
         returned = Reply(_actions_in(returned), returned.get("done"), returned.get("intent"))
     if not isinstance(returned, Reply):
         return Reply(_for_numpy(returned))

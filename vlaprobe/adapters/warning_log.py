@@ -1,6 +1,7 @@
 """Collects the warnings that arise around a policy, so that a run can store them beside its score."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,30 +20,31 @@ _open_logs: list[list[str]] = []
 def collecting() -> Iterator[list[str]]:
     """Yield a list that fills with Python's warnings and vlaprobe's logged ones, which are still shown.
 
-    A line of code that warns repeatedly is noted once. Where blocks are nested, the innermost gets it.
+    Those that differ only in numbers are noted once. Where blocks are nested, the innermost gets it.
     """
     messages: list[str] = []
-    sources: set[tuple[str, int]] = set()
+    kinds: set[str] = set()
     show, logger = warnings.showwarning, logging.getLogger("vlaprobe")
 
-    def note(message: str, source: tuple[str, int]) -> None:
-        if _open_logs[-1] is messages and source not in sources and len(messages) < _MOST:
-            sources.add(source)
+    def note(message: str) -> None:
+        kind = re.sub(r"\d+", "", message)
+        if _open_logs[-1] is messages and kind not in kinds and len(messages) < _MOST:
+            kinds.add(kind)
             messages.append(redact(" ".join(message.split())))
 
-    def on_warning(message: Any, category: type[Warning], file: str, line: int, *rest: Any) -> None:
+    def on_warning(message: Any, category: type[Warning], *rest: Any, **options: Any) -> None:
         if not issubclass(category, _NOT_ABOUT_RESULTS):
-            note(str(message), (file, line))
-        show(message, category, file, line, *rest)
+            note(str(message))
+        show(message, category, *rest, **options)
 
     def on_record(record: logging.LogRecord) -> bool:
-        note(record.getMessage(), (record.getMessage(), record.lineno))
+        note(record.getMessage())
         return True
 
     with warnings.catch_warnings():
         pass  # Python now forgets what it has shown, so an earlier policy's warning does not hide this one's
     _open_logs.append(messages)
-    warnings.showwarning = on_warning  # type: ignore[assignment]
+    warnings.showwarning = on_warning
     logger.addFilter(on_record)
     try:
         yield messages

@@ -1,7 +1,7 @@
 """`compare`: which differences between policies, and which gaps between splits, the episodes support."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vlaprobe.errors import InputError, UnknownNameError
 from vlaprobe.evaluate.analysis.cells import Cell, make_cells
@@ -9,7 +9,7 @@ from vlaprobe.evaluate.analysis.contrasts import policy_differences, split_gaps
 from vlaprobe.evaluate.results import Run, Source, distinct_labels, open_all
 from vlaprobe.evaluate.storage.admission import refuse_if_different, refuse_other_backends
 from vlaprobe.evaluate.tables.comparisons import comparison_tables
-from vlaprobe.evaluate.tables.content import Row, Table
+from vlaprobe.evaluate.tables.content import Row, Table, warning_notes
 from vlaprobe.evaluate.tables.formats import render
 
 
@@ -18,13 +18,15 @@ class Comparison:
     differences: list[Row]  # one for each two policies and split
     gaps: list[Row]  # one for each policy and two splits
     privileged: Sequence[str] = ()  # those of the policies that are
+    warnings: Sequence[tuple[str, str]] = ()  # a policy, and a warning that is stored with it
 
     def table(self) -> list[Row]:
         """One dict for each test."""
         return self.differences + self.gaps
 
     def tables(self) -> list[Table]:
-        return comparison_tables(self.differences, self.gaps, self.privileged)
+        tables = comparison_tables(self.differences, self.gaps, self.privileged)
+        return [replace(table, notes=[*table.notes, *warning_notes(self.warnings)]) for table in tables]
 
     def report(self, format: str = "table") -> str:
         """The tables as `table`, `md`, `csv`, `latex` or `json`."""
@@ -53,14 +55,18 @@ def compare(
     opened = open_all(runs, split=split)
     _check_comparable(opened)
     cells = _cells_by_policy(opened, [policies] if isinstance(policies, str) else policies)
-    privileged = [
-        name
+    compared = [
+        (name, run, label)
         for run, names in zip(opened, distinct_labels(opened), strict=True)
         for label, name in names.items()
-        if run.policies[label].privileged and name in cells
+        if name in cells
     ]
-    differences = policy_differences(cells, measure)
-    comparison = Comparison(differences, split_gaps(cells, opened[0].settings.suite, measure), privileged)
+    comparison = Comparison(
+        policy_differences(cells, measure),
+        split_gaps(cells, opened[0].settings.suite, measure),
+        privileged=[name for name, run, label in compared if run.policies[label].privileged],
+        warnings=[(name, one) for name, run, label in compared for one in run.warnings.get(label, [])],
+    )
     if not comparison.table():
         raise InputError("nothing to compare: it takes two policies, or one policy on two splits")
     return comparison

@@ -6,12 +6,14 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, TypedDict
 
 from pydantic import Field
 
 from vlaprobe.adapters.remote import background
 from vlaprobe.adapters.remote.address import CONNECT_SECONDS, Address
+from vlaprobe.adapters.remote.restarts import RestartCheck
 from vlaprobe.errors import InputError
 
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -81,6 +83,7 @@ class Pool:
         self._idle: list[Connection] = []
         self._loop = background.loop()
         weakref.finalize(self, self._loop.call_soon_threadsafe, _close_all, self._idle)
+        self._restarts = RestartCheck(partial(kind, address))
         self.start_afresh()
         limit = max(self._patience["timeout"], CONNECT_SECONDS)
         try:
@@ -95,6 +98,7 @@ class Pool:
         self._wasted = 0.0  # seconds in calls that failed, since the last good reply
         self._warm = False
         self._last_failure = ""
+        self._restarts.forget()
 
     def ask(
         self, requests: Sequence[Request], memories: Sequence[dict[Any, Any]], read: Callable[[Any], Any]
@@ -130,7 +134,10 @@ class Pool:
 
         async def ask(number: int) -> None:
             try:
+                is_first = not leases[number].begun
                 replies[number] = read(await self._ask(requests[number], leases[number]))
+                if is_first:
+                    self._restarts.remember(requests[number], replies[number], read)
             except Exception as error:
                 problem = "lost" if isinstance(error, OSError) else "no usable answer from"
                 replies[number] = ServerError(self._describe(problem, error))
@@ -159,6 +166,8 @@ class Pool:
             except BaseException as error:
                 if connection:
                     connection.close()
+                elif isinstance(error, OSError):
+                    self._restarts.note_outage()
                 state_lost = connection is not None and connection.stateful and lease.begun
                 if not isinstance(error, OSError) or state_lost or failures == self._patience["retries"]:
                     raise
@@ -180,9 +189,12 @@ class Pool:
 
     async def _reopen(self) -> Connection:
         connection = await self._open()
-        if connection.greeting != self.greeting:
+        try:
+            if connection.greeting != self.greeting or await self._restarts.model_has_changed():
+                raise ValueError("it now serves another policy than at the start")
+        except BaseException:
             connection.close()
-            raise ValueError("it now serves another policy than at the start")
+            raise
         return connection
 
     def _release(self, connection: Connection) -> None:

@@ -39,7 +39,7 @@ class ScriptEpisodes:
         self.verdict: Verdict | None = None
         self._under_way, self._over, self._stepped = False, False, False
         self._steps = self._idle_steps = 0
-        self._settling, self._closed, self._kept = False, False, True
+        self._settling, self._began_idle, self._closed, self._kept = False, False, False, True
 
     def before_reset(self) -> None:
         self.finish()
@@ -76,6 +76,8 @@ class ScriptEpisodes:
         self._closed = bool(action[-1] > 0) if action[-1] else self._closed
         self._kept = all_hold(inner, self._to_keep)
         self._recorder.step(self._closed)
+        if not self._steps:
+            self._began_idle = is_idle(action)
         self._steps += 1
         if self._limit_grows:
             self._limit = max(self._limit, self._steps)
@@ -85,17 +87,13 @@ class ScriptEpisodes:
     def finish(self, success: bool = False, error: BaseException | str | None = None) -> None:
         if not self._under_way:
             return
-        steps, self._steps, self._under_way, self._over = self._steps, 0, False, True
-        if not steps and not self._limit and error is None:
+        if not success and error is None:
+            error = self._cut_short()
+        nothing_played = not self._steps and error is None
+        self._steps, self._under_way, self._over = 0, False, True
+        if nothing_played:
             self._recorder.cancel()
             return
-        # Published scripts catch a policy's exceptions and go on. Some count idle steps toward their limit.
-        if not success and error is None and steps < self._limit != steps + self._idle_steps:
-            error = (
-                f"the script left the episode before its step limit\nafter {steps} of {self._limit} steps; "
-                "if it has another limit, give that to record_libero as max_steps, or 0 if it ends episodes "
-                "at will"
-            )
         self.verdict = self._recorder.finish(
             success, error=error, attributable=self._kept and not self._misled
         )
@@ -109,6 +107,21 @@ class ScriptEpisodes:
         """A script that is ending through an exception has cut its last episode short."""
         crash = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         self.finish(error=sys.exception() or crash)
+
+    def _cut_short(self) -> str | None:
+        """Say why a failure is an error, if it is. Published scripts swallow a policy's exceptions."""
+        steps, limit = self._steps, self._limit
+        # Some scripts count their idle steps toward the limit, and a policy's own may pass for the script's.
+        with_idle = steps + self._idle_steps
+        wait_is_known = self._idle_steps == SETTLE_STEPS and not self._began_idle
+        if steps >= limit or (steps and (with_idle == limit if wait_is_known else with_idle >= limit)):
+            return None
+        advice = (
+            "if it has another limit, give that to record_libero as max_steps"
+            if steps
+            else "the policy never acted; if the script sets up scenes that it does not play, give max_steps=0"
+        )
+        return f"the script left the episode before its step limit\nafter {steps} of {limit} steps; {advice}"
 
     def _begin(self, inner: Any) -> None:
         self._start_recorder(inner)

@@ -4,7 +4,6 @@ Its class and arguments cannot show that: weights change in place, imports are e
 with other models. So it plays a sample of the episodes again, and must do the same.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +13,9 @@ from itertools import chain, zip_longest
 import numpy as np
 import pyarrow.compute as pc
 
+from vlaprobe.adapters.replies import TOLERANCE
 from vlaprobe.errors import InputError
+from vlaprobe.evaluate.analysis.cells import ROLES
 from vlaprobe.evaluate.episodes import Episode
 from vlaprobe.evaluate.playing.backlog import Backlog, Job
 from vlaprobe.evaluate.playing.players import Design, Player
@@ -26,16 +27,19 @@ from vlaprobe.evaluate.tables.content import Row
 from vlaprobe.evaluate.trace import Trace
 from vlaprobe.scenes.goal import Goal
 
-TOLERANCE = 1e-4  # metres and radians; actions that differ by less are the same, but for rounding
 _SAME_STATE = 1e-6  # once rounding has moved the scene further, later actions may rightly differ
 _FIRST_STEPS = 128  # the most instructions whose first step is played again
-_WHOLE_EPISODES = 16  # the most that are played to their end, and no more than a third of those stored
+_WHOLE_EPISODES = 16  # the most that are played to their end
+_ATTEMPTS = 2  # at an episode that is now an error, since a server may fail now and then
 _REMEDY = (
     "If the policy has changed, give it its own label=, or choose another --out. If it is the same and "
     "merely noisy, as a server that samples its actions is, add --assume-same-policy "
     "(assume_same_policy=True in Python)."
 )
-_IF_BROKEN = "Once it works, the same command goes on. --assume-same-policy skips this check."
+_IF_BROKEN = (
+    "Once it works again, the same command goes on. If it is the same policy and merely unreliable, add "
+    "--assume-same-policy (assume_same_policy=True in Python)."
+)
 
 _Name = tuple[str, int]  # an episode's split and index
 
@@ -45,13 +49,12 @@ def refuse_unless_same(
 ) -> None:
     """Refuse unless the policy repeats a sample of the episodes that `folder` holds under its label."""
     results = folder.results().filter((pc.field("policy") == label) & (pc.field("outcome") != "error"))
-    columns = results.select(["split", "index", "instruction", "outcome", "part", "row"])
-    sample = _varied(columns.sort_by("index").to_pylist())[:_FIRST_STEPS]
-    whole = set(map(_name, sample[: min(_WHOLE_EPISODES, math.ceil(len(results) / 3))]))
+    columns = results.select(["split", "index", "instruction", "outcome", *ROLES, "part", "row"])
+    varied = _varied(columns.sort_by("index").to_pylist())
+    covering = _covering(varied)
+    sample = [*covering, *(row for row in varied if row not in covering)][:_FIRST_STEPS]
+    whole = set(map(_name, sample[: min(_WHOLE_EPISODES, max(len(covering), len(results) // 3))]))
     stored = {_name(row): trace for row, trace in folder.traces(sample)}
-    indices = defaultdict(list)
-    for row in sorted(sample, key=lambda row: row["instruction"]):  # LIBERO builds a scene for each task
-        indices[experiment, row["split"]].append(row["index"])
     replayed: dict[_Name, Trace] = {}
 
     def keep(episodes: list[Judged], under_way: float, _warnings: list[str]) -> None:
@@ -62,11 +65,17 @@ def refuse_unless_same(
         show(len(replayed), under_way)
 
     with progress_bar(f"checking {label}", len(sample), shown=progress) as show:
-        backlog = Backlog({group: np.array(some) for group, some in indices.items()})
-        player.play(label, backlog, partial(_shortened, design, whole), keep)
-    errors = [trace.error for trace in replayed.values() if trace.error]
-    if all(name not in replayed or replayed[name].error for name in whole):
-        raise _refusal(folder, label, "it broke with " + errors[0].partition("\n")[0], _IF_BROKEN)
+        for _ in range(_ATTEMPTS):
+            indices = defaultdict(list)
+            for row in sorted(sample, key=lambda row: row["instruction"]):  # LIBERO builds a scene for each
+                if _name(row) not in replayed or replayed[_name(row)].error:
+                    indices[experiment, row["split"]].append(row["index"])
+            backlog = Backlog({group: np.array(some) for group, some in indices.items()})
+            player.play(label, backlog, partial(_shortened, design, whole), keep)
+    for (split, index), trace in replayed.items():
+        if trace.error:
+            message = trace.error.partition("\n")[0]
+            raise _refusal(folder, label, f"in {split}/{index} it broke with {message}", _IF_BROKEN)
 
 
 def _name(row: Row) -> _Name:
@@ -79,6 +88,18 @@ def _varied(rows: Sequence[Row]) -> list[Row]:
     for row in rows:
         groups[row["split"], row["outcome"] == "success"].setdefault(row["instruction"], row)
     return list(filter(None, chain(*zip_longest(*(group.values() for group in groups.values())))))
+
+
+def _covering(rows: Sequence[Row]) -> list[Row]:
+    """Return a few episodes that between them name every object and every destination."""
+    chosen: list[Row] = []
+    seen: set[tuple[str, str]] = set()
+    for least_new in (2, 1):
+        for row in rows:
+            if len((names := {(role, row[role]) for role in ROLES}) - seen) >= least_new:
+                chosen.append(row)
+                seen |= names
+    return chosen
 
 
 def _shortened(

@@ -42,10 +42,8 @@ class Session:
             return
         records = [self.player.lineup.policies[label], *(one.policies()[label] for one in folders.values())]
         if not all(record.known_by_checkpoint for record in records):
-            experiment, folder = next(
-                iter(folders.items())
-            )  # each was checked against the others in its turn
-            refuse_unless_same(self.player, label, folder, experiment, design, progress=self.progress)
+            for experiment, folder in folders.items():
+                refuse_unless_same(self.player, label, folder, experiment, design, progress=self.progress)
 
     def warn(self, labels: Iterable[str], message: str) -> None:
         """Show a warning, and have it stored beside these policies' scores."""

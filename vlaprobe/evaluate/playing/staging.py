@@ -49,8 +49,8 @@ def prepare(policy: Policy, training: Training) -> None:
     """Let the policy study the training instructions, and then check what it declares."""
     with warning_log.collecting() as messages:
         policy.study(training)
+        check_declarations(policy)
     warning_log.attach(policy, messages)
-    check_declarations(policy)
 
 
 def opengl_backend(suite: Suite) -> str | None:

@@ -14,7 +14,7 @@ from vlaprobe.evaluate.probes.findings import Finding, supported, weigh_claims
 from vlaprobe.evaluate.probes.pairs import Experiment, Played
 from vlaprobe.evaluate.results import Run, by_one_rule
 from vlaprobe.evaluate.storage.folder import PROBES, RunFolder
-from vlaprobe.evaluate.tables.content import Row, Table
+from vlaprobe.evaluate.tables.content import Row, Table, warning_notes
 from vlaprobe.evaluate.tables.formats import render
 
 RESULTS = f"{PROBES}/results.json"
@@ -50,9 +50,8 @@ class Probes:
             self._figures += [{"policy": label} | row for row in figures(experiments, claims)]
         broken = [row["cause"] for row in self._episodes if row["outcome"] == "error"]
         kinds = error_kinds(broken, (row["instruction"] for row in self._episodes))
-        self.errors = Counter(
-            {kind["messages"][0]: kind["n"] for kind in kinds}
-        )  # by an example of each kind
+        # Each kind is counted under its commonest message.
+        self.errors = Counter({kind["messages"][0]: kind["n"] for kind in kinds})
         self.missing: int = sum(row.get("missing", 0) for row in self._figures)
 
     @property
@@ -98,9 +97,7 @@ class Probes:
                 "They are no policy's failures, and every finding allows for any way in which they might end."
             )
         notes += [f"Commonest error: {message}" for message, _ in self.errors.most_common(1)]
-        return notes + [
-            f"Warning for {label}: {one}" for label, some in self.warnings.items() for one in some
-        ]
+        return notes + warning_notes((label, one) for label, some in self.warnings.items() for one in some)
 
     def _notes(self) -> list[str]:
         notes = self.cautions()

@@ -1,6 +1,6 @@
 """A table before it has a format, and the text of its cells."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +42,11 @@ def due_key(row: Row, role: str) -> str:
 
 def shortened(message: str, width: int = 120) -> str:
     return message if len(message) <= width else message[: width - 3] + "..."
+
+
+def warning_notes(warnings: Iterable[tuple[str, str]]) -> list[str]:
+    """Return a note for each policy and warning, without repeats."""
+    return [f"Warning for {policy}: {shortened(message, 400)}" for policy, message in dict.fromkeys(warnings)]
 
 
 def percent(rate: float | None) -> str:

@@ -16,6 +16,7 @@ from vlaprobe.evaluate.tables.content import (
     percent,
     rate_cells,
     shortened,
+    warning_notes,
 )
 from vlaprobe.evaluate.tables.details import detail_tables, pair_table, right_choices
 from vlaprobe.evaluate.tables.formats import render
@@ -89,8 +90,7 @@ def _outcomes(rows: Sequence[Row]) -> Table:
         )
     else:
         notes.append("No episode is an error or missing.")
-    warned = dict.fromkeys((row["policy"], message) for row in rows for message in row["warnings"])
-    notes += [f"Warning for {policy}: {shortened(message, 400)}" for policy, message in warned]
+    notes += warning_notes((row["policy"], message) for row in rows for message in row["warnings"])
     notes += _clipping(rows)
     notes += _privileges(rows)
     return Table(

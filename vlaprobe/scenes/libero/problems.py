@@ -13,7 +13,8 @@ _PLACEMENTS = ("on", "in")
 _DISHES = re.compile("plate|bowl$|ramekin|frypan")  # kinds of object that others are put on
 _DOORS = re.compile("cabinet|microwave")  # kinds of fixture that must be open to take an object
 _INSTRUCTION = re.compile("(pick|put|place|open|close|turn|push|stack)( [a-z]+)+")
-# LIBERO's own 29 tasks whose name and text differ, as checksums of the two. Their names are right.
+# LIBERO's own 29 tasks whose name and text differ, as the checksums that `prompt` takes of the two.
+# Their names are right, and are what published evaluations send.
 _KNOWN_REWORDINGS = """
     1d70a95b 1d8d376e 2402e6ef 2c5747cd 2eb5b341 32a04b9f 37faab0e 4649db65 46f7aa82 5658b790
     57bf7583 6aaed30b 7122bc7b 7192576f 725e68cb 74e62600 75ca0a86 76745618 8a611b76 95c1a9a4

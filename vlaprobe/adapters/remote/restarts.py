@@ -1,0 +1,61 @@
+"""Finds out whether a server that was down during a run has come back with another model."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from vlaprobe.adapters.replies import TOLERANCE
+
+_REMEMBERED = 4  # first requests of episodes
+
+
+class RestartCheck:
+    """Asks a few of the run's first requests again after an outage, each on a connection of its own."""
+
+    def __init__(self, new_connection: Callable[[], Any]) -> None:
+        self._new_connection, self._lock = new_connection, asyncio.Lock()
+        self.forget()
+
+    def forget(self) -> None:
+        self._earlier: list[tuple[Any, Any, Callable[[Any], Any]]] = []
+        self._was_down = self._changed = False
+
+    def remember(self, request: Any, reply: Any, read: Callable[[Any], Any]) -> None:
+        if len(self._earlier) < _REMEMBERED:
+            self._earlier.append((request, reply, read))
+
+    def note_outage(self) -> None:
+        self._was_down = True
+
+    async def model_has_changed(self) -> bool:
+        """A server that gives two different replies to one request is noisy, and cannot be checked."""
+        async with self._lock:
+            if self._was_down:
+                self._changed = False
+                for request, reply, read in self._earlier:
+                    if _same(reply, now := read(await self._ask(request))):
+                        continue
+                    self._changed = _same(now, read(await self._ask(request)))
+                    if not self._changed:
+                        logging.getLogger("vlaprobe").warning(
+                            "The server was down for a while. Its replies are noisy, so it could not be "
+                            "checked that the same model came back."
+                        )
+                    break
+                self._was_down = False
+        return self._changed
+
+    async def _ask(self, request: Any) -> Any:
+        with closing(self._new_connection()) as connection:
+            await connection.open()
+            return await connection.ask(request)
+
+
+def _same(first: Any, second: Any) -> bool:
+    """A reply is a chunk of actions, or a tuple that starts with one."""
+    first, second = (reply[0] if isinstance(reply, tuple) else reply for reply in (first, second))
+    return np.shape(first) == np.shape(second) and bool(np.allclose(first, second, rtol=0, atol=TOLERANCE))
