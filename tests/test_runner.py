@@ -1,4 +1,5 @@
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -80,8 +81,13 @@ def test_the_policy_is_called_in_the_calling_thread_and_within_the_batch():
 @pytest.mark.parametrize(("episodes", "batch", "calls"), [(16, 99, [16]), (18, 99, [9, 9]), (4, 2, [2, 2])])
 def test_a_few_episodes_that_fit_in_a_batch_share_one_call(episodes, batch, calls):
     sizes = []
-    policy = Acts(lambda obs: sizes.append(len(obs)) or stay(obs))
-    traces_of(policy, episodes, max_steps=1, batch=batch, workers=2)
+
+    def act(obs):
+        time.sleep(0.5 * (not sizes))  # or on a busy machine, one lane may finish before the other has begun
+        sizes.append(len(obs))
+        return stay(obs)
+
+    traces_of(Acts(act), episodes, max_steps=1, batch=batch, workers=2)
     assert sizes == calls
 
 

@@ -106,9 +106,10 @@ class Motion:
             offsets[closing:] = (
                 (distances[index] < self.reach) * self.rims[index] * np.exp(1j * np.angle(way))
             )
-        # An object that tilts in the fingers hangs beside them too. The offset lasts until they close again.
         for frame, held in zip(*np.nonzero(self.pinched), strict=True):
-            until = next((closing for closing in self.closings if closing > frame), None)
+            # A narrow object that has tilted hangs beside the fingers too, and is let go from there.
+            regrasp = next((closing for closing in self.closings if closing > frame), None)
+            until = frame + 1 if self.rims[held] else regrasp
             offsets[frame:until] = self.object_xy[frame, held] - self.xy[frame]
         return np.asarray(self.xy + offsets)
 

@@ -119,7 +119,7 @@ class ScriptEpisodes:
         advice = (
             "if it has another limit, give that to record_libero as max_steps"
             if steps
-            else "the policy never acted; if the script sets up scenes that it does not play, give max_steps=0"
+            else "the policy never acted; if the script sets up scenes without playing them, give max_steps=0"
         )
         return f"the script left the episode before its step limit\nafter {steps} of {limit} steps; {advice}"
 
