@@ -103,13 +103,15 @@ def _markdown(table: Table) -> str:
 
 def _latex(table: Table) -> str:
     """The terminal's layout, whose 80 columns fit an article's page. Headings are hyphenated only to fit."""
-    floats = []
+    floats: list[tuple[Block, list[str]]] = []
+    caption = " ".join([f"{table.title}.", *table.notes])
     whole_words = replace(table, header=[heading.replace("-\n", "") for heading in table.header])
     for block, rows in min((list(_blocks(one)) for one in (whole_words, table)), key=len):
         pages: list[list[str]] = [[]]
         previous = None
         for group, row in rows:
-            if len(pages[-1]) >= _LINES_ON_A_PAGE:
+            under_caption = not floats and len(pages) == 1  # notes and warnings can make the first one long
+            if pages[-1] and len(pages[-1]) + under_caption * len(wrap(caption, 60)) >= _LINES_ON_A_PAGE:
                 pages.append([])
             if group != previous or not pages[-1]:
                 span = rf"\multicolumn{{{len(block.widths)}}}{{@{{}}l}}"
@@ -117,10 +119,10 @@ def _latex(table: Table) -> str:
             pages[-1] += map(_tex_line, row)
             previous = group
         floats += [(block, page) for page in pages]
-    captions = [" ".join([f"{table.title}.", *table.notes])] + [f"{table.title}, continued."] * len(floats)
+    captions = [caption] + [f"{table.title}, continued."] * len(floats)
     return "\n\n".join(
-        _tex_float(block, page, caption, table.text_columns - table.group_columns)
-        for (block, page), caption in zip(floats, captions, strict=False)
+        _tex_float(block, page, text, table.text_columns - table.group_columns)
+        for (block, page), text in zip(floats, captions, strict=False)
     )
 
 
