@@ -1,9 +1,11 @@
 """Where `record_libero` begins and ends episodes, on the gantry behind LIBERO's interface."""
 
+import copy
 import multiprocessing
 import time
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from gantry import GOAL, NAMES, Gantry
 
@@ -163,6 +165,9 @@ def test_a_worker_process_stores_its_last_episode(tmp_path, ending):
     (worker := context.Process(target=work)).start()
     assert played.wait(60)
     if ending == "is terminated":
+        # Python handles a signal that comes just before a blocking call only once that call returns.
+        while psutil.Process(worker.pid).status() != psutil.STATUS_SLEEPING:
+            time.sleep(0.01)
         worker.terminate()
     worker.join(60)
     assert worker.exitcode == {"returns": 0, "is terminated": -15}[ending]
@@ -188,7 +193,7 @@ def test_a_later_mujoco_is_refused_even_by_a_script_that_swallows_errors(tmp_pat
         with pytest.raises(vp.InputError, match=r"floor darker.*mujoco==3\.3\.2.*any_mujoco=True"):
             refused()
     assert not list(tmp_path.iterdir())
-    play(env := vp.record_libero(Libero(), tmp_path, "mine", any_mujoco=True), 3, succeeds=True)
+    play(env := vp.record_libero(copy.copy(env), tmp_path, "mine", any_mujoco=True), 3, succeeds=True)
     assert "Warning for mine: MuJoCo 3.3.5 draws" in str(vp.open(tmp_path))
 
 

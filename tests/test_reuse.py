@@ -167,3 +167,4 @@ def test_a_checkpoint_by_name_is_known_by_its_hash_but_one_in_memory_is_not(tmp_
             run(policy, tmp_path / folder, **options)
     monkeypatch.setattr(type(changed), "act", None)
     assert run(name, tmp_path / "named", **options).reused == 2
+    assert run(name, tmp_path / "named", assume_same_policy=True, **options).warnings == {}

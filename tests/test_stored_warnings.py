@@ -1,11 +1,13 @@
 """What warns while a policy loads or plays is stored, and shown beside its score."""
 
 import json
+import warnings
 
 import pytest
 from support import cli
 
 import vlaprobe as vp
+from vlaprobe.adapters import warning_log
 
 pytestmark = pytest.mark.filterwarnings("default")
 POLICY = """
@@ -48,3 +50,13 @@ def test_each_policy_keeps_its_own_warnings_in_every_format(tmp_path, name, recw
 def test_probes_show_them_too(name, recwarn):
     probes = vp.probe(f"{name},label=a", split="train", episodes=1, max_steps=1, progress=False)
     assert "Warning for a: no statistics" in str(probes)
+
+
+def test_blocks_may_end_in_any_order_as_those_of_two_threads_do(recwarn):
+    shown_by, first, second = warnings.showwarning, warning_log.collecting(), warning_log.collecting()
+    logs = first.__enter__(), second.__enter__()
+    first.__exit__(None, None, None)
+    warnings.warn("meanwhile", stacklevel=1)
+    second.__exit__(None, None, None)
+    warnings.warn("afterwards", stacklevel=1)
+    assert (logs, warnings.showwarning) == (([], ["meanwhile"]), shown_by)

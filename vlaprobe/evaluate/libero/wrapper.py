@@ -40,6 +40,8 @@ def record_libero(
     if isinstance(env, RecordedLibero):  # one wrapper around another would store every episode twice
         env.finish()
         env = env._wrapped
+    elif isinstance(env, _RefusedLibero):
+        env = env._wrapped
     if not hasattr(getattr(env, "env", None), "parsed_problem"):
         raise InputError(f"expected LIBERO's OffScreenRenderEnv or ControlEnv, not {type(env).__name__}")
     if max_steps is not None and not (isinstance(max_steps, Integral) and max_steps >= 0):
@@ -132,9 +134,10 @@ class _RefusedLibero:
         self._wrapped, self._refusal, self._refused = env, refusal, False
 
     def __getattr__(self, name: str) -> Any:
-        if hasattr(RecordedLibero, name) and not hasattr(self._wrapped, name):
+        wrapped = object.__getattribute__(self, "_wrapped")  # a copy starts without one
+        if hasattr(RecordedLibero, name) and not hasattr(wrapped, name):
             raise InputError(self._refusal)
-        return getattr(self._wrapped, name)
+        return getattr(wrapped, name)
 
     def reset(self) -> Any:
         if self._refused:  # published scripts swallow whatever a step raises

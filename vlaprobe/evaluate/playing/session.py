@@ -35,15 +35,14 @@ class Session:
 
     def check_reuse(self, label: str, folders: Mapping[str, RunFolder], design: Design) -> None:
         """Refuse unless this is the policy that gave the label its results in these experiments' folders."""
-        if not folders:
+        records = [self.player.lineup.policies[label], *(one.policies()[label] for one in folders.values())]
+        if not folders or all(record.known_by_checkpoint for record in records):
             return
         if self.assume_same_policy:
             self.warn([label], _ASSUMED)
             return
-        records = [self.player.lineup.policies[label], *(one.policies()[label] for one in folders.values())]
-        if not all(record.known_by_checkpoint for record in records):
-            for experiment, folder in folders.items():
-                refuse_unless_same(self.player, label, folder, experiment, design, progress=self.progress)
+        for experiment, folder in folders.items():
+            refuse_unless_same(self.player, label, folder, experiment, design, progress=self.progress)
 
     def warn(self, labels: Iterable[str], message: str) -> None:
         """Show a warning, and have it stored beside these policies' scores."""
