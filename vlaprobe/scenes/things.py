@@ -1,7 +1,6 @@
 """What lies on the table: objects, as primitives or meshes, and destinations."""
 
 import base64
-import codecs
 import math
 import os
 from pathlib import Path
@@ -12,6 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationInfo, fie
 
 from vlaprobe.arrays import Floats, Ints
 from vlaprobe.records import Record, added, refuse_if_huge
+from vlaprobe.scenes.obj_files import surface_of_obj
 
 _Unit = Annotated[float, Field(ge=0, le=1)]
 Colour = tuple[_Unit, _Unit, _Unit]
@@ -37,7 +37,7 @@ class Mesh(Record):
         refuse_if_huge(file)
         spec, content = mujoco.MjSpec(), file.read_bytes()
         if file.suffix.lower() == ".obj":
-            content = _surface_of_obj(content)
+            content = surface_of_obj(content)
         spec.assets = {file.name: content}
         spec.add_mesh(name="mesh", file=file.name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX)
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname="mesh")
@@ -52,45 +52,6 @@ class Mesh(Record):
             np.frombuffer(base64.b64decode(self.vertices), "<f4").reshape(-1, 3).astype(float),
             np.frombuffer(base64.b64decode(self.faces), "<i4").reshape(-1, 3),
         )
-
-
-def _surface_of_obj(content: bytes) -> bytes:
-    """Return an OBJ file with only the faces of this one, and the vertices that they use.
-
-    MuJoCo would keep the faces of the first object or group alone. It would also keep unused vertices, which
-    change the size and the convex hull, and read a mistyped number as zero.
-    """
-    vertices: list[bytes] = []
-    faces: list[list[int]] = []
-    words: list[bytes] = []
-    for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        text = line.partition(b"#")[0].rstrip()
-        words += text.removesuffix(b"\\").split()
-        if text.endswith(b"\\"):  # the statement goes on in the next line
-            continue
-        try:
-            if words[:1] == [b"v"]:
-                x, y, z = map(float, words[1:4])
-                vertices.append(b"v %a %a %a" % (x, y, z))
-            elif words[:1] == [b"f"]:
-                # Corners count from 1, or backwards from the last vertex so far.
-                corners = [int(word.partition(b"/")[0]) for word in words[1:]]
-                faces.append([corner - 1 if corner >= 0 else len(vertices) + corner for corner in corners])
-        except ValueError:
-            raise ValueError(
-                f"line {number} of the OBJ file should be like `v 0.1 0.2 0.3` or `f 1 2 3`"
-            ) from None
-        words = []
-    if not vertices:
-        raise ValueError("the OBJ file has no vertices; it should be text in ASCII or UTF-8")
-    # A file without faces is a cloud of points, of which MuJoCo takes the hull.
-    used = sorted({corner for face in faces for corner in face} or range(len(vertices)))
-    if used[0] < 0 or used[-1] >= len(vertices):
-        raise ValueError(f"a face of the OBJ file uses a vertex that is not among its {len(vertices)}")
-    renumbered = {old: b"%d" % new for new, old in enumerate(used, 1)}
-    lines = [vertices[index] for index in used]
-    lines += [b" ".join([b"f", *(renumbered[corner] for corner in face)]) for face in faces]
-    return b"\n".join(lines)
 
 
 class Thing(Record):

@@ -81,9 +81,7 @@ def _read_statistics(checkpoint: Checkpoint, config: Config, file: Source | None
         content = read_json(Path(os.path.expanduser(file)))
         return by_dataset(content.get("norm_stats") or content)
     # transformers never caches this file. The released models need only what is in their config.json.
-    if STATISTICS_FILE in checkpoint.files or (
-        not origin.is_released(checkpoint) and checkpoint.has(STATISTICS_FILE, "add statistics=FILE")
-    ):
+    if origin.has_optional_file(checkpoint, STATISTICS_FILE, "add statistics=FILE"):
         return by_dataset(checkpoint.json(STATISTICS_FILE))
     if ADAPTER_CONFIG in checkpoint.files:
         raise InputError(

@@ -33,6 +33,11 @@ def is_released(checkpoint: Checkpoint) -> bool:
     return _RELEASED.fullmatch(checkpoint.name) is not None
 
 
+def has_optional_file(checkpoint: Checkpoint, name: str, remedy: str) -> bool:
+    """Like `Checkpoint.has`, but never refuse a released model, which runs without the file."""
+    return name in checkpoint.files if is_released(checkpoint) else checkpoint.has(name, remedy)
+
+
 def named_dataset(checkpoint: Checkpoint) -> str | None:
     """Return the dataset in the folder's name, if the name is one that upstream's fine-tuning gives."""
     datasets = _RUN_NAME.findall(checkpoint.name)

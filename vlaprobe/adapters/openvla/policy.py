@@ -118,10 +118,8 @@ def _check_libero_actions(statistics: Statistics, *, named: bool) -> None:
 
 def _trained_with_crops(files: ModelFiles, *, libero: bool) -> bool:
     """Return whether to crop, going by the best evidence there is. Refuse a fine-tune that gives none."""
-    checkpoint, remedy = files.checkpoint, "add crop=true or crop=false"
-    if RECORD_FILE in checkpoint.files or (
-        not origin.is_released(checkpoint) and checkpoint.has(RECORD_FILE, remedy)
-    ):
+    checkpoint = files.checkpoint
+    if origin.has_optional_file(checkpoint, RECORD_FILE, "add crop=true or crop=false"):
         with reading(checkpoint.path(RECORD_FILE)):
             return FineTuneRecord.model_validate(checkpoint.json(RECORD_FILE)).crop
     if origin.named_as_augmented(checkpoint):

@@ -42,8 +42,9 @@ class Venue:
                 raise InputError(mujoco_refusal(problem, "--any-mujoco"))
             logging.getLogger("vlaprobe").warning("%s", problem)
         self._idle = [Process()]
+        self._opengl: str | None = None
         if os.environ.get("MUJOCO_GL") != "disable" and any(map(_may_have_cameras, named)):
-            self._opengl()
+            self._opengl = self._start_opengl()
         self.settings = Settings(
             seed=limits.seed,
             draw=limits.draw,
@@ -60,14 +61,16 @@ class Venue:
         for label, policy in policies.items():
             prepare(policy, catalogue.suite.training())
             _check_fit(label, policy)
-        backend = self._opengl() if any(policy.cameras for policy in policies.values()) else None
+        backend = None
+        if any(policy.cameras for policy in policies.values()):
+            backend = self._opengl or self._start_opengl()
         with required():  # missing assets are a refusal now, not an error in every episode
             self._idle[0].call(
                 "build", folder_of(catalogue.suite.name), next(iter(catalogue.problems)), bool(backend)
             )
         return backend
 
-    def _opengl(self) -> str:
+    def _start_opengl(self) -> str:
         try:
             return str(self._idle[0].call("opengl"))
         except WorkerError as error:

@@ -108,7 +108,7 @@ class Experiment:
 
     plan: Mapping[str, int] = field(default_factory=dict)
     played: dict[tuple[str, int], Played] = field(default_factory=dict)
-    errors: dict[tuple[str, int], str] = field(default_factory=dict)
+    errors: set[tuple[str, int]] = field(default_factory=set)
 
     def unresolved(self, *others: Self) -> list[tuple[str, int]]:
         """Return the names of its episodes that are an error or missing, here or in one of the `others`."""

@@ -121,7 +121,7 @@ def _read(run: Run) -> dict[str, Experiment]:
     for row, trace in run.traces():
         experiment, name = experiments[row["policy"]], (row["split"], row["index"])
         if row["outcome"] == "error":
-            experiment.errors[name] = row["cause"]
+            experiment.errors.add(name)
         else:
             experiment.played[name] = Played.of(row, trace)
     return experiments

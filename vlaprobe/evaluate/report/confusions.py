@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vlaprobe.evaluate.analysis.cells import ROLES
-from vlaprobe.evaluate.tables.content import Row
+from vlaprobe.evaluate.tables.content import Row, is_incomplete
 from vlaprobe.evaluate.tables.details import confusion_cells
 
 
@@ -34,7 +34,7 @@ def matrices(rows: Sequence[Row]) -> list[Matrix]:
 def _matrix(row: Row, role: str) -> Matrix:
     entries = row[f"{role}_confusion"]
     options = list(entries[0]["chosen"])
-    others = {"none": "undetermined"} | ({"no result": "error"} if row["error"] or row["missing"] else {})
+    others = {"none": "undetermined"} | ({"no result": "error"} if is_incomplete(row) else {})
     grid = {}
     for entry in entries:
         counts = confusion_cells(entry, row, role, options)

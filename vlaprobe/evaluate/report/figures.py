@@ -16,7 +16,7 @@ from matplotlib.patches import Patch
 from vlaprobe.errors import UnknownNameError
 from vlaprobe.evaluate.report.confusions import Matrix, matrices
 from vlaprobe.evaluate.report.palette import LOOKS
-from vlaprobe.evaluate.tables.content import Row
+from vlaprobe.evaluate.tables.content import Row, is_incomplete
 from vlaprobe.evaluate.tables.formats import FIGURE_FORMATS, printable
 from vlaprobe.evaluate.tables.widths import wrap
 from vlaprobe.outputs import SIGNATURE, is_signed, refuse_to_overwrite, replacing
@@ -93,9 +93,7 @@ def _rows_figure(rows: Sequence[Row], titles: Sequence[str]) -> tuple[Figure, li
     panels = list(figure.subplots(1, len(titles), sharey=True, squeeze=False)[0])
     for panel, title in zip(panels, titles, strict=True):
         panel.set(xlim=(0, 100), ylim=(bottom or 1, 0), xlabel=title)
-    splits = [
-        printable(row["split"]) + " (incomplete)" * bool(row["error"] or row["missing"]) for row in rows
-    ]
+    splits = [printable(row["split"]) + " (incomplete)" * is_incomplete(row) for row in rows]
     panels[0].set_yticks(places, splits)
     for place, name in names:
         panels[0].text(0, place, name, weight="bold", va="bottom", in_layout=False)
@@ -151,7 +149,7 @@ def _grounding(rows: Sequence[Row]) -> Figure:
         panel.set_xlim(-4, 104)
         for row, place in zip(rows, places, strict=True):
             panel.axhline(place, color="0.92", linewidth=0.5, zorder=0)
-            if (rate := row[f"{measure}_rate"]) is not None or row["error"] or row["missing"]:
+            if (rate := row[f"{measure}_rate"]) is not None or is_incomplete(row):
                 _intervals(panel, row, measure, place)
             if rate is not None:
                 panel.plot(100 * rate, place, "o", color=LOOKS["success"].fill, mec=_INK, markersize=5)

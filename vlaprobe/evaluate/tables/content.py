@@ -35,6 +35,11 @@ def linked(text: object, row: Row, /, **where: object) -> str:
     return cell
 
 
+def is_incomplete(counts: Row) -> bool:
+    """Return whether any of the episodes in these counts is an error or missing."""
+    return bool(counts["error"] or counts["missing"])
+
+
 def due_key(row: Row, role: str) -> str:
     """The key by which a link picks out what was to be chosen."""
     return f"due_{role}" if row["several_steps"] else role
@@ -72,7 +77,7 @@ def rate_cells(figures: Row, name: str) -> list[str]:
     bounds = [(figures[f"{name}{kind}_low"], figures[f"{name}{kind}_high"]) for kind in ("", "_template")]
     rate = figures[f"{name}_rate"]
     return [
-        "?" if rate is None and (figures.get("error") or figures.get("missing")) else percent(rate),
+        "?" if rate is None and is_incomplete(figures) else percent(rate),
         *("-" if pair == (0, 1) else interval(*pair) for pair in bounds),
     ]
 
@@ -83,4 +88,4 @@ def fraction(hits: int, n: int) -> str:
 
 def known_fraction(hits: int, n: int, counts: Row) -> str:
     """Return the fraction, or "?" if it would leave out the errors or missing episodes in `counts`."""
-    return "?" if counts["error"] or counts["missing"] else fraction(hits, n)
+    return "?" if is_incomplete(counts) else fraction(hits, n)

@@ -12,6 +12,7 @@ from vlaprobe.evaluate.tables.content import (
     due_key,
     fraction,
     interval,
+    is_incomplete,
     known_fraction,
     linked,
     percent,
@@ -174,4 +175,4 @@ def _bias(rows: Sequence[Row]) -> Table:
 
 
 def _incomplete(rows: Sequence[Row]) -> bool:
-    return any(row["error"] or row["missing"] for row in rows)
+    return any(map(is_incomplete, rows))

@@ -11,6 +11,7 @@ from vlaprobe.evaluate.tables.content import (
     Row,
     Table,
     fraction,
+    is_incomplete,
     known_fraction,
     linked,
     percent,
@@ -63,7 +64,7 @@ def _unresolved(rows: Sequence[Row]) -> list[Table]:
     lines = [
         [row["policy"], row["split"], *(str(row[key]) for key in ("n", "error", "missing"))]
         for row in rows
-        if row["error"] or row["missing"]
+        if is_incomplete(row)
     ]
     note = (
         "The other episodes are no fair sample, since successes end sooner, and so these rows have no rates. "
