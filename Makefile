@@ -21,7 +21,7 @@ test-peers: $(VENV)/.has-test $(VENV)/.has-train $(VENV)/.has-peers .venv-openpi
 		.venv-libero/.ready
 	MUJOCO_GL=osmesa TRITON_INTERPRET=1 OPENPI_PYTHON=$(CURDIR)/.venv-openpi/bin/python \
 		$(LIBERO) $(PYTEST) -m peers --dist loadfile
-	.venv-lerobot/bin/pytest -m peers tests/test_lerobot.py tests/test_dataset_lerobot.py
+	.venv-lerobot/bin/pytest -m peers tests/adapters/test_lerobot.py tests/train/test_dataset_lerobot.py
 
 lint: $(VENV)/.has-lint $(VENV)/.has-train
 	$(BIN)/ruff check .

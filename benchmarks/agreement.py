@@ -7,9 +7,9 @@ The last column sets 1.25 ms against 1 ms: so many outcomes turn on any change a
 import argparse
 
 import vlaprobe as vp
+from vlaprobe.core.episode import make_episodes
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.episodes import make_episodes
-from vlaprobe.evaluate.playing.runner import play
+from vlaprobe.evaluate.rollout.runner import play
 
 SUITE = vp.load_suite("cubes")
 NOISES_MM = (5, 10, 20, 40)

@@ -14,7 +14,7 @@ from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 import vlaprobe as vp
-from vlaprobe.train.dataset.making import CAMERAS
+from vlaprobe.commands.demos import CAMERAS
 from vlaprobe.train.dataset.manifest import columns_of
 from vlaprobe.train.dataset.writer import ENCODING, FPS, Writer, film
 from vlaprobe.train.demonstrations import demonstrate

@@ -15,16 +15,16 @@ import mujoco
 import numpy as np
 
 import vlaprobe as vp
-from vlaprobe.evaluate.episodes import Episode, make_episodes
-from vlaprobe.scenes import widowx
-from vlaprobe.scenes.model import build_model, start_positions
+from vlaprobe.core.episode import EpisodeSpec, make_episodes
+from vlaprobe.scenes.robots import widowx
+from vlaprobe.scenes.tabletop.model import build_model, start_positions
 
 STEP = 0.002
 STIFFNESS, DAMPING = np.array([300.0, 300, 300, 60, 60, 60]), np.array([12.0, 12, 12, 3, 3, 3])
 SUITE = vp.load_suite("cubes")
 
 
-def pd_episode(model: mujoco.MjModel, data: mujoco.MjData, episode: Episode) -> bool:
+def pd_episode(model: mujoco.MjModel, data: mujoco.MjData, episode: EpisodeSpec) -> bool:
     """8.1 s of waypoints, each followed by joint-space interpolation and a PD law."""
     goal = episode.instruction.goal
     x, y, yaw = episode.layout[list(SUITE.scene.objects).index(goal.object)]

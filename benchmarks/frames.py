@@ -16,10 +16,10 @@ import mujoco
 import numpy as np
 
 import vlaprobe as vp
-from vlaprobe.evaluate.trace import positions
-from vlaprobe.scenes.model import build_model
+from vlaprobe.core.trace import positions
 from vlaprobe.scenes.raster import Poses, Rasteriser
-from vlaprobe.scenes.scene import CAMERAS
+from vlaprobe.scenes.tabletop.model import build_model
+from vlaprobe.scenes.tabletop.scene import CAMERAS
 
 SIZES = ((128, 128), (224, 224), (256, 256), (480, 640))
 TARGET_SIZE, TARGET_SPEEDUP = (256, 256), 30

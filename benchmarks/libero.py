@@ -11,11 +11,11 @@ from pathlib import Path
 from libero_faults import Planted
 
 import vlaprobe as vp
+from vlaprobe.core.episode import make_episodes
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.calibration.rules import Answer
-from vlaprobe.evaluate.episodes import make_episodes
+from vlaprobe.evaluate.validation.rules import Answer
 from vlaprobe.scenes.libero import STEP_LIMITS
-from vlaprobe.scenes.libero.catalogue import Catalogue
+from vlaprobe.scenes.libero.benchmark import Catalogue
 
 SETS = {"tuning": 0, "held-out": 1}
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 import vlaprobe as vp
-from vlaprobe.adapters.libero_controller import Carry
+from vlaprobe.scenes.libero.expert import Carry
 
 FAULTS = ("none", "miss", "too_high", "stall", "drop", "misplace", "hold")
 OPEN, CLOSE = -1.0, 1.0

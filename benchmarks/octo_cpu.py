@@ -113,7 +113,7 @@ def timed(model, windows):
 
 def write_checkpoint(parent, size):
     """One set of weights, with a second folder that points upstream at a local description of T5."""
-    from tests.octo import files
+    from tests.adapters.octo import files
     from vlaprobe.adapters.octo import Octo
 
     folder = files.write_full_size(parent, size)
@@ -156,7 +156,7 @@ def compare(folder, interpreters):
 
 def report_precision(tokenizer):
     """A random diffusion head mostly sits at its clip limit, so this uses the tests' fitted ones."""
-    from tests.octo import files
+    from tests.adapters.octo import files
     from vlaprobe.adapters.octo import Octo
 
     print("\nDistance from upstream's actions at equal noise, in standard deviations of the data")

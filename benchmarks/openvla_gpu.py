@@ -24,10 +24,10 @@ from vlaprobe.adapters.openvla import OpenVLA, OpenVLAPolicy, tokens
 from vlaprobe.adapters.openvla.files import ModelFiles
 from vlaprobe.adapters.openvla.network import Network
 from vlaprobe.adapters.openvla.vision import TowerSize
-from vlaprobe.adapters.policy import Observation
-from vlaprobe.arrays import Floats, Pixels
+from vlaprobe.core.arrays import Floats, Pixels
+from vlaprobe.core.policy import Observation
 
-TINY = Path(__file__).parents[1] / "tests/openvla/tiny"
+TINY = Path(__file__).parents[1] / "tests/adapters/openvla/tiny"
 SHARDS = 3
 COMPARED = 128
 

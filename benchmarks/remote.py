@@ -19,8 +19,8 @@ import numpy as np
 
 import vlaprobe as vp
 from vlaprobe.adapters.remote.server import Server
-from vlaprobe.evaluate.episodes import make_episodes
-from vlaprobe.evaluate.playing.runner import play
+from vlaprobe.core.episode import make_episodes
+from vlaprobe.evaluate.rollout.runner import play
 
 SUITE = vp.load_suite("cubes")
 STAY = np.array([0, 0, 0, 0, 0, 0, 1.0])

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 from vlaprobe.records import reading, writing
 
 if TYPE_CHECKING:

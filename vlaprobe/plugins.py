@@ -3,7 +3,7 @@
 from importlib.metadata import entry_points
 from typing import Any, Literal
 
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 Kind = Literal["policies", "suites"]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 _LARGEST_FILE_MB = 32
 

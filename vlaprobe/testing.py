@@ -9,16 +9,16 @@ import numpy as np
 
 from vlaprobe.adapters.identity import identify
 from vlaprobe.adapters.loading import Named, load_all
-from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.adapters.replies import TOLERANCE, read_reply
-from vlaprobe.evaluate.episodes import Episode, make_episodes
-from vlaprobe.evaluate.playing.lane import Lane
-from vlaprobe.evaluate.playing.runner import tabletops
-from vlaprobe.evaluate.playing.simulation import Opener
-from vlaprobe.evaluate.playing.staging import stage
-from vlaprobe.evaluate.trace import Trace
-from vlaprobe.scenes.action_spaces import ACTION_SPACES
-from vlaprobe.scenes.suite import Suite, load_suite
+from vlaprobe.core.episode import EpisodeSpec, make_episodes
+from vlaprobe.core.policy import Observation, Policy
+from vlaprobe.core.trace import Trace
+from vlaprobe.evaluate.compatibility import stage
+from vlaprobe.evaluate.rollout.batch import BatchRollout
+from vlaprobe.evaluate.rollout.runner import tabletops
+from vlaprobe.evaluate.rollout.simulation import Opener
+from vlaprobe.scenes.action_conversion import ACTION_SPACES
+from vlaprobe.scenes.tabletop.suite import Suite, load_suite
 
 _EPISODES = 3
 _ADVICE = "Keep state in obs.memory, draw noise from obs.rng, and compute nothing across a batch."
@@ -68,7 +68,7 @@ def _identity(policy: Policy) -> str:
 
 
 def _play(
-    policy: Policy, open_world: Opener, steps: int, groups: Sequence[Sequence[Episode]], batch: int
+    policy: Policy, open_world: Opener, steps: int, groups: Sequence[Sequence[EpisodeSpec]], batch: int
 ) -> dict[int, Trace]:
     """Each group has a lane, and the lanes take turns at every step."""
     traces: dict[int, Trace] = {}
@@ -85,7 +85,7 @@ def _play(
 
     worlds = [open_world(min(batch, len(group)), 1, map) for group in groups]
     lanes = [
-        Lane(policy, world, max_steps=steps, act=act, next_episode=partial(next, iter(group), None))
+        BatchRollout(policy, world, max_steps=steps, act=act, next_episode=partial(next, iter(group), None))
         for world, group in zip(worlds, groups, strict=True)
     ]
     while stepped := [ended for lane in lanes if (ended := lane.advance()) is not None]:

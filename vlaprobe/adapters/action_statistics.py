@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from vlaprobe.arrays import Bools, Floats
-from vlaprobe.errors import InputError, UnknownNameError
-from vlaprobe.scenes.actions import ACTION_SIZE
+from vlaprobe.core.actions import ACTION_SIZE
+from vlaprobe.core.arrays import Bools, Floats
+from vlaprobe.core.errors import InputError, UnknownNameError
 
 BRIDGE_NAMES = ("bridge_orig", "bridge_dataset")
 FINE_TUNE = "finetune"  # the name given to a file's one set of statistics, if it has none

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import psutil
 import torch
 
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.errors import InputError, UnknownNameError
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _USABLE_SHARE = 0.8  # the rest covers fragmentation and the libraries' workspaces

@@ -4,9 +4,9 @@ import numpy as np
 
 from vlaprobe.adapters.parsers import Parser
 from vlaprobe.adapters.sentences import MINILM, SentenceEncoder
-from vlaprobe.errors import InputError
-from vlaprobe.scenes.goal import Goal
-from vlaprobe.scenes.suite import TRAINING_SPLIT, Training
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.task import Goal
+from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Training
 
 
 class EmbeddingParser(Parser):

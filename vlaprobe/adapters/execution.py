@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import Field, PositiveInt, TypeAdapter, ValidationError, model_validator
 
 from vlaprobe.adapters.planner import Hint, Planner
-from vlaprobe.adapters.policy import Policy
-from vlaprobe.arrays import MAX_IMAGE_SIDE, Floats
+from vlaprobe.core.arrays import MAX_IMAGE_SIDE, Floats
+from vlaprobe.core.policy import Policy
 from vlaprobe.records import Record, reading
-from vlaprobe.scenes.action_spaces import ActionSpaceName
-from vlaprobe.scenes.robots import RobotName
-from vlaprobe.scenes.scene import CameraName
+from vlaprobe.scenes.action_conversion import ActionSpaceName
+from vlaprobe.scenes.robots.registry import RobotName
+from vlaprobe.scenes.tabletop.scene import CameraName
 
 _SIMILAR = 0.85  # control_dt is no misspelling of control_hz
 _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]

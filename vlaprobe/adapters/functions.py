@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from vlaprobe.adapters.identity import digest, source_digest, weights_in
-from vlaprobe.adapters.policy import Observation, Policy, Reply, Window
 from vlaprobe.adapters.replies import as_reply
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.policy import Observation, Policy, Reply, Window
 
 Function = Callable[..., Any]
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from vlaprobe.adapters.credentials import is_secret, redact
 from vlaprobe.adapters.planner import Planner
-from vlaprobe.adapters.policy import Configured, Policy
+from vlaprobe.core.policy import Configured, Policy
 from vlaprobe.plugins import plugins
 from vlaprobe.records import reading
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from vlaprobe.arrays import Floats, Ints, Pixels
+from vlaprobe.core.arrays import Floats, Ints, Pixels
 
 CROP_AREA = 0.9  # the mean of the random crops that both models were trained on
 JPEG_QUALITY = 95

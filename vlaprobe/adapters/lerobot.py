@@ -11,12 +11,12 @@ from lerobot.processor import bind_relative_anchor, policy_output_to_transition,
 
 from vlaprobe.adapters.devices import choose_device
 from vlaprobe.adapters.lerobot_checkpoint import FLOW_MODELS, STATE, Camera, LeRobotCheckpoint
-from vlaprobe.adapters.policy import Observation
 from vlaprobe.adapters.presets import Conventions, PresetPolicy, require_preset
-from vlaprobe.arrays import Floats
-from vlaprobe.errors import InputError, UnknownNameError
-from vlaprobe.scenes.action_spaces import ACTION_SPACES
-from vlaprobe.scenes.robots import ROBOTS
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.policy import Observation
+from vlaprobe.scenes.action_conversion import ACTION_SPACES
+from vlaprobe.scenes.robots.registry import ROBOTS
 
 # The types whose `predict_action_chunk` is known to need nothing but its arguments.
 _BATCHED = ("act", "diffusion", *FLOW_MODELS)

@@ -8,7 +8,7 @@ from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
 from vlaprobe.adapters.checkpoints import Checkpoint, refusing
 from vlaprobe.adapters.presets import is_wrist_camera
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 STATE = "observation.state"
 _PROCESSORS = ("policy_preprocessor", "policy_postprocessor")

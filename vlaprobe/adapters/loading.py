@@ -19,10 +19,10 @@ from vlaprobe.adapters.identity import USER_MODULE_PREFIX, digest
 from vlaprobe.adapters.options import Options
 from vlaprobe.adapters.parsers import Parser
 from vlaprobe.adapters.planner import Planner
-from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.registry import POLICIES, Entry, usage
 from vlaprobe.adapters.scripted import ScriptedPolicy
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.policy import Policy
 from vlaprobe.plugins import load_plugin, plugins
 
 Named = str | Policy | Parser | Function

@@ -7,7 +7,7 @@ from typing import Any, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
 
-from vlaprobe.errors import UnknownNameError
+from vlaprobe.core.errors import UnknownNameError
 from vlaprobe.records import reading
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)", re.ASCII | re.IGNORECASE)

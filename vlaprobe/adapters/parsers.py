@@ -7,10 +7,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from vlaprobe.adapters.policy import Configured
-from vlaprobe.errors import InputError
-from vlaprobe.scenes.goal import Goal
-from vlaprobe.scenes.suite import TRAINING_SPLIT, Training
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.policy import Configured
+from vlaprobe.core.task import Goal
+from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Training
 
 Label = TypeVar("Label", str, Goal)
 

@@ -7,15 +7,15 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from vlaprobe.adapters.controller import CLOSED, OPEN, Action, Senses
-from vlaprobe.adapters.policy import Observation, Policy, Reply
-from vlaprobe.adapters.skill_controller import SkillController
-from vlaprobe.arrays import Pixels
-from vlaprobe.errors import InputError
-from vlaprobe.scenes.actions import ACTION_SIZE
-from vlaprobe.scenes.expert import caption, next_skill
-from vlaprobe.scenes.situations import Sighting, Situation, lid_state
-from vlaprobe.scenes.skills import DONE, Attempt, Skills
+from vlaprobe.core.actions import ACTION_SIZE
+from vlaprobe.core.arrays import Pixels
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.policy import Observation, Policy, Reply
+from vlaprobe.scenes.controller import CLOSED, OPEN, Action, Senses
+from vlaprobe.scenes.symbolic_state import SymbolicState, TaskProgress, lid_state
+from vlaprobe.scenes.tabletop.skill_controller import SkillController
+from vlaprobe.scenes.tabletop.skill_expert import caption, next_skill
+from vlaprobe.scenes.tabletop.skills import DONE, Attempt, Skills
 
 Hint = Literal["skills", "affordances", "caption", "expert"]
 
@@ -30,7 +30,7 @@ class PlanObservation:
     memory: Sequence[dict[Any, Any]]  # each episode's own, empty at its start
     rng: Sequence[np.random.Generator]  # each episode's own
     _uses: Collection[Hint]
-    _truth: Sequence[tuple[Skills, Situation]]
+    _truth: Sequence[tuple[Skills, TaskProgress]]
 
     def __len__(self) -> int:
         return len(self.instruction)
@@ -58,7 +58,7 @@ class PlanObservation:
         """The expert's next skill."""
         return [skills.texts[next_skill(skills, now)] for skills, now in self._hint("expert")]
 
-    def _hint(self, name: Hint) -> Sequence[tuple[Skills, Situation]]:
+    def _hint(self, name: Hint) -> Sequence[tuple[Skills, TaskProgress]]:
         if name not in self._uses:
             raise AttributeError(f"obs.{name} is privileged: add {name!r} to the planner's `uses`")
         return self._truth
@@ -76,7 +76,7 @@ class SkillReply(Reply):
 class _Episode:
     skills: Skills
     controller: SkillController
-    now: Situation
+    now: TaskProgress
     history: tuple[str, ...] = ()
     memory: dict[Any, Any] = field(default_factory=dict)  # the planner's own
 
@@ -135,10 +135,13 @@ class Planner(Policy):
         if not memory:
             assert truth.skills  # for every planner
             controller = SkillController(truth.skills.scene, senses, obs.rng[i], self.noise_mm / 1000)
-            memory["episode"] = _Episode(truth.skills, controller, Situation(truth.task[i]))
+            memory["episode"] = _Episode(truth.skills, controller, TaskProgress(truth.task[i]))
         episode: _Episode = memory["episode"]
         lids = {box: lid_state(opening) for box, opening in truth.lids[i].items()}
-        episode.controller.senses, episode.now = senses, episode.now.after(Sighting(truth.places[i], lids))
+        episode.controller.senses, episode.now = (
+            senses,
+            episode.now.after(SymbolicState(truth.places[i], lids)),
+        )
         return episode
 
 

@@ -7,12 +7,12 @@ from typing import Annotated, Literal, TypedDict
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from vlaprobe.adapters.policy import Observation, Policy, Window
-from vlaprobe.arrays import Floats, Pixels
-from vlaprobe.errors import InputError
-from vlaprobe.scenes import panda
-from vlaprobe.scenes.action_spaces import ACTION_SPACES, ActionSpaceName
-from vlaprobe.scenes.robots import RobotName
+from vlaprobe.core.arrays import Floats, Pixels
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.policy import Observation, Policy, Window
+from vlaprobe.scenes.action_conversion import ACTION_SPACES, ActionSpaceName
+from vlaprobe.scenes.robots import panda
+from vlaprobe.scenes.robots.registry import RobotName
 
 PresetName = Literal["bridge", "droid", "libero"]
 StateName = Literal["bridge", "bridge_padded", "simpler", "libero", "droid"]

@@ -3,10 +3,10 @@
 import importlib
 from typing import Any, NamedTuple
 
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 from vlaprobe.plugins import plugins
 from vlaprobe.scenes import libero
-from vlaprobe.scenes.suite import built_in_suites, load_suite
+from vlaprobe.scenes.tabletop.suite import built_in_suites, load_suite
 
 
 class Entry(NamedTuple):

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from vlaprobe.adapters.planner import SkillReply
-from vlaprobe.adapters.policy import NO_PARSE, Intent, Reply
-from vlaprobe.arrays import Bools, Floats
-from vlaprobe.scenes.actions import ACTION_SIZE
-from vlaprobe.scenes.goal import Goal
-from vlaprobe.scenes.skills import Attempt
+from vlaprobe.core.actions import ACTION_SIZE
+from vlaprobe.core.arrays import Bools, Floats
+from vlaprobe.core.policy import NO_PARSE, Intent, Reply
+from vlaprobe.core.task import Goal
+from vlaprobe.scenes.tabletop.skills import Attempt
 
 TOLERANCE = 1e-4  # metres and radians; actions that differ by less are the same, but for rounding
 _ACTION_KEYS = ("actions", "action")  # openpi's and vla-eval's, then LeRobot's
 
 
 @dataclass(frozen=True)
-class Answer:
+class ParsedReply:
     """A reply in one form."""
 
     chunks: Floats  # (n, steps, size), in the policy's action space
@@ -28,7 +28,7 @@ class Answer:
     attempts: Sequence[Attempt] = ()  # a planner's
 
 
-def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> Answer:
+def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> ParsedReply:
     """Raises ValueError, with what was expected, unless `returned` answers `n` episodes."""
     reply = as_reply(returned)
     chunks = np.array(reply.actions, np.float64)
@@ -42,7 +42,9 @@ def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> Answer:
     if isinstance(intents, Goal) or intents is NO_PARSE or len(intents) != n:  # type: ignore[comparison-overlap]
         raise ValueError(f"Reply.intent needs one entry for each of {n} episodes")
     skills = (reply.lengths, reply.attempts) if isinstance(reply, SkillReply) else ((), ())
-    return Answer(chunks.reshape(n, -1, size), done, [read_intent(intent) for intent in intents], *skills)
+    return ParsedReply(
+        chunks.reshape(n, -1, size), done, [read_intent(intent) for intent in intents], *skills
+    )
 
 
 def as_reply(returned: Any) -> Reply:

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from vlaprobe.adapters.controller import HOLD_STILL, Action, Hand, PickAndPlace, Senses
 from vlaprobe.adapters.identity import identify
-from vlaprobe.adapters.libero_controller import LiberoPickAndPlace
 from vlaprobe.adapters.parsers import Parser
 from vlaprobe.adapters.planner import Expert
-from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy, Reply
 from vlaprobe.adapters.replies import read_intent
-from vlaprobe.errors import InputError
-from vlaprobe.scenes.goal import Goal
-from vlaprobe.scenes.suite import Suite, Training
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.policy import NO_PARSE, Intent, Observation, Policy, Reply
+from vlaprobe.core.task import Goal
+from vlaprobe.scenes.controller import HOLD_STILL, Action, Hand, PickAndPlace, Senses
+from vlaprobe.scenes.libero.expert import LiberoPickAndPlace
+from vlaprobe.scenes.tabletop.suite import Suite, Training
 
 
 class ScriptedPolicy(Policy):

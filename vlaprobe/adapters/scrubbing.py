@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from vlaprobe.adapters.credentials import is_secret, scrub, secrets_in
 from vlaprobe.adapters.identity import arguments_of
-from vlaprobe.adapters.policy import Policy
+from vlaprobe.core.policy import Policy
 
 
 def without_keys(message: str, policy: Policy) -> str:

@@ -8,7 +8,7 @@ from threadpoolctl import ThreadpoolController
 from transformers import AutoModel, AutoTokenizer
 
 from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, refusing
-from vlaprobe.arrays import Floats
+from vlaprobe.core.arrays import Floats
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from vlaprobe.adapters.credentials import redact
-from vlaprobe.adapters.policy import Policy
+from vlaprobe.core.policy import Policy
 
 _MOST = 10  # from one block
 _NUMBER = re.compile(r"\d+")

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from vlaprobe.errors import InputError, RunStoppedError, UnknownNameError
-from vlaprobe.evaluate.tables.formats import FORMATS
+from vlaprobe.core.errors import InputError, RunStoppedError, UnknownNameError
+from vlaprobe.results.tables.formats import FORMATS
 
 
 class Refusal(click.ClickException):

@@ -6,7 +6,7 @@ import click
 
 import vlaprobe as vp
 from vlaprobe.cli import common
-from vlaprobe.evaluate.tables.formats import FIGURE_FORMATS, FORMATS
+from vlaprobe.results.tables.formats import FIGURE_FORMATS, FORMATS
 
 _ONLY_FOR = {"details": FORMATS, "out": ("html", *FIGURE_FORMATS), "videos": ("html",), "paths": ("html",)}
 

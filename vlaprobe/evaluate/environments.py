@@ -12,20 +12,20 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import ArrayLike, NDArray
 
-from vlaprobe.adapters.policy import Observation, Policy
-from vlaprobe.arrays import Bools, Floats, Pixels
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.arrays import Bools, Floats, Pixels
+from vlaprobe.core.episode import make_episodes
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.policy import Observation, Policy
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.episodes import make_episodes
-from vlaprobe.evaluate.limits import EnvironmentLimits
-from vlaprobe.evaluate.playing.lane import Lane
-from vlaprobe.evaluate.playing.observer import Viewpoint, make_painter
-from vlaprobe.evaluate.playing.runner import step_limit
-from vlaprobe.evaluate.playing.staging import stage
-from vlaprobe.evaluate.playing.tabletop import Tabletop
-from vlaprobe.scenes.robots import ROBOTS
-from vlaprobe.scenes.suite import Suite, load_suite
-from vlaprobe.scenes.world import World
+from vlaprobe.evaluate.compatibility import stage
+from vlaprobe.evaluate.config import EnvironmentConfig
+from vlaprobe.evaluate.rollout.batch import BatchRollout
+from vlaprobe.evaluate.rollout.observations import EpisodeState, make_painter
+from vlaprobe.evaluate.rollout.runner import step_limit
+from vlaprobe.evaluate.rollout.tabletop import Tabletop
+from vlaprobe.scenes.robots.registry import ROBOTS
+from vlaprobe.scenes.tabletop.env import World
+from vlaprobe.scenes.tabletop.suite import Suite, load_suite
 
 Info = dict[str, Any]
 Seen = dict[str, Any]
@@ -72,7 +72,7 @@ class SuiteVectorEnv(VectorEnv[Seen, Floats, NDArray[Any]]):
         draw: int = 0,
         render_mode: str | None = None,
     ) -> None:
-        EnvironmentLimits.check_as_given(num_envs=num_envs, max_steps=max_steps, draw=draw)
+        EnvironmentConfig.check_as_given(num_envs=num_envs, max_steps=max_steps, draw=draw)
         if render_mode not in (None, "rgb_array") or (render_mode and not cameras):
             raise InputError("the one render_mode is rgb_array, which shows the first of `cameras`")
         caller = _Caller()
@@ -87,7 +87,9 @@ class SuiteVectorEnv(VectorEnv[Seen, Floats, NDArray[Any]]):
         steps, paint = step_limit(caller, scene, max_steps), make_painter(scene, caller) if cameras else None
         world = World(scene, num_envs, caller.control_hz)
         tabletop = Tabletop(scene, caller, world, max_steps=steps, paint=paint, parallel_map=map)
-        self._lane = Lane(caller, tabletop, max_steps=steps, act=caller.act, next_episode=lambda: None)
+        self._lane = BatchRollout(
+            caller, tabletop, max_steps=steps, act=caller.act, next_episode=lambda: None
+        )
         self.num_envs, self.render_mode = num_envs, render_mode
         self.metadata = self.metadata | {"render_fps": caller.control_hz}
         low, high = np.array(_ACTION_RANGES[action_space], np.float32)
@@ -96,7 +98,7 @@ class SuiteVectorEnv(VectorEnv[Seen, Floats, NDArray[Any]]):
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self._seed = self._next_index = 0
-        self._views: dict[int, Viewpoint] = {}
+        self._views: dict[int, EpisodeState] = {}
         self._ended = np.zeros(num_envs, bool)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Seen, Info]:

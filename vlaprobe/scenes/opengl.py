@@ -7,8 +7,8 @@ from multiprocessing.pool import ThreadPool
 import mujoco
 import numpy as np
 
-from vlaprobe.arrays import Floats, Ints, Pixels
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Floats, Ints, Pixels
+from vlaprobe.core.errors import InputError
 from vlaprobe.scenes.raster.scenery import ASPECT
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from vlaprobe.arrays import Bools, Floats, Ints
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.arrays import Bools, Floats, Ints
+from vlaprobe.core.errors import InputError, UnknownNameError
 
 Place = str | tuple[str, float]  # a site, body or geom, perhaps with a half width in place of its own
 _KINDS = {

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vlaprobe.adapters.policy import Observation, Policy
-from vlaprobe.arrays import Bools, Floats, Ints
-from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.playing.frame_log import FrameLog
-from vlaprobe.evaluate.playing.observer import Observer, Viewpoint, make_painter
-from vlaprobe.evaluate.playing.runner import play
+from vlaprobe.core.arrays import Bools, Floats, Ints
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.policy import Observation, Policy
+from vlaprobe.core.trace import Trace, heading
 from vlaprobe.evaluate.progress import progress_bar
-from vlaprobe.evaluate.trace import Trace, heading
-from vlaprobe.scenes.scene import Scene
-from vlaprobe.scenes.suite import TRAINING_SPLIT, Suite
-from vlaprobe.train.expert import DisturbedExpert, Expert
-from vlaprobe.train.seeds import FAILURES_ALLOWED, refuse_if_hopeless, training_episodes
+from vlaprobe.evaluate.rollout.buffer import TrajectoryBuffer
+from vlaprobe.evaluate.rollout.observations import EpisodeState, Observer, make_painter
+from vlaprobe.evaluate.rollout.runner import play
+from vlaprobe.scenes.tabletop.demonstrator import DisturbedExpert, Expert
+from vlaprobe.scenes.tabletop.scene import Scene
+from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Suite
+from vlaprobe.train.episodes import FAILURES_ALLOWED, refuse_if_hopeless, training_episodes
 
 CONTROL_HZ = DisturbedExpert.control_hz
 STATE_FIELDS = ("hand", "opening", "joints", "object_poses")
@@ -30,7 +30,7 @@ class Demonstrations:
     """Each array has a row for each frame, episode after episode: the state, then what was done in it."""
 
     scene: Scene
-    episodes: Sequence[Episode]
+    episodes: Sequence[EpisodeSpec]
     lengths: Ints  # (episodes,)
     hand: Floats  # these four are as in a trace
     opening: Floats
@@ -65,14 +65,14 @@ class Viewer:
     def observe(self, rows: Ints) -> Observation:
         shown, slots = self._shown, np.arange(len(rows))
         numbers, steps = shown.locate(rows)
-        log = FrameLog(shown.scene, len(rows), steps.max() + 1)
+        log = TrajectoryBuffer(shown.scene, len(rows), steps.max() + 1)
         log.last[:] = steps
         window = np.maximum(steps[:, None] - np.arange(self._policy.frame_window), 0)
         for field in STATE_FIELDS:
             earlier = getattr(shown, field)[(rows - steps)[:, None] + window]
             getattr(log, field)[slots[:, None], window] = earlier
         unused = np.random.default_rng(0)
-        views = [Viewpoint(shown.episodes[number], unused) for number in numbers]
+        views = [EpisodeState(shown.episodes[number], unused) for number in numbers]
         return Observer(shown.scene, self._policy, log, self._paint, map).observe(slots, views)
 
 
@@ -91,10 +91,10 @@ def demonstrate(
     suite.refuse_chores("motions are demonstrated for one object and one destination")
     scene, episodes = training_episodes(suite, split, seed, draw)
     expert, tried = Expert(scene), 0
-    kept: list[tuple[Episode, Trace]] = []
+    kept: list[tuple[EpisodeSpec, Trace]] = []
     with progress_bar("demonstrations", count, shown=progress) as show:
 
-        def keep(finished: list[tuple[Episode, Trace]], _under_way: float) -> None:
+        def keep(finished: list[tuple[EpisodeSpec, Trace]], _under_way: float) -> None:
             kept.extend(pair for pair in finished if pair[1].success)
             show(len(kept), 0)
 
@@ -108,7 +108,7 @@ def demonstrate(
     return _labelled(scene, expert, kept)
 
 
-def _labelled(scene: Scene, expert: Expert, played: Sequence[tuple[Episode, Trace]]) -> Demonstrations:
+def _labelled(scene: Scene, expert: Expert, played: Sequence[tuple[EpisodeSpec, Trace]]) -> Demonstrations:
     def joined(field: str) -> Floats:
         return np.concatenate([getattr(trace, field)[: trace.steps] for _, trace in played])
 

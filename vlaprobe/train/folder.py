@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 from pydantic import TypeAdapter
 
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 from vlaprobe.records import reading, writing
 from vlaprobe.train.footprints import Footprint
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from vlaprobe.adapters.checkpoints import Checkpoint
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 from vlaprobe.records import Record
 
 

@@ -12,9 +12,9 @@ import transformers
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
 from vlaprobe.adapters.devices import free_bytes
-from vlaprobe.errors import RunStoppedError
+from vlaprobe.core.errors import RunStoppedError
 from vlaprobe.evaluate.progress import progress_bar
-from vlaprobe.train.lesson import Batch, Course, Lesson
+from vlaprobe.train.module import Batch, TrainContext, TrainModule
 
 SAVE_EVERY_SECONDS = 60.0
 _WARM_UP = 0.03  # of the steps
@@ -26,7 +26,9 @@ _WHOLE = "whole"  # marks a saved state whose writing was not cut short
 Losses = list[tuple[int, float]]  # a step, and the mean loss since the one before
 
 
-def teach(lesson: Lesson, course: Course, states: Path, after_step: Callable[[int], None]) -> Losses:
+def teach(
+    lesson: TrainModule, course: TrainContext, states: Path, after_step: Callable[[int], None]
+) -> Losses:
     """Train to the plan's end, from the latest state saved in `states` if there is one."""
     plan = course.plan
     arguments = _OnOneDevice(
@@ -68,7 +70,7 @@ def teach(lesson: Lesson, course: Course, states: Path, after_step: Callable[[in
     return [(int(entry["step"]), entry["loss"]) for entry in trainer.state.log_history if "loss" in entry]
 
 
-def _part_size(lesson: Lesson, course: Course) -> int:
+def _part_size(lesson: TrainModule, course: TrainContext) -> int:
     """How many examples fit in memory at once, going by what one of them keeps for the backward pass."""
     example = lesson.batch(np.random.default_rng(0), 1)
     kept: dict[int, int] = {}
@@ -109,7 +111,7 @@ class _OnOneDevice(TrainingArguments):
 
 
 class _Batches(torch.utils.data.Dataset[Batch]):
-    def __init__(self, lesson: Lesson, course: Course) -> None:
+    def __init__(self, lesson: TrainModule, course: TrainContext) -> None:
         self._lesson, self._course = lesson, course
 
     def __len__(self) -> int:
@@ -122,7 +124,7 @@ class _Batches(torch.utils.data.Dataset[Batch]):
 class _Pupil(torch.nn.Module):
     """A lesson as the Trainer wants it. Frozen weights, which may be billions, stay out of saved states."""
 
-    def __init__(self, lesson: Lesson) -> None:
+    def __init__(self, lesson: TrainModule) -> None:
         super().__init__()
         self.lesson = lesson
         trained = {name for name, weights in self.named_parameters() if weights.requires_grad}

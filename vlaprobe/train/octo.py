@@ -19,21 +19,21 @@ from vlaprobe.adapters.octo.query import Query, shown_groups
 from vlaprobe.adapters.octo.text import TOKENIZER_FILE
 from vlaprobe.adapters.octo.torch_backend import TorchBackend
 from vlaprobe.adapters.octo.transformer import Group
-from vlaprobe.adapters.policy import Window
-from vlaprobe.arrays import Bools, Floats, Ints
-from vlaprobe.errors import InputError, UnknownNameError
-from vlaprobe.scenes.actions import ACTION_SIZE
+from vlaprobe.core.actions import ACTION_SIZE
+from vlaprobe.core.arrays import Bools, Floats, Ints
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.policy import Window
 from vlaprobe.train.dataset.statistics import describe
 from vlaprobe.train.demonstrations import Demonstrations
-from vlaprobe.train.lesson import Batch, Course, Lesson, Plan
-from vlaprobe.train.tuning import KeepingViewer, describe_actions
+from vlaprobe.train.finetune import KeepingViewer, describe_actions
+from vlaprobe.train.module import Batch, Plan, TrainContext, TrainModule
 
 _QUANTILES = {"p01": 0.01, "p99": 0.99}
 _PROPRIO_LAYOUTS = {7: "pose", 8: "padded_pose"}  # those that the adapter takes unasked
 _ERRORS = {"mse": torch.square, "l1": torch.abs}
 
 
-class OctoLesson(Lesson):
+class OctoLesson(TrainModule):
     """`docs/training.md` describes the options."""
 
     plan = Plan(episodes=1000, steps=50_000, batch=256, learning_rate=3e-4)
@@ -54,7 +54,7 @@ class OctoLesson(Lesson):
         self._source, self._window, self._wrist, self._draws = source, window, wrist, noise_draws
         self._loading: dict[str, Any] = {"revision": revision, "step": step, "tokenizer": tokenizer}
 
-    def prepare(self, course: Course) -> None:
+    def prepare(self, course: TrainContext) -> None:
         self._start_from(Octo.load(self._source, device="cpu", **self._loading), course)
         # Through a saved folder, so that the policy in training is the one that `run` will load.
         with tempfile.TemporaryDirectory() as folder:
@@ -65,7 +65,7 @@ class OctoLesson(Lesson):
             weights.requires_grad_(".hf_model." not in name)
         self._viewer = KeepingViewer(self._shown, self.policy, course)
 
-    def _start_from(self, source: Octo, course: Course) -> None:
+    def _start_from(self, source: Octo, course: TrainContext) -> None:
         """Take its weights, and make the other files of the fine-tune."""
         architecture, checkpoint = source.architecture, source.checkpoint
         _check_trainable(architecture, self._window, self._wrist, self._draws)

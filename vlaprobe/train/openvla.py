@@ -19,9 +19,9 @@ from vlaprobe.adapters.openvla import OpenVLAPolicy, tokens
 from vlaprobe.adapters.openvla.files import STATISTICS_FILE
 from vlaprobe.adapters.openvla.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from vlaprobe.adapters.openvla.policy import RECORD_FILE, FineTuneRecord
-from vlaprobe.errors import InputError
-from vlaprobe.train.lesson import Batch, Course, Lesson, Plan
-from vlaprobe.train.tuning import KeepingViewer, describe_actions
+from vlaprobe.core.errors import InputError
+from vlaprobe.train.finetune import KeepingViewer, describe_actions
+from vlaprobe.train.module import Batch, Plan, TrainContext, TrainModule
 
 _DATASET = "vlaprobe"
 _QUANTILES = {"q01": 0.01, "q99": 0.99}
@@ -30,7 +30,7 @@ _PADDING = -1
 _END_OF_TEXT = 2  # Llama's, which upstream teaches after each action
 
 
-class OpenVLALesson(Lesson):
+class OpenVLALesson(TrainModule):
     """`docs/training.md` describes the options."""
 
     plan = Plan(episodes=1000, steps=20_000, batch=16, learning_rate=5e-4)
@@ -47,7 +47,7 @@ class OpenVLALesson(Lesson):
         super().__init__()
         self._source, self._rank, self._dtype, self._revision = source, rank, dtype, revision
 
-    def prepare(self, course: Course) -> None:
+    def prepare(self, course: TrainContext) -> None:
         if ADAPTER_CONFIG in Checkpoint.open(self._source, self._revision).files:
             raise InputError(
                 f"{self._source} is itself a LoRA folder; train from its base, or merge it first"

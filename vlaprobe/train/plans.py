@@ -8,14 +8,14 @@ from typing import get_args
 
 from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.planner import Hint, Planner, PlanObservation
-from vlaprobe.arrays import Pixels
-from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.playing.runner import play
-from vlaprobe.evaluate.trace import Trace
-from vlaprobe.scenes.goal import Task
-from vlaprobe.scenes.scene import Scene
-from vlaprobe.scenes.suite import Suite, load_suite
-from vlaprobe.train.seeds import refuse_if_hopeless, training_episodes
+from vlaprobe.core.arrays import Pixels
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.task import Task
+from vlaprobe.core.trace import Trace
+from vlaprobe.evaluate.rollout.runner import play
+from vlaprobe.scenes.tabletop.scene import Scene
+from vlaprobe.scenes.tabletop.suite import Suite, load_suite
+from vlaprobe.train.episodes import refuse_if_hopeless, training_episodes
 
 _AT_ONCE = 64  # episodes whose frames are held in memory
 
@@ -81,8 +81,8 @@ def demonstrate_plans(
         yield from shown
 
 
-def _played(scene: Scene, episodes: Sequence[Episode], expert: _Demonstrator) -> list[PlanDemonstration]:
-    ended: list[tuple[Episode, Trace]] = []
+def _played(scene: Scene, episodes: Sequence[EpisodeSpec], expert: _Demonstrator) -> list[PlanDemonstration]:
+    ended: list[tuple[EpisodeSpec, Trace]] = []
     count = len(episodes)
     play(expert, scene, iter(episodes), count, lambda new, _: ended.extend(new), batch=count, workers=1)
     succeeded = {episode.index for episode, trace in ended if trace.success}

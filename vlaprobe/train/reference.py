@@ -13,13 +13,13 @@ from vlaprobe.adapters.reference.network import MOVE_SPREAD, WIDTH, Inputs
 from vlaprobe.adapters.reference.policy import Config, NetworkPolicy
 from vlaprobe.adapters.sentences import MINILM
 from vlaprobe.train.demonstrations import Viewer
-from vlaprobe.train.lesson import Batch, Course, Lesson, Plan
+from vlaprobe.train.module import Batch, Plan, TrainContext, TrainModule
 
 _OFFSET_SPREAD = 0.06  # metres between the hand and an object
 _GRIP_WEIGHT, _OFFSET_WEIGHT = 0.3, 0.5
 
 
-class ReferenceLesson(Lesson):
+class ReferenceLesson(TrainModule):
     """Besides the action, it must say where every object is from the hand.
 
     That teaches it to see. It names no goal, so what the words mean is learnt from the actions alone.
@@ -37,7 +37,7 @@ class ReferenceLesson(Lesson):
         self._config = Config(text_encoder=text_encoder)
         self._word_noise = word_noise
 
-    def prepare(self, course: Course) -> None:
+    def prepare(self, course: TrainContext) -> None:
         self._policy = NetworkPolicy(self._config)
         self._sources = {"text_encoder": self._policy.encoder.checkpoint}
         self._shown = course.demonstrations()

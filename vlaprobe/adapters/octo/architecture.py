@@ -8,7 +8,7 @@ from typing import Any
 from vlaprobe.adapters.octo.config import Head, ImageTokenizer, ModelConfig, ProprioTokenizer, Stem
 from vlaprobe.adapters.octo.storage import Arrays
 from vlaprobe.adapters.octo.text import T5Sizes
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 _TEXT = "task/language_instruction/input_ids"
 

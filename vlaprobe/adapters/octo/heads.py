@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from vlaprobe.adapters.octo import config
 from vlaprobe.adapters.octo.layers import Attention, Dense, Mlp, Norm, numbered, parameter
-from vlaprobe.arrays import Floats
+from vlaprobe.core.arrays import Floats
 
 _POOLING_HEADS = 8
 

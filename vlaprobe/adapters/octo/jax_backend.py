@@ -12,8 +12,8 @@ from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors
 from vlaprobe.adapters.octo.architecture import Architecture
 from vlaprobe.adapters.octo.query import Query
 from vlaprobe.adapters.octo.storage import Arrays
-from vlaprobe.arrays import Floats
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.errors import InputError
 
 try:
     import jax

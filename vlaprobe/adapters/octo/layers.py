@@ -23,7 +23,7 @@ def parameter(*shape: int) -> nn.Parameter:
 
 
 def numbered(parent: nn.Module, prefix: str, children: Sequence[nn.Module]) -> Sequence[nn.Module]:
-    """Register `children` as `<prefix>_0`, `<prefix>_1` and so on."""
+    """TaskIndex `children` as `<prefix>_0`, `<prefix>_1` and so on."""
     for index, child in enumerate(children):
         parent.add_module(f"{prefix}_{index}", child)
     return children

@@ -16,8 +16,8 @@ from vlaprobe.adapters.octo.config import Config, DiffusionHead
 from vlaprobe.adapters.octo.normalization import Normalization
 from vlaprobe.adapters.octo.query import Backend, Episodes, Query, check_cameras, checked
 from vlaprobe.adapters.octo.text import TextTokenizer, find_tokenizer
-from vlaprobe.arrays import Floats, Ints, Pixels
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.arrays import Floats, Ints, Pixels
+from vlaprobe.core.errors import InputError, UnknownNameError
 
 BACKENDS = ("torch", "jax")
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from vlaprobe.adapters.action_statistics import FINE_TUNE, Statistics, by_dataset, choose_dataset
 from vlaprobe.adapters.checkpoints import Checkpoint
-from vlaprobe.arrays import Floats
-from vlaprobe.errors import UnknownNameError
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.errors import UnknownNameError
 
 _LISTS = {"normal": ("mean", "std"), "bounds": ("mean", "std", "p01", "p99")}
 _EPSILON = 1e-8

@@ -11,9 +11,9 @@ from vlaprobe.adapters.action_statistics import BRIDGE_NAMES, check_bridge_actio
 from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.octo.model import Octo
 from vlaprobe.adapters.octo.query import Episodes, check_cameras
-from vlaprobe.adapters.policy import Observation, Policy, Window
-from vlaprobe.arrays import Floats, Pixels
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.arrays import Floats, Pixels
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.policy import Observation, Policy, Window
 
 _DRAWN_SIZE = (480, 640)  # Bridge's cameras
 _OCTO_NAMES = {"main": "primary", "wrist": "wrist"}

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vlaprobe.adapters.octo.architecture import Architecture, ImageGroup
-from vlaprobe.arrays import Bools, Floats, Ints, Pixels
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.arrays import Bools, Floats, Ints, Pixels
+from vlaprobe.core.errors import InputError, UnknownNameError
 
 
 @dataclass(frozen=True)

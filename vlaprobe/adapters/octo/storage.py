@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vlaprobe.adapters.checkpoints import Checkpoint, parsing
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.errors import InputError, UnknownNameError
 
 Arrays = dict[str, NDArray[Any]]  # by path, such as "heads_action/mean_proj/bias"
 

@@ -12,8 +12,8 @@ import tokenizers
 
 from vlaprobe.adapters.checkpoints import Checkpoint, parsing
 from vlaprobe.adapters.octo.storage import Arrays
-from vlaprobe.arrays import Ints
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Ints
+from vlaprobe.core.errors import InputError
 
 TOKENIZER_FILE = "tokenizer.json"
 DEFAULT_TOKENIZER = "google-t5/t5-small"

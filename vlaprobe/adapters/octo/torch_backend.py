@@ -21,7 +21,7 @@ from vlaprobe.adapters.octo.network import Backbone, Network
 from vlaprobe.adapters.octo.query import Query, shown_groups
 from vlaprobe.adapters.octo.storage import Arrays
 from vlaprobe.adapters.octo.transformer import Group
-from vlaprobe.arrays import Bools, Floats
+from vlaprobe.core.arrays import Bools, Floats
 
 _TEXTS_KEPT = 4096
 _WIDTH_WORTH_BFLOAT16 = 192  # upstream's narrowest network

@@ -8,8 +8,8 @@ import numpy as np
 from transformers import LlamaConfig
 
 from vlaprobe.adapters.checkpoints import Checkpoint, parsing
-from vlaprobe.arrays import Floats
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.errors import InputError
 
 IMAGE_SIZE = 224
 

@@ -16,7 +16,7 @@ from vlaprobe.adapters.openvla import origin, weights
 from vlaprobe.adapters.openvla.config import Config
 from vlaprobe.adapters.openvla.lora import ADAPTER_CONFIG, Lora
 from vlaprobe.adapters.openvla.network import Network
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 Source = str | os.PathLike[str]
 

@@ -14,7 +14,7 @@ from vlaprobe.adapters.openvla.graphs import Graphs
 from vlaprobe.adapters.openvla.kernels import COUNT, LENGTH, PLACE, START
 from vlaprobe.adapters.openvla.network import Network, Prompts
 from vlaprobe.adapters.openvla.vision import PATCHES
-from vlaprobe.arrays import Ints
+from vlaprobe.core.arrays import Ints
 
 _GRAPHED_PREFILL_ROWS = 4  # with more, Python keeps ahead of the GPU, and a graph would only take memory
 _TOKEN_BUCKET = 32  # packed lengths are rounded up to this, so that few graphs are needed

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, parsing
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"

@@ -18,8 +18,8 @@ from vlaprobe.adapters.openvla import tokens
 from vlaprobe.adapters.openvla.config import IMAGE_SIZE
 from vlaprobe.adapters.openvla.files import ModelFiles, Source
 from vlaprobe.adapters.openvla.vision import PATCHES
-from vlaprobe.arrays import Floats, Pixels
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Floats, Pixels
+from vlaprobe.core.errors import InputError
 
 Images = Sequence[ArrayLike] | Pixels
 

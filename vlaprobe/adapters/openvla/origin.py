@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vlaprobe.adapters.checkpoints import Checkpoint, checkpoint_name, read_json
 from vlaprobe.adapters.openvla.lora import ADAPTER_CONFIG
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 BASE_NAME = "openvla-7b"
 _RELEASED = re.compile(rf"{BASE_NAME}(-finetuned-libero-(spatial|object|goal|10))?")

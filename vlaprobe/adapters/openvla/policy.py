@@ -11,11 +11,11 @@ from vlaprobe.adapters.openvla import origin
 from vlaprobe.adapters.openvla.config import IMAGE_SIZE
 from vlaprobe.adapters.openvla.files import STATISTICS_FILE, ModelFiles, Source
 from vlaprobe.adapters.openvla.model import OpenVLA
-from vlaprobe.adapters.policy import Observation, Policy
-from vlaprobe.arrays import Floats, Pixels
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.actions import ACTION_SIZE
+from vlaprobe.core.arrays import Floats, Pixels
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.policy import Observation, Policy
 from vlaprobe.records import Record, reading
-from vlaprobe.scenes.actions import ACTION_SIZE
 
 _BRIDGE_CAMERA = (480, 640)
 _LIBERO_CAMERA = (256, 256)

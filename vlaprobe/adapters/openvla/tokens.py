@@ -6,8 +6,8 @@ from tokenizers import Tokenizer
 from vlaprobe.adapters.action_statistics import Statistics
 from vlaprobe.adapters.checkpoints import Checkpoint, parsing
 from vlaprobe.adapters.openvla.config import Config
-from vlaprobe.arrays import Floats, Ints
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Floats, Ints
+from vlaprobe.core.errors import InputError
 
 _WORD_START = 29871  # in training, this piece always came before the action
 

@@ -11,7 +11,7 @@ from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, parsing, re
 from vlaprobe.adapters.openvla.config import Config
 from vlaprobe.adapters.openvla.network import Network
 from vlaprobe.adapters.openvla.vision import HEADS, TowerSize
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 Shapes = Mapping[str, tuple[int, ...]]
 

@@ -9,13 +9,13 @@ import safetensors.torch
 import torch
 
 from vlaprobe.adapters import checkpoints
-from vlaprobe.adapters.policy import Observation, Policy
 from vlaprobe.adapters.reference.network import MOVE_SPREAD, Inputs, Network
 from vlaprobe.adapters.sentences import SentenceEncoder
-from vlaprobe.arrays import Floats
 from vlaprobe.assets import ASSETS
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.policy import Observation, Policy
 from vlaprobe.records import Record, reading
-from vlaprobe.scenes.scene import CameraName
+from vlaprobe.scenes.tabletop.scene import CameraName
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _BLOCK = 8

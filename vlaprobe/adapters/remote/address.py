@@ -6,7 +6,7 @@ import socket
 from urllib.parse import unquote, urlsplit
 
 from vlaprobe.adapters.credentials import redact, scrub, secrets_in
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 CONNECT_SECONDS = 5.0
 

@@ -6,8 +6,8 @@ from typing import Any, cast
 from vlaprobe.adapters.presets import Conventions, PresetPolicy
 from vlaprobe.adapters.remote.address import Address
 from vlaprobe.adapters.remote.pool import Connection, Patience, Pool
-from vlaprobe.errors import InputError
-from vlaprobe.scenes.suite import Training
+from vlaprobe.core.errors import InputError
+from vlaprobe.scenes.tabletop.suite import Training
 
 
 class ClientOptions(Conventions, Patience, total=False):

@@ -6,17 +6,17 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from vlaprobe.adapters.policy import Observation, Reply
 from vlaprobe.adapters.presets import PRESETS, Conventions, as_chunk, require_preset
 from vlaprobe.adapters.remote import served
 from vlaprobe.adapters.remote.client import Client, ClientOptions
 from vlaprobe.adapters.remote.codecs import OPENPI
 from vlaprobe.adapters.remote.pool import Request
 from vlaprobe.adapters.remote.websocket import WebSocket
-from vlaprobe.arrays import Floats, Pixels
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Floats, Pixels
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.policy import Observation, Reply
 from vlaprobe.records import reading
-from vlaprobe.scenes.suite import Training
+from vlaprobe.scenes.tabletop.suite import Training
 
 _GREETING_SECONDS = 5.0  # openpi's server speaks as soon as it has accepted one
 _DROID_IMAGE_KEYS = {"main": "observation/exterior_image_1_left", "wrist": "observation/wrist_image_left"}

@@ -14,14 +14,14 @@ import numpy as np
 
 from vlaprobe.adapters import images
 from vlaprobe.adapters.action_statistics import BRIDGE_NAMES
-from vlaprobe.adapters.policy import Observation
 from vlaprobe.adapters.presets import Conventions, PresetName, require_preset
 from vlaprobe.adapters.remote.address import Address
 from vlaprobe.adapters.remote.client import Client, ClientOptions
 from vlaprobe.adapters.remote.codecs import array_from
 from vlaprobe.adapters.remote.pool import Connection, Request
-from vlaprobe.arrays import Floats, Pixels
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Floats, Pixels
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.policy import Observation
 
 _MODEL_SIZE = (224, 224)
 _LARGEST_REPLY = 1 << 20

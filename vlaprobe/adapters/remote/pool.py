@@ -14,7 +14,7 @@ from pydantic import Field
 from vlaprobe.adapters.remote import background
 from vlaprobe.adapters.remote.address import CONNECT_SECONDS, Address
 from vlaprobe.adapters.remote.restarts import RestartCheck
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Request = dict[str, Any]

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vlaprobe.adapters.identity import digest, identify
-from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy, Window
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.policy import NO_PARSE, Intent, Observation, Policy, Window
+from vlaprobe.core.task import Goal
 from vlaprobe.records import Record
-from vlaprobe.scenes.action_spaces import ActionSpaceName
-from vlaprobe.scenes.goal import Goal
-from vlaprobe.scenes.robots import RobotName
-from vlaprobe.scenes.suite import Training
+from vlaprobe.scenes.action_conversion import ActionSpaceName
+from vlaprobe.scenes.robots.registry import RobotName
+from vlaprobe.scenes.tabletop.suite import Training
 
 METADATA_KEY = "vlaprobe"
 IMAGE_KEYS = {"main": "observation/image", "wrist": "observation/wrist_image"}

@@ -19,15 +19,15 @@ from websockets.http11 import Request, Response
 
 from vlaprobe.adapters.execution import Schedule, check_declarations
 from vlaprobe.adapters.planner import Planner
-from vlaprobe.adapters.policy import Policy
 from vlaprobe.adapters.remote import background, served
 from vlaprobe.adapters.remote.codecs import OPENPI
 from vlaprobe.adapters.replies import read_reply
 from vlaprobe.adapters.scrubbing import without_keys
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.policy import Policy
 from vlaprobe.records import reading
-from vlaprobe.scenes.action_spaces import ACTION_SPACES
-from vlaprobe.scenes.suite import Training
+from vlaprobe.scenes.action_conversion import ACTION_SPACES
+from vlaprobe.scenes.tabletop.suite import Training
 
 _LINGER_SECONDS = 0.002  # for the rest of a batch that a client has begun to send
 _SPARE_BYTES = 16 << 20  # in a request, for what the policy does not use

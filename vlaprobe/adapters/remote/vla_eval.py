@@ -7,14 +7,14 @@ from typing import Any, Unpack, cast
 
 import numpy as np
 
-from vlaprobe.adapters.policy import Observation
 from vlaprobe.adapters.presets import Conventions, PresetName, require_preset
 from vlaprobe.adapters.remote.client import Client, ClientOptions
 from vlaprobe.adapters.remote.codecs import VLA_EVAL
 from vlaprobe.adapters.remote.pool import Request
 from vlaprobe.adapters.remote.vla_eval_hello import Hello
 from vlaprobe.adapters.remote.websocket import WebSocket
-from vlaprobe.arrays import Floats
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.policy import Observation
 from vlaprobe.records import reading
 
 PROTOCOL_VERSION = 1

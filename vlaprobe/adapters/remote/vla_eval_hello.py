@@ -8,8 +8,8 @@ from collections.abc import Collection
 from pydantic import BaseModel, field_validator
 
 from vlaprobe.adapters.presets import GRIPS, Conventions, PresetName, StateName, is_wrist_camera
-from vlaprobe.errors import InputError
-from vlaprobe.scenes.action_spaces import ActionSpaceName
+from vlaprobe.core.errors import InputError
+from vlaprobe.scenes.action_conversion import ActionSpaceName
 
 _UNSPECIFIED = ("", "raw")
 _IMAGE = "rgb_hwc_uint8"

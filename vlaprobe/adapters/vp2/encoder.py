@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from vlaprobe.adapters.vp2.pretrained import Pretrained, quietly
-from vlaprobe.arrays import Pixels
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Pixels
+from vlaprobe.core.errors import InputError
 from vlaprobe.records import reading
 
 CACHE_VARIABLE = "VLAPROBE_FEATURES"

@@ -23,8 +23,8 @@ from vlaprobe.adapters.vp2.passages import (
 )
 from vlaprobe.adapters.vp2.prompter import Prompter, Sight
 from vlaprobe.adapters.vp2.spans import Span
-from vlaprobe.arrays import Pixels
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Pixels
+from vlaprobe.core.errors import InputError
 from vlaprobe.records import Record
 
 _LOGIT_RANGE = 50.0

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from torch import Tensor
 
 from vlaprobe.adapters.vp2.language import Tokens
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 TASK_PROMPT_SIZE = 10
 Task = Literal["actions", "inverse_dynamics", "captions", "goal"]

@@ -28,7 +28,7 @@ from vlaprobe.adapters.vp2.passages import (
 )
 from vlaprobe.adapters.vp2.pretrained import Precision, choose_precision
 from vlaprobe.adapters.vp2.storage import Role, Stored
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 
 Affordances = Literal["trained", "oracle"]
 _BEAMS = 10

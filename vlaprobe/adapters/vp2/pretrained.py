@@ -14,7 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, refusing
 from vlaprobe.adapters.devices import choose_dtype, has_fast_bfloat16
 from vlaprobe.adapters.onednn import PackedLinear
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.errors import InputError, UnknownNameError
 
 Precision = Literal["float32", "bfloat16"]
 _TOKENIZER = ("tokenizer.json", "tokenizer_config.json")

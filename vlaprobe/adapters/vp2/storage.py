@@ -17,7 +17,7 @@ from vlaprobe.adapters.vp2.encoder import ImageEncoder
 from vlaprobe.adapters.vp2.language import LanguageModel
 from vlaprobe.adapters.vp2.network import Network, Shape
 from vlaprobe.adapters.vp2.pretrained import Pretrained
-from vlaprobe.errors import InputError
+from vlaprobe.core.errors import InputError
 from vlaprobe.records import Record, reading
 
 CONFIG, _PROMPTS = "config.json", "prompts.safetensors"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vlaprobe.arrays import Floats
+from vlaprobe.core.arrays import Floats
 from vlaprobe.evaluate.attribution import thresholds as limit
 
 

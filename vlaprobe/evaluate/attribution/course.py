@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from vlaprobe.evaluate.trace import Trace
-from vlaprobe.scenes.actions import pinched
-from vlaprobe.scenes.goal import Goal, Task
-from vlaprobe.scenes.situations import HAND, TABLE, Sighting, Situation, lid_state, locate
-from vlaprobe.scenes.skills import DONE, Attempt, Skill
+from vlaprobe.core.actions import pinched
+from vlaprobe.core.task import Goal, Task
+from vlaprobe.core.trace import Trace
+from vlaprobe.scenes.symbolic_state import HAND, TABLE, SymbolicState, TaskProgress, lid_state, locate
+from vlaprobe.scenes.tabletop.skills import DONE, Attempt, Skill
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class Step:
     number: int  # from 1
     attempt: Attempt
     end: int  # the frame
-    before: Situation
-    after: Situation
+    before: TaskProgress
+    after: TaskProgress
     taken: str | None  # the object of the latest `take`, this one included, whether or not that worked
     origin: str | None  # where that object lay then
 
@@ -83,8 +83,8 @@ class Step:
 
 def follow(trace: Trace) -> Iterator[Step]:
     frames = [*(attempt.frame for attempt in trace.attempts), len(trace.hand) - 1]
-    start = Situation(Task(trace.goal, trace.ordered, trace.to_shut))
-    _, *situations = accumulate((sight(trace, frame) for frame in frames), Situation.after, initial=start)
+    start = TaskProgress(Task(trace.goal, trace.ordered, trace.to_shut))
+    _, *situations = accumulate((sight(trace, frame) for frame in frames), TaskProgress.after, initial=start)
     taken, origin = situations[0].held, None
     for index, attempt in enumerate(trace.attempts):
         before, after = situations[index : index + 2]
@@ -93,11 +93,11 @@ def follow(trace: Trace) -> Iterator[Step]:
         yield Step(index + 1, attempt, frames[index + 1], before, after, taken, origin)
 
 
-def sight(trace: Trace, frame: int) -> Sighting:
+def sight(trace: Trace, frame: int) -> SymbolicState:
     (held,) = pinched(trace.contacts[[frame]], trace.opening[[frame]])
     places = locate(trace.object_poses[frame], trace.object_sizes, held, trace.regions, trace.destinations)
     lids = [] if trace.lids is None else trace.lids[frame].tolist()
-    return Sighting(
+    return SymbolicState(
         dict(zip(trace.objects, places, strict=True)),
         dict(zip(trace.boxes, map(lid_state, lids), strict=True)),
     )

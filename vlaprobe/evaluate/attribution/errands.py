@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vlaprobe.arrays import Bools
+from vlaprobe.core.arrays import Bools
+from vlaprobe.core.task import Task
+from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.commitment import Commitment
 from vlaprobe.evaluate.attribution.course import sight
 from vlaprobe.evaluate.attribution.motion import Motion, spans
 from vlaprobe.evaluate.attribution.reading import Reading, read_motion
-from vlaprobe.evaluate.trace import Trace
-from vlaprobe.scenes.goal import Task
 
 _SLIDING = 0.05  # of a lid's way, in a second
 _MEANT = 0.5  # of a lid's way; a shorter slide is a bump

@@ -4,11 +4,11 @@ from functools import cache
 from pathlib import Path
 
 from vlaprobe.adapters.identity import digest
+from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution.errands import has_errands
 from vlaprobe.evaluate.attribution.plans import judge_plan
 from vlaprobe.evaluate.attribution.subgoals import judge_subgoals
 from vlaprobe.evaluate.attribution.verdict import Verdict, judge_one
-from vlaprobe.evaluate.trace import Trace
 
 _UNATTRIBUTABLE = Verdict(
     "undetermined", "unattributable", evidence="the task asks for more than putting objects in places"

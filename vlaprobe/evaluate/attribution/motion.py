@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from vlaprobe.arrays import Bools, Floats
+from vlaprobe.core.actions import GRIP_OPENS_ABOVE, pinched
+from vlaprobe.core.arrays import Bools, Floats
+from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution import thresholds as limit
-from vlaprobe.evaluate.trace import Trace
-from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE, pinched
 
 Points = NDArray[np.complex128]
 _LEVEL = 1e-6  # metres

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from vlaprobe.arrays import Floats
+from vlaprobe.core.arrays import Floats
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.commitment import Commitment, nearest
 from vlaprobe.evaluate.attribution.gestures import Gesture

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from vlaprobe.core.task import Goal
+from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution.course import Step, follow
 from vlaprobe.evaluate.attribution.motion import Motion
 from vlaprobe.evaluate.attribution.subgoals import about, about_lid
 from vlaprobe.evaluate.attribution.verdict import Outcome, Verdict
-from vlaprobe.evaluate.trace import Trace
-from vlaprobe.scenes.goal import Goal
-from vlaprobe.scenes.skills import DONE, Skill
+from vlaprobe.scenes.tabletop.skills import DONE, Skill
 
 
 def judge_plan(trace: Trace) -> Verdict:

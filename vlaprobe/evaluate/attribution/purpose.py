@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from vlaprobe.arrays import Bools
+from vlaprobe.core.arrays import Bools
 from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.motion import Motion
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from vlaprobe.adapters.policy import NO_PARSE, Intent
+from vlaprobe.core.policy import NO_PARSE, Intent
+from vlaprobe.core.task import Goal
+from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution.commitment import Commitment
 from vlaprobe.evaluate.attribution.handling import control_cause, delivered
 from vlaprobe.evaluate.attribution.motion import Motion
 from vlaprobe.evaluate.attribution.reading import read_motion
-from vlaprobe.evaluate.trace import Trace
-from vlaprobe.scenes.goal import Goal
 
 Outcome = Literal["success", "grounding", "planning", "control", "undetermined", "error"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)

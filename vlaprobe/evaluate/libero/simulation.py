@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from vlaprobe.adapters.policy import NO_PARSE, Intent, Observation, Policy, Truth, Window
-from vlaprobe.arrays import Bools, Floats, Ints
-from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.core.arrays import Bools, Floats, Ints
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.policy import NO_PARSE, Intent, Observation, Policy, PrivilegedState, Window
+from vlaprobe.core.task import Goal, Task
+from vlaprobe.core.trace import Trace, heading
 from vlaprobe.evaluate.libero.slot import Slot
-from vlaprobe.evaluate.playing.observer import ParallelMap, Viewpoint
-from vlaprobe.evaluate.playing.simulation import Conduct, Faults, Stepped
-from vlaprobe.evaluate.trace import Trace, heading
-from vlaprobe.scenes.goal import Goal, Task
-from vlaprobe.scenes.libero.catalogue import Catalogue
-from vlaprobe.scenes.libero.process import Process, WorkerError
+from vlaprobe.evaluate.rollout.observations import EpisodeState, ParallelMap
+from vlaprobe.evaluate.rollout.simulation import Conduct, Faults, Stepped
+from vlaprobe.scenes.libero.benchmark import Catalogue
+from vlaprobe.scenes.subprocess_env import Process, WorkerError
 
 _SENSES = ("ee_pos", "ee_rpy", "gripper", "joints", "libero_state")
 
@@ -29,10 +29,10 @@ class LiberoSimulation:
         self._slots = [Slot(process, catalogue, policy) for process in processes]
         self.slots = len(processes)
 
-    def start(self, episodes: Mapping[int, Episode]) -> Faults:
+    def start(self, episodes: Mapping[int, EpisodeSpec]) -> Faults:
         return self._each(list(episodes), lambda slot: self._slots[slot].start(episodes[slot]))[1]
 
-    def observe(self, slots: Ints, viewpoints: Sequence[Viewpoint]) -> Observation:
+    def observe(self, slots: Ints, viewpoints: Sequence[EpisodeState]) -> Observation:
         playing, length = [self._slots[slot] for slot in slots], self._policy.frame_window
         list(self._map(Slot.pictures, playing))
         windows = [[one.senses[0]] * (length - len(one.senses)) + list(one.senses) for one in playing]
@@ -68,7 +68,7 @@ class LiberoSimulation:
             stated if stated.object in task.objects and stated.destination in task.destinations else NO_PARSE
         )
 
-    def trace(self, slot: int, episode: Episode, conduct: Conduct) -> Trace:
+    def trace(self, slot: int, episode: EpisodeSpec, conduct: Conduct) -> Trace:
         return self._slots[slot].take.trace(1 / self._policy.control_hz, conduct)
 
     def _each(self, slots: list[int], work: Callable[[int], Any]) -> tuple[list[Any], Faults]:
@@ -84,7 +84,7 @@ class LiberoSimulation:
         return list(self._map(guarded, slots)), faults
 
 
-def _truth(playing: Sequence[Slot]) -> Truth:
+def _truth(playing: Sequence[Slot]) -> PrivilegedState:
     """A name that is both an object and a destination has the object's pose and size."""
     poses, sizes = [], []
     for slot in playing:
@@ -96,7 +96,7 @@ def _truth(playing: Sequence[Slot]) -> Truth:
         poses.append(dict(zip(names, np.column_stack([centres, yaws]), strict=True)))
         sizes.append(dict(zip(names, extents.tolist(), strict=True)))
     tasks = [slot.take.task for slot in playing]
-    return Truth(
+    return PrivilegedState(
         poses=poses,
         goal=[task.said.goal for task in tasks],
         sizes=sizes,

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vlaprobe.adapters.policy import Policy
-from vlaprobe.arrays import Floats, Pixels
-from vlaprobe.evaluate.episodes import Episode
-from vlaprobe.evaluate.recording.takes import Take, roll_pitch_yaw
-from vlaprobe.scenes import panda
-from vlaprobe.scenes.actions import GRIP_OPENS_ABOVE
+from vlaprobe.commands.recording.takes import Take, roll_pitch_yaw
+from vlaprobe.core.actions import GRIP_OPENS_ABOVE
+from vlaprobe.core.arrays import Floats, Pixels
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.policy import Policy
 from vlaprobe.scenes.libero import CONTROL_HZ
-from vlaprobe.scenes.libero.catalogue import Catalogue, folder_of
-from vlaprobe.scenes.libero.process import Process
+from vlaprobe.scenes.libero.benchmark import Catalogue, folder_of
+from vlaprobe.scenes.robots import panda
 from vlaprobe.scenes.sensors import Frame
+from vlaprobe.scenes.subprocess_env import Process
 
 _DRAWN_SIDE = 256  # as in the published evaluations, which resize afterwards
 _LEAD = np.array([0.1] * 3 + [1.0] * 3)  # how far a target may be ahead of a blocked hand
@@ -27,7 +27,7 @@ class Slot:
     def __init__(self, process: Process, catalogue: Catalogue, policy: Policy) -> None:
         self._process, self._catalogue, self._policy = process, catalogue, policy
 
-    def start(self, episode: Episode) -> None:
+    def start(self, episode: EpisodeSpec) -> None:
         catalogue = self._catalogue
         task = catalogue.suite.task(episode.split, episode.index)
         objects, source = len(task.objects), str(task.source)

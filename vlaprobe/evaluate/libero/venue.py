@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from vlaprobe.adapters.loading import Named, built_in_entry, load
 from vlaprobe.adapters.planner import Planner
-from vlaprobe.adapters.policy import Observation, Policy
-from vlaprobe.errors import InputError
-from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.policy import Observation, Policy
+from vlaprobe.evaluate.compatibility import prepare
+from vlaprobe.evaluate.config import RunConfig
 from vlaprobe.evaluate.libero.simulation import LiberoSimulation
-from vlaprobe.evaluate.limits import Limits
-from vlaprobe.evaluate.playing.observer import ParallelMap
-from vlaprobe.evaluate.playing.runner import Sink, available_cores, default_batch, play_in
-from vlaprobe.evaluate.playing.staging import prepare
-from vlaprobe.evaluate.storage.settings import Settings
+from vlaprobe.evaluate.rollout.observations import ParallelMap
+from vlaprobe.evaluate.rollout.runner import Sink, available_cores, default_batch, play_in
+from vlaprobe.evaluate.settings import Settings
 from vlaprobe.scenes.libero import CONTROL_HZ, PROTOCOL, STEP_LIMITS
-from vlaprobe.scenes.libero.catalogue import Catalogue, folder_of
-from vlaprobe.scenes.libero.process import Process, WorkerError, required
+from vlaprobe.scenes.libero.benchmark import Catalogue, folder_of
 from vlaprobe.scenes.libero.versions import mujoco_problem, mujoco_refusal
+from vlaprobe.scenes.subprocess_env import Process, WorkerError, required
 
 _MOST_SLOTS = 2  # in a lane, by default: each is a process of about 2 GB
 
@@ -34,7 +34,7 @@ class Venue:
     """Checks LIBERO's installation before the `named` policies take minutes to load. Call `prepare` after."""
 
     def __init__(
-        self, catalogue: Catalogue, named: Sequence[Named], limits: Limits, any_mujoco: bool
+        self, catalogue: Catalogue, named: Sequence[Named], limits: RunConfig, any_mujoco: bool
     ) -> None:
         self._catalogue, self._limits, suite = catalogue, limits, catalogue.suite
         if problem := mujoco_problem(catalogue.mujoco):
@@ -88,7 +88,7 @@ class Venue:
     def play(
         self,
         policy: Policy,
-        episodes: Iterator[Episode],
+        episodes: Iterator[EpisodeSpec],
         count: int,
         sink: Sink,
         act: Callable[[Observation], object],

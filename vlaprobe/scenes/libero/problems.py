@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vlaprobe.scenes.external import ExternalTask
-from vlaprobe.scenes.goal import Goal
+from vlaprobe.core.task import Goal
+from vlaprobe.scenes.task_suite import TaskSpec
 
 Condition = tuple[str, ...]
 _PLACEMENTS = ("on", "in")
@@ -54,16 +54,14 @@ class Problem:
         """Conditions that are no placement and hold from the start, as of a stove that is already on."""
         return [one for one in self.conditions if one[0] not in _PLACEMENTS and one in self.start]
 
-    def task(
-        self, instruction: str | None = None, conditions: Sequence[Condition] | None = None
-    ) -> ExternalTask:
+    def task(self, instruction: str | None = None, conditions: Sequence[Condition] | None = None) -> TaskSpec:
         conditions = conditions or self.conditions
         wanted = [one for one in conditions if one not in self.to_keep]
         goal = tuple(Goal(*one[1:]) for one in wanted) if all(map(self._is_placement, wanted)) else ()
         targets, named = [one.object for one in goal], [one.destination for one in goal]
         dishes = [name for name in self.movable if self.is_dish(name) and name not in targets]
         regions = [region for region in self.owners if self._is_receptacle(region)]
-        return ExternalTask(
+        return TaskSpec(
             instruction=self.prompt if instruction is None else instruction,
             template=self.prompt,
             goal=goal,

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from vlaprobe.scenes.external import ExternalTask
 from vlaprobe.scenes.libero.problems import Problem
+from vlaprobe.scenes.task_suite import TaskSpec
 
 # Each wording is a frame, and replacements that are made in one pass. Objects keep their names.
 _WORDINGS = (
@@ -38,7 +38,7 @@ _ROOMY = re.compile(r"(basket_\d+_contain_region|cook_region|top_side)$")  # tak
 _UNSPOKEN = {"region", "contain", "cook", "flat", "wooden", "side", "main"}
 
 
-def paraphrases(tasks: Sequence[ExternalTask]) -> list[ExternalTask]:
+def paraphrases(tasks: Sequence[TaskSpec]) -> list[TaskSpec]:
     """Every task in the first wording, then in the second, and so on."""
     return [
         task.model_copy(update={"instruction": frame.format(_replaced(task.instruction, words))})
@@ -47,7 +47,7 @@ def paraphrases(tasks: Sequence[ExternalTask]) -> list[ExternalTask]:
     ]
 
 
-def retargeted(problems: Sequence[Problem]) -> list[ExternalTask]:
+def retargeted(problems: Sequence[Problem]) -> list[TaskSpec]:
     """Those problems that can be asked of another object, without becoming another problem of the suite."""
     tasks = []
     for turn, problem in enumerate(problems):
@@ -66,7 +66,7 @@ def _replaced(text: str, words: dict[str, str]) -> str:
     return re.sub(rf"\b({'|'.join(words)})\b", lambda found: words[found[0]], text)
 
 
-def _with_other_objects(problem: Problem) -> list[ExternalTask]:
+def _with_other_objects(problem: Problem) -> list[TaskSpec]:
     task, phrase = problem.task(), _FIRST_OBJECT.match(problem.prompt)
     if not task.goal or not phrase:
         return []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numba
 
-from vlaprobe.arrays import Bools, Ints, Pixels
+from vlaprobe.core.arrays import Bools, Ints, Pixels
 from vlaprobe.scenes.raster.jit import HALF, OPTIONS, ZERO, inlined
 from vlaprobe.scenes.raster.outlines import covers, highest, lowest, set_bounds
 from vlaprobe.scenes.raster.packets import look, select_geoms, shade

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from vlaprobe.arrays import Floats
+from vlaprobe.core.arrays import Floats
 from vlaprobe.scenes.raster.jit import HUGE, NO, YES, ZERO, inlined, kernel
 from vlaprobe.scenes.raster.outlines import outline_box
 from vlaprobe.scenes.raster.records import PLANE, Record, Scenery, Table

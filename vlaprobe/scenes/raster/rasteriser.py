@@ -7,8 +7,8 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from vlaprobe.arrays import MAX_IMAGE_SIDE, Bools, Pixels
-from vlaprobe.errors import InputError, UnknownNameError
+from vlaprobe.core.arrays import MAX_IMAGE_SIDE, Bools, Pixels
+from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.scenes.raster.frames import draw_frames, segment_frames
 from vlaprobe.scenes.raster.placing import Poses
 from vlaprobe.scenes.raster.records import BOUNDS, PLACED, WORKSPACE, Scenery, Table

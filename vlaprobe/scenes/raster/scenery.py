@@ -3,8 +3,8 @@
 import mujoco
 import numpy as np
 
-from vlaprobe.arrays import Floats, Ints
-from vlaprobe.errors import InputError
+from vlaprobe.core.arrays import Floats, Ints
+from vlaprobe.core.errors import InputError
 from vlaprobe.scenes.raster import records
 from vlaprobe.scenes.raster.meshes import node_table, triangle_table
 from vlaprobe.scenes.raster.records import GEOM, LENS, LIGHT, MAX_LIGHTS, NOTHING, Record, Scenery, Table

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from PIL import Image
 
-from vlaprobe.arrays import Ints, Pixels
+from vlaprobe.core.arrays import Ints, Pixels
 from vlaprobe.scenes.raster.jit import HALF, ONE, TINY, ZERO, f32, i32, inlined, kernel, unsigned
 from vlaprobe.scenes.raster.records import Record
 from vlaprobe.scenes.raster.vectors import (

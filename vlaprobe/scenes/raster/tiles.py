@@ -4,7 +4,7 @@ A tile is sampled at its pixels' corners. A pixel whose four corners nearly agre
 lies on an edge, and is sampled again at four points inside it.
 """
 
-from vlaprobe.arrays import Pixels
+from vlaprobe.core.arrays import Pixels
 from vlaprobe.scenes.raster.jit import HALF, HUGE, ONE, f32, i32, inlined, kernel, unsigned
 from vlaprobe.scenes.raster.outlines import highest, lowest, set_bounds
 from vlaprobe.scenes.raster.records import GRID, NOTHING, PACKET, Record

@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 from pydantic import Field, PositiveInt, TypeAdapter
 
 from vlaprobe.adapters.identity import digest
-from vlaprobe.arrays import Floats
-from vlaprobe.errors import InputError
-from vlaprobe.evaluate.episodes import Episode
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.errors import InputError
 from vlaprobe.records import Record, reading
-from vlaprobe.scenes.suite import Instruction, Suite
+from vlaprobe.scenes.tabletop.suite import Instruction, Suite
 from vlaprobe.train.demonstrations import Demonstrations
 
 FORMAT = 1
@@ -94,7 +94,7 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
     shown = Demonstrations(
         scene=suite.scene_of(split) if split in suite.splits else suite.scene,
         episodes=[
-            Episode(split, one.index, one.instruction, np.array(one.layout), manifest.seed)
+            EpisodeSpec(split, one.index, one.instruction, np.array(one.layout), manifest.seed)
             for one in manifest.episodes
         ],
         lengths=lengths,

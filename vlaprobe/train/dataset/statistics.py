@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vlaprobe.arrays import Ints, Pixels
+from vlaprobe.core.arrays import Ints, Pixels
 
 Summary = dict[str, list[Any]]
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from vlaprobe.adapters.policy import Observation, Policy
-from vlaprobe.arrays import Floats, Ints, Pixels
+from vlaprobe.core.arrays import Floats, Ints, Pixels
+from vlaprobe.core.policy import Observation, Policy
 from vlaprobe.train.dataset.manifest import ACTION, STATE, columns_of
 from vlaprobe.train.dataset.statistics import count_levels, summarise, summarise_levels
 from vlaprobe.train.demonstrations import CONTROL_HZ, Demonstrations, Viewer

@@ -10,8 +10,8 @@ from vlaprobe.adapters.vp2 import few_shot
 from vlaprobe.adapters.vp2.passages import AFFORDANCE_GOAL, CAPTION_GOAL, INVALID, VALID, Passage
 from vlaprobe.adapters.vp2.planners import Affordances
 from vlaprobe.adapters.vp2.storage import CONFIG
-from vlaprobe.train.lesson import Course, Preparation
-from vlaprobe.train.vp2.lesson import PLAN, PlannerLesson, SeeingLesson, Terms, demonstrated
+from vlaprobe.train.module import Preparation, TrainContext
+from vlaprobe.train.vp2.module import PLAN, PlannerLesson, SeeingLesson, Terms, demonstrated
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -19,7 +19,7 @@ class IgnoreLesson(PlannerLesson):
     name = "ignore"
     epochs = 50
 
-    def prepare(self, course: Course) -> None:
+    def prepare(self, course: TrainContext) -> None:
         self._prepare_blind(course)
 
     def _terms(self, episodes: Sequence[int], rng: np.random.Generator) -> Terms:
@@ -33,7 +33,7 @@ class CaptionsLesson(SeeingLesson):
     name = "captions"
     epochs = 20
 
-    def prepare(self, course: Course) -> None:
+    def prepare(self, course: TrainContext) -> None:
         planner, captioner = (
             self._add_network("planner", course),
             self._add_seeing_network("captioner", course),
@@ -57,7 +57,7 @@ class SayCanLesson(SeeingLesson):
     name = "saycan"
     epochs = 20
 
-    def prepare(self, course: Course) -> None:
+    def prepare(self, course: TrainContext) -> None:
         if self.affordances == "oracle":
             blind = {one.name for one in fields(PlannerLesson)}
             seeing = [one.name for one in fields(SeeingLesson) if one.name not in blind]
@@ -94,7 +94,7 @@ class FewShotExamples(Preparation):
     def __init__(self, *, language_model: str = "google/flan-t5-xxl") -> None:
         self._source = language_model
 
-    def prepare(self, course: Course) -> None:
+    def prepare(self, course: TrainContext) -> None:
         checkpoint = few_shot.open_t5(self._source)[0].checkpoint
         examples = tuple(
             few_shot.Example(goal=one.instruction, plan=tuple(step.skill for step in one.steps))

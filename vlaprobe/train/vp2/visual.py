@@ -11,9 +11,9 @@ from pydantic import Field
 from vlaprobe.adapters.vp2.network import Network
 from vlaprobe.adapters.vp2.passages import Passage, Task, Text, flatten, turns_to_drop
 from vlaprobe.adapters.vp2.storage import Stored
-from vlaprobe.errors import InputError
-from vlaprobe.train.lesson import Course
-from vlaprobe.train.vp2.lesson import SeeingLesson, Terms
+from vlaprobe.core.errors import InputError
+from vlaprobe.train.module import TrainContext
+from vlaprobe.train.vp2.module import SeeingLesson, Terms
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -34,7 +34,7 @@ class VP2Lesson(SeeingLesson):
                 ["encoder", "image_size", "grid", "prompt_size"], "since prompts_from decides it"
             )
 
-    def prepare(self, course: Course) -> None:
+    def prepare(self, course: TrainContext) -> None:
         tasks: list[Task] = ["actions", self.auxiliary] if self.auxiliary else []
         if self.prompts_from:
             network = self._inherit(Stored(self.prompts_from, "captions"), course, tasks)
@@ -43,7 +43,7 @@ class VP2Lesson(SeeingLesson):
         self._watch(network, course, calibrate=not self.prompts_from)
         self._write_plans([[[picture] for picture in pictures] for pictures in self._pictures])
 
-    def _inherit(self, stored: Stored, course: Course, tasks: Sequence[Task]) -> Network:
+    def _inherit(self, stored: Stored, course: TrainContext, tasks: Sequence[Task]) -> Network:
         self._sources["prompts_from"], captioner = stored.checkpoint, stored.network("captioner")
         network = self._add_network("planner", course, tasks, captioner.shape.sight, captioner.encoder)
         if (theirs := captioner.language.width) != (ours := network.language.width):

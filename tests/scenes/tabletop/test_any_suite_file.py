@@ -1,0 +1,53 @@
+"""Whatever a suite's file holds, it gives a suite that can be played, or a refusal."""
+
+import re
+from contextlib import suppress
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import vlaprobe as vp
+from vlaprobe.core.episode import make_episodes
+from vlaprobe.scenes.tabletop.suite import built_in_suites
+
+SEEDED = settings(
+    derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+VALUE = re.compile(r'"[^"\n]*"|-?\d+(?:\.\d+)?|\[[^\[\]\n]*\]|true|false')
+ODD = """0 -1 1e308 1e-320 nan inf 99999999999999999999 true [] [[]] {} [0] 1979-05-27 = "" "{" "{0}"
+"{object.x}" "{object:9}" "tray" "\\u0000" ["tray","tray"] [""]""".split()  # noqa: SIM905
+CELLS = ["instruction,object,destination", ",split", "red_cube", "tray", "train", "{", *',;\t"\n\r\0 x\ufeff']
+
+
+def load_or_refuse(file):
+    with suppress(vp.InputError):
+        suite = vp.load_suite(file)
+        episodes = list(make_episodes(suite, [(split, 0) for split in suite.splits], seed=0, draw=0))
+        assert [episode.split for episode in episodes] == list(suite.splits)
+
+
+@pytest.mark.parametrize("name", ["cubes", "axes", "pantry"])
+@SEEDED
+@given(st.randoms(use_true_random=False), st.sampled_from(ODD))
+def test_a_suite_with_any_value_changed(tmp_path, name, rng, odd):
+    text = built_in_suites()[name].read_text()
+    start, end = rng.choice([found.span() for found in VALUE.finditer(text)])
+    (file := tmp_path / "suite.toml").write_text(text[:start] + odd + text[end:])
+    load_or_refuse(file)
+
+
+@SEEDED
+@given(st.binary() | st.lists(st.sampled_from(CELLS)).map(lambda cells: "".join(cells).encode()))
+def test_any_bytes(tmp_path, content):
+    for name in ("suite.toml", "suite.csv"):
+        (tmp_path / name).write_bytes(content)
+        load_or_refuse(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["huge.toml", "huge.csv"])
+def test_a_huge_file_is_refused_unread(tmp_path, name):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(33 * 10**6)
+    with pytest.raises(vp.InputError, match="limit of 32 MB"):
+        vp.load_suite(tmp_path / name)

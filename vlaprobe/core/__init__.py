@@ -1,0 +1,1 @@
+"""The types and interfaces that all other packages share. They need NumPy alone."""

@@ -1,0 +1,100 @@
+"""What happened in an episode, and when, as attribution reads it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+
+from vlaprobe.core.trace import Trace
+from vlaprobe.evaluate.attribution.course import follow
+from vlaprobe.evaluate.attribution.errands import find_errands, has_errands
+from vlaprobe.evaluate.attribution.motion import Motion, spans
+from vlaprobe.evaluate.attribution.reading import Reading, read_motion
+
+_LONGEST_SKILL = 40
+_GESTURES = {
+    "grasped": "grasps",
+    "closed": "closes",
+    "stayed": "stays low",
+    "dipped": "comes down",
+    "released": "opens",
+    "parked": "comes to rest",
+}
+_ENDINGS = {
+    "success": "the goal is met",
+    "done": "the policy stops",
+    "limit": "the step limit",
+    "error": "an error",
+}
+
+
+@dataclass(frozen=True)
+class Event:
+    frame: int
+    kind: str  # `gesture`, `right` or `wrong` for a commitment or a skill, or `end`
+    text: str
+
+
+@dataclass(frozen=True)
+class Timeline:
+    events: list[Event]
+    closed: list[range]  # the frames in which the fingers are told to close
+    carried: list[tuple[str, range]]
+
+
+def finite_prefix(trace: Trace) -> Trace:
+    """Up to the first frame that cannot be drawn, as in an episode whose physics blew up."""
+    poses = np.hstack([trace.hand, trace.joints, trace.object_poses.reshape(len(trace.hand), -1)])
+    end = max(int(np.isfinite(poses).all(axis=1).cumprod().sum()), 1)
+    names = ("hand", "opening", "object_poses", "contacts", "joints")
+    cut = {name: getattr(trace, name)[:end] for name in names}
+    lids = None if trace.lids is None else trace.lids[:end]
+    return replace(trace, actions=trace.actions[: end - 1], lids=lids, **cut)
+
+
+def read_timeline(trace: Trace) -> Timeline:
+    motion = Motion(trace)
+    # An error has no verdict, so its motion is not read for choices either; nor is it without a goal.
+    judged = trace.error is None and trace.goal
+    events = sorted(_events(motion), key=lambda event: event.frame) if judged else []
+    return Timeline(
+        [*events, Event(motion.last, "end", _ENDINGS[trace.ending])],
+        list(spans(motion.closed)),
+        [
+            (name, span)
+            for name, held in zip(trace.objects, motion.carried.T, strict=True)
+            for span in spans(held)
+        ],
+    )
+
+
+def _events(motion: Motion) -> Iterator[Event]:
+    if motion.trace.attempts:
+        for step in follow(motion.trace):
+            wrong = step.attempt.obstacle or step.chooses_wrongly
+            yield Event(step.attempt.frame, "wrong" if wrong else "right", step.attempt.text[:_LONGEST_SKILL])
+    elif has_errands(motion.trace):
+        for errand in find_errands(motion):
+            for event in _read_events(errand.motion, errand.reading):
+                yield replace(event, frame=errand.start + event.frame)
+    else:
+        yield from _read_events(motion, read_motion(motion))
+
+
+def _read_events(motion: Motion, reading: Reading) -> Iterator[Event]:
+    gestures, objects, destination = reading
+    verbs = {(gesture.frame, gesture.verb) for gesture in gestures}
+    # A grasp is a closing too, and a long stay is many short ones.
+    distinct = (g for g in gestures if g.verb != "closed" or (g.frame, "grasped") not in verbs)
+    for verb, alike in groupby(distinct, key=lambda gesture: gesture.verb):
+        found = list(alike)
+        for gesture in found[:1] if verb == "stayed" else found:
+            yield Event(
+                gesture.frame if verb == "released" else gesture.frames[0], "gesture", _GESTURES[verb]
+            )
+    named = {name for goal in motion.trace.goal for name in goal}
+    for commitment in [*objects, *([destination] if destination else [])]:
+        verb = "goes on to" if commitment in objects[1:] else "commits to"
+        kind = "right" if commitment.name in named else "wrong"
+        yield Event(commitment.frame, kind, f"{verb} {commitment.name}")

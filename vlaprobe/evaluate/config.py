@@ -1,0 +1,54 @@
+"""The ranges of the numbers that users give. Anything outside them is refused at once."""
+
+from numbers import Integral
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from vlaprobe.core.errors import InputError
+from vlaprobe.records import Record, reading
+
+_Episodes = Annotated[int, Field(ge=1, le=10_000_000)]
+_Batch = Annotated[int, Field(ge=1, le=16_384)]
+
+
+class RunConfig(Record):
+    """Those of `run`. A field has the name that users give it, since a refusal repeats that."""
+
+    episodes: _Episodes | None = None
+    max_steps: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    seed: NonNegativeInt = 0
+    draw: NonNegativeInt = 0
+    batch: _Batch | None = None
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    gpus: Annotated[int, Field(ge=1, le=64)] | None = None
+    timeout: Annotated[float, Field(gt=0, le=1_000_000)] | None = None
+    shard: tuple[int, Annotated[int, Field(le=10_000_000)]] = (0, 1)
+
+    @model_validator(mode="after")
+    def _check_shard(self) -> Self:
+        if not 0 <= self.shard[0] < self.shard[1]:
+            raise ValueError("shard I/N counts from 0, so I must be at least 0 and less than N")
+        return self
+
+    @classmethod
+    def check(cls, **numbers: object) -> Self:
+        with reading("invalid option"):
+            return cls.model_validate(numbers)
+
+    @classmethod
+    def check_as_given(cls, **counts: object) -> None:
+        """For a caller that goes on with its own values, where `check` would convert 1e3 or "5"."""
+        cls.check(**counts)
+        for name, count in counts.items():
+            if not isinstance(count, Integral | None):
+                raise InputError(f"invalid option: {name}: should be an int, not {count!r}")
+
+
+class ParseConfig(RunConfig):
+    draws: Annotated[int, Field(ge=1, le=100_000)] = 1
+    execute: _Episodes | None = None
+
+
+class EnvironmentConfig(RunConfig):
+    num_envs: _Batch = 1

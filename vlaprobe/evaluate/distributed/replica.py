@@ -1,0 +1,75 @@
+"""What runs in a worker's process, which holds one copy of the policies and never touches the run folder."""
+
+import os
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from vlaprobe.adapters.credentials import redact
+from vlaprobe.adapters.loading import Named, load, user_file
+from vlaprobe.core.errors import InputError
+from vlaprobe.evaluate.evaluator import Design, LocalEvaluator, Request, RunSetup
+from vlaprobe.evaluate.job_queue import Job
+from vlaprobe.records import reading
+from vlaprobe.results.storage.parts import Judged
+
+_player: LocalEvaluator
+_scratch: TemporaryDirectory[str]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A policy's name, with its file if it has one, for a machine that may lack that file."""
+
+    name: str
+    file: str | None = None
+    source: bytes = b""
+
+    @classmethod
+    def pack(cls, policy: Named) -> Self:
+        if not isinstance(policy, str):
+            raise InputError("each replica loads its own policy, so give its name, as in 'mine.py:Mine'")
+        if not (file := user_file(policy)):
+            return cls(policy)
+        with reading(file):
+            return cls(policy, file, Path(os.path.expanduser(file)).read_bytes())
+
+    def unpack(self, folder: Path) -> Named:
+        if self.file is None:
+            return self.name
+        own = Path(os.path.expanduser(self.file))
+        if own.is_file() and own.read_bytes() == self.source:
+            return self.name  # in place, it can import its neighbours
+        folder.mkdir()
+        (folder / own.name).write_bytes(self.source)
+        policy = load(name := self.name.replace(self.file, str(folder / own.name), 1))
+        if policy.label == redact(name):
+            policy.label = redact(self.name)
+        return policy
+
+
+def start(request: Request, parcels: list[Parcel]) -> RunSetup | str:
+    """Load the policies. A refusal comes back as its message, to tell it from the loss of the worker."""
+    global _player, _scratch
+    _scratch, sys.stdout = TemporaryDirectory(), sys.stderr
+    try:
+        policies = [parcel.unpack(Path(_scratch.name, str(n))) for n, parcel in enumerate(parcels)]
+        _player = LocalEvaluator(replace(request, policies=policies))
+    except InputError as error:
+        return str(error)
+    return _player.lineup
+
+
+def play(label: str, design: Design, jobs: list[Job]) -> tuple[list[Judged], list[str]]:
+    """Play jobs that share a scene, and return their episodes and the warnings that arose."""
+    judged: list[Judged] = []
+    warnings: set[str] = set()
+
+    def keep(ended: list[Judged], _under_way: float, so_far: list[str]) -> None:
+        judged.extend(ended)
+        warnings.update(so_far)
+
+    _player.play_episodes(label, jobs[0][1], design(_player.lineup.settings, jobs), len(jobs), keep)
+    return judged, sorted(warnings)

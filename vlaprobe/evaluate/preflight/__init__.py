@@ -1,1 +1,0 @@
-"""`check`: a policy tried for a few seconds, and what that shows."""

@@ -1,0 +1,1 @@
+"""Rolls out a policy in a vector environment, and returns traces."""

@@ -1,0 +1,65 @@
+"""Whether choices follow places rather than words."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from vlaprobe.core.arrays import Floats, Ints
+from vlaprobe.results.analysis.cells import Cell
+from vlaprobe.results.statistics import wilson
+from vlaprobe.results.tables.content import Row
+from vlaprobe.scenes.robots.end_effector import START_POSE
+from vlaprobe.scenes.tabletop.scene import Scene
+
+
+def position_bias(cell: Cell, scene: Scene) -> list[Row]:
+    """How often the choice was the object nearest the hand's start, or the one farthest to either side."""
+    places = cell["layout"][..., :2]
+    sideways = np.array([destination.centre[1] for destination in scene.destinations.values()])
+    objects = {
+        "nearest": -np.linalg.norm(places - START_POSE[:2], axis=-1),
+        "leftmost": places[..., 1],
+        "rightmost": -places[..., 1],
+    }
+    sideways = np.broadcast_to(sideways, (len(cell), len(sideways)))
+    destinations = {"leftmost": sideways, "rightmost": -sideways}
+    return [
+        *_biases(cell, "object", list(scene.things), objects),
+        *_biases(cell, "destination", list(scene.destinations), destinations),
+    ]
+
+
+def _biases(cell: Cell, role: str, options: list[str], rankings: Mapping[str, Floats]) -> list[Row]:
+    """Each ranking is `(episodes, options)`, and the highest is the one that a biased policy would take."""
+    shown = cell.trials(role).counted
+    number = {name: position for position, name in enumerate(options)}
+    named, chosen = (
+        np.array([number[name] for name in column[shown].tolist()], int)
+        for column in (cell.due(role), cell[f"chosen_{role}"])
+    )
+    return [
+        {"role": role, "toward": toward} | _bias(ranking[shown], named, chosen)
+        for toward, ranking in rankings.items()
+    ]
+
+
+def _bias(ranking: Floats, named: Ints, chosen: Ints) -> Row:
+    n, options = ranking.shape
+    favoured = ranking == ranking.max(axis=1, keepdims=True)
+    took, was_named = favoured[np.arange(n), chosen], favoured[np.arange(n), named]
+    wrong = chosen != named
+    mistakes = int(wrong.sum())
+    # A mistake that ignores places takes any of the options that were not named.
+    lures = (favoured.sum(axis=1) - was_named)[wrong]
+    low, high = wilson(int(took.sum()), n)
+    return {
+        "taken": int(took.sum()),
+        "shown": n,
+        "low": low,
+        "high": high,
+        "chance": float(favoured.mean()) if n else None,
+        "named": int(was_named.sum()),
+        "taken_wrongly": int(took[wrong].sum()),
+        "wrong": mistakes,
+        "wrong_chance": float(lures.mean() / (options - 1)) if mistakes else None,
+    }

@@ -1,0 +1,211 @@
+"""Everything that is counted for one policy on one split. docs/tables.md defines each key."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+from statistics import harmonic_mean
+
+import numpy as np
+
+from vlaprobe.core.arrays import Bools
+from vlaprobe.evaluate.attribution import OUTCOMES
+from vlaprobe.results.analysis.bias import position_bias
+from vlaprobe.results.analysis.cells import ROLES, Cell
+from vlaprobe.results.analysis.error_kinds import error_kinds
+from vlaprobe.results.statistics import chance_corrected, template_interval, wilson
+from vlaprobe.results.tables.content import Row
+from vlaprobe.scenes.tabletop.suite import Suite
+from vlaprobe.scenes.task_suite import TaskSpec, TaskSuite
+
+DETAILS = (
+    "object_confusion",
+    "destination_confusion",
+    "mix_ups",
+    "error_kinds",
+    "by_template",
+    "by_word",
+    "by_pair",
+    "by_chore",
+    "bias",
+)
+
+
+def summarise(cell: Cell, suite: Suite | TaskSuite, split: str) -> Row:
+    bias: list[Row] = []
+    if isinstance(suite, TaskSuite):
+        options, targets, places = _options_of([suite.task(split, index) for index in range(len(cell))])
+        held_out, chores = False, []
+    else:
+        scene, rule = suite.scene_of(split), suite.splits[split]
+        options = {"object": list(scene.things), "destination": list(scene.destinations)}
+        targets, places = len(rule.targets or scene.objects), len(scene.destinations)
+        held_out, chores = rule.pairs == "held_out", _chores(cell, suite)
+        if not cell.unresolved().any():
+            bias = position_bias(cell, scene)
+    return {
+        **_outcomes(cell),
+        "several_steps": bool(cell.known("due_object").any()),
+        "held_out_pairs": held_out,
+        **_grounding(cell, "object", "destination", targets),
+        **_grounding(cell, "destination", "object", places),
+        **_control(cell),
+        "success_chance": None if chores else 1 / (targets * places),
+        "causes": _causes(cell),
+        "error_kinds": error_kinds(cell["cause"][cell["outcome"] == "error"], cell["instruction"]),
+        **{f"{role}_confusion": _confusion(cell, role, options[role]) for role in ROLES},
+        "mix_ups": _mix_ups(cell),
+        "by_template": _breakdown(cell, {"template": "template"}),
+        "by_word": [
+            {"role": role} | entry
+            for role in ROLES
+            for entry in _breakdown(cell, {"named": role, "words": f"{role}_words"})
+        ],
+        "by_pair": _breakdown(cell, {role: role for role in ROLES}),
+        "by_chore": chores,
+        "bias": bias,
+    }
+
+
+def _options_of(tasks: Sequence[TaskSpec]) -> tuple[dict[str, list[str]], float, float]:
+    """All that any task's scene has, and the numbers of objects and of places that give the mean chance."""
+    tasks = [task for task in tasks if task.goal] or tasks
+    names = {"object": [task.objects for task in tasks], "destination": [task.destinations for task in tasks]}
+    targets, places = (harmonic_mean([len(one) or 1 for one in names[role]]) for role in ROLES)
+    return {role: list(dict.fromkeys(chain(*names[role]))) for role in ROLES}, targets, places
+
+
+def rate_figures(name: str, cell: Cell, hit: Bools, counted: Bools) -> Row:
+    """Return a rate with both intervals. With errors or missing episodes there is no rate.
+
+    Those are not a fair sample to leave out: the low ends take them all as misses, and the high ends as hits.
+    """
+    unknown, hit = cell.unresolved(), hit & counted
+    counts, least, most = map(cell.by_template, (counted | unknown, hit, hit | unknown))
+    n = sum(counts)
+    return {
+        f"{name}_rate": sum(least) / n if n and least == most else None,
+        f"{name}_low": wilson(sum(least), n)[0],
+        f"{name}_high": wilson(sum(most), n)[1],
+        f"{name}_template_low": template_interval(least, counts)[0],
+        f"{name}_template_high": template_interval(most, counts)[1],
+    }
+
+
+def _count(marked: Bools) -> int:
+    return int(np.count_nonzero(marked))
+
+
+def _outcomes(cell: Cell) -> Row:
+    counts = Counter(cell["outcome"].tolist())
+    success, resolved = cell.trials("success")
+    everything = np.ones(len(cell), bool)
+    return {
+        "n": len(cell),
+        **{outcome: counts[outcome] for outcome in (*OUTCOMES, "missing")},
+        **rate_figures("success", cell, success, resolved),
+        "templates": sum(map(bool, cell.by_template(everything))),
+    }
+
+
+def _choices(cell: Cell, role: str) -> Row:
+    right, shown = cell.trials(role)
+    return {f"{role}_right": _count(right), f"{role}_shown": _count(shown)}
+
+
+def _grounding(cell: Cell, role: str, other: str, options: float) -> Row:
+    right, shown = cell.trials(role)
+    figures = rate_figures(role, cell, right, shown)
+    rate, low, high = (figures[f"{role}_{key}"] for key in ("rate", "template_low", "template_high"))
+    clues, answers = (cell.due(half)[shown].tolist() for half in (other, role))
+    return {
+        **_choices(cell, role),
+        **figures,
+        f"{role}_score": None if rate is None else chance_corrected(rate, options),
+        f"{role}_score_template_low": chance_corrected(low, options),
+        f"{role}_score_template_high": chance_corrected(high, options),
+        f"{role}_chance": 1 / options,
+        f"{role}_other_half": None if rate is None else _best_guess(clues, answers),
+    }
+
+
+def _best_guess(clues: list[str], answers: list[str]) -> float:
+    """The most that any rule from a clue to an answer gets right."""
+    best: dict[str, int] = {}
+    for (clue, _), count in Counter(zip(clues, answers, strict=True)).most_common():
+        best.setdefault(clue, count)
+    return sum(best.values()) / len(clues)
+
+
+def _control(cell: Cell) -> Row:
+    done, tried = cell.trials("carried_out")
+    chose_wrongly = cell.chose_wrongly()
+    failed, had_destination = cell["outcome"] == "control", cell.known("chosen_destination")
+    return {
+        "carried_out": _count(done),
+        "goals_chosen": _count(tried),
+        **rate_figures("carried_out", cell, done, tried),
+        "wrong_goals_carried_out": _count(done & chose_wrongly),
+        "wrong_goals_chosen": _count(tried & chose_wrongly),
+        "control_with_destination": _count(failed & had_destination),
+        "control_without_destination": _count(failed & ~had_destination),
+        "success_after_wrong_choice": _count(cell.trials("success").hit & chose_wrongly),
+    }
+
+
+def _causes(cell: Cell) -> dict[str, dict[str, int]]:
+    """For each way of failing that occurred, its causes, commonest first."""
+    counts = Counter(zip(cell["outcome"].tolist(), cell["cause"].tolist(), strict=True)).most_common()
+    causes = {
+        outcome: {cause or "": count for (kind, cause), count in counts if kind == outcome}
+        for outcome in OUTCOMES
+        if outcome != "success"
+    }
+    return {outcome: found for outcome, found in causes.items() if found}
+
+
+def _confusion(cell: Cell, role: str, options: Collection[str]) -> list[Row]:
+    """For each thing that was named, what was chosen. The three parts add up to its episodes."""
+    counts = Counter(zip(cell.due(role).tolist(), cell[f"chosen_{role}"].tolist(), strict=True))
+    unresolved = Counter(cell.due(role)[cell.unresolved()].tolist())
+    named = {name for name, _ in counts}
+    return [
+        {
+            "named": name,
+            "chosen": {option: counts[name, option] for option in options},
+            "no_choice": counts[name, None] - unresolved[name],
+            "unresolved": unresolved[name],
+        }
+        for name in options
+        if name in named
+    ]
+
+
+def _mix_ups(cell: Cell) -> list[Row]:
+    """What grounding failures chose in place of what, commonest first."""
+    failed = cell["outcome"] == "grounding"
+    counts = Counter(
+        (role, named, chosen)
+        for role in ROLES
+        for named, chosen in zip(cell.due(role)[failed], cell[f"chosen_{role}"][failed], strict=True)
+        if chosen not in (None, named)
+    )
+    return [
+        {"role": role, "named": named, "chosen": chosen, "n": n}
+        for (role, named, chosen), n in counts.most_common()
+    ]
+
+
+def _chores(cell: Cell, suite: Suite) -> list[Row]:
+    entries = _breakdown(cell, {"chore": "chore"}) if suite.chores else []
+    return sorted(entries, key=lambda entry: list(suite.chores).index(entry["chore"]))
+
+
+def _breakdown(cell: Cell, columns: Mapping[str, str]) -> list[Row]:
+    """`columns` maps each key of an entry to the column that the cell is divided by."""
+    return [
+        dict(zip(columns, values, strict=True))
+        | _outcomes(part)
+        | _choices(part, "object")
+        | _choices(part, "destination")
+        for values, part in cell.groups(*columns.values())
+    ]

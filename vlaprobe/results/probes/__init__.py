@@ -1,0 +1,1 @@
+"""The statistics and findings of the experiments that `probe` runs."""

@@ -1,0 +1,89 @@
+"""The probes' figures for one policy, as plain records. `measure` says which kind each one is."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from vlaprobe.results.analysis.cells import ROLES
+from vlaprobe.results.probes.findings import Claim
+from vlaprobe.results.probes.inference import layout_interval
+from vlaprobe.results.probes.pairs import OTHER_ROLE, Experiment, Experiments, Pair, minimal_pairs
+from vlaprobe.results.statistics import wilson
+from vlaprobe.results.tables.content import Row
+
+
+def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
+    """A `split` of None stands for all of them together."""
+    p_values = {claim.name: claim.p for claim in claims}
+    for role in ROLES:
+        pairs, splits = minimal_pairs(experiments, role), list(experiments[f"{role}_word"].plan)
+        unresolved = experiments[f"{role}_word"].unresolved(experiments["baseline"])
+        for split in [*splits, None] if len(splits) > 1 else splits:
+            taken = [pair for pair in pairs if split in (None, pair.base.split)]
+            unknown = [index for its_split, index in unresolved if split in (None, its_split)]
+            head = {"word": role, "split": split, "pairs": len(taken), "unresolved": len(unknown)}
+            tested = split is None or len(splits) == 1
+            yield {"measure": "minimal_pairs"} | head | _choices(taken, role, unknown)
+            yield (
+                {"measure": "reach"}
+                | head
+                | _reach(taken, role, unknown)
+                | {"p": p_values["reaches", role] if tested else None}
+            )
+
+    swaps = experiments["swapped"].against(experiments["baseline"])
+    for split in experiments["swapped"].plan:
+        tracked = Counter(pair.tracks() for pair in swaps if pair.base.split == split)
+        counts = {"same_object": tracked[1], "same_place": tracked[-1], "neither": tracked[0]}
+        yield {"measure": "swap", "split": split, "pairs": sum(counts.values())} | counts
+
+    for name, experiment in experiments.items():
+        for split in experiment.plan:
+            head = {"measure": "episodes", "experiment": name, "split": split}
+            yield head | _episodes(experiment, split, held=name == "held")
+
+
+def _rate(name: str, hits: float, pairs: Sequence[Pair], unknown: Sequence[int]) -> Row:
+    """`unknown` has the layout of each pair without a result. With any, there are bounds but no rate."""
+    layouts = [*(pair.layout for pair in pairs), *unknown]
+    return {
+        name: hits / len(pairs) if pairs and not unknown else None,
+        f"{name}_low": layout_interval(hits, layouts)[0],
+        f"{name}_high": layout_interval(hits + len(unknown), layouts)[1],
+    }
+
+
+def _choices(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
+    other = OTHER_ROLE[role]
+    shown, other_shown = ([pair for pair in pairs if pair.shows(half)] for half in (role, other))
+    followed, stayed = sum(p.follows(role) for p in shown), sum(p.stays(other) for p in other_shown)
+    return (
+        {"shown": len(shown), "followed": followed, "other_shown": len(other_shown), "stayed": stayed}
+        | _rate("follow_rate", followed, shown, unknown)
+        | _rate("stay_rate", stayed, other_shown, unknown)
+    )
+
+
+def _reach(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
+    leans = Counter(pair.lean(role) for pair in pairs)
+    counts = {"toward": leans[1], "away": leans[-1], "same": leans[0], "chance": 0.5}
+    return counts | _rate("score", leans[1] + leans[0] / 2, pairs, unknown)
+
+
+def _episodes(experiment: Experiment, split: str, *, held: bool) -> Row:
+    planned = experiment.plan[split]
+    played = [one for one in experiment.played.values() if one.split == split]
+    errors = sum(name[0] == split for name in experiment.errors)
+    success = sum(one.success for one in played)
+    picking = {
+        "object_shown": sum(one.chosen["object"] is not None for one in played),
+        "object_right": sum(one.right("object") for one in played),
+        "lifted": sum(one.lifted for one in played),
+    }
+    return (dict.fromkeys(picking) if held else picking) | {
+        "n": planned,
+        "success": success,
+        "success_low": wilson(success, planned)[0],
+        "success_high": wilson(success + planned - len(played), planned)[1],
+        "error": errors,
+        "missing": planned - len(played) - errors,
+    }

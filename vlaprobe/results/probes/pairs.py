@@ -1,0 +1,130 @@
+"""What each episode of a probe showed, and the pairs that they form with their baselines."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.trace import Trace
+from vlaprobe.results.tables.content import Row
+
+OTHER_ROLE = {"object": "destination", "destination": "object"}
+_AT_ONCE_SECONDS = 0.5
+_SAME_REACH = 1e-4  # metres; a smaller difference between two reaches is rounding
+
+
+@dataclass(frozen=True)
+class Played:
+    """An episode that was not an error. Roles are `object` and `destination`."""
+
+    split: str
+    layout: int  # its index, which it shares with episodes of other splits
+    text: str
+    named: Mapping[str, str]  # by role
+    chosen: Mapping[str, str | None]
+    reach: Mapping[str, Floats]  # by role: the hand's mean x and y while it could show that choice
+    places: Mapping[str, Floats]  # by name: the x and y at which each object and destination started
+    outcome: str
+    lifted: bool  # the named object
+    let_go: bool  # it started with that object in the hand, and released it at once
+
+    @classmethod
+    def of(cls, row: Row, trace: Trace) -> Self:
+        path, target = trace.hand[:, :2].astype(float), trace.objects.index(row["object"])
+        touches = np.flatnonzero(trace.contacts.any(axis=(1, 2)))
+        approach = path[: touches[0] + 1] if touches.size else path
+        off_table = trace.object_poses[:, target, 2] > trace.object_sizes[target, 2]
+        gripped = np.asarray(trace.contacts[:, target].all(axis=1))
+        first_frames = 1 + math.ceil(_AT_ONCE_SECONDS / trace.step_seconds)
+        starts = np.vstack([trace.object_poses[0, :, :2], trace.regions[:, :2]]).astype(float)
+        return cls(
+            split=row["split"],
+            layout=row["index"],
+            text=row["instruction"],
+            named={role: row[role] for role in OTHER_ROLE},
+            chosen={role: row[f"chosen_{role}"] for role in OTHER_ROLE},
+            reach={"object": approach.mean(axis=0), "destination": path.mean(axis=0)},
+            places=dict(zip(trace.objects + trace.destinations, starts, strict=True)),
+            outcome=row["outcome"],
+            lifted=bool((off_table & gripped).any()),
+            let_go=bool(gripped[0] and not gripped[:first_frames][-1]),
+        )
+
+    @property
+    def success(self) -> bool:
+        return self.outcome == "success"
+
+    def right(self, role: str) -> bool:
+        return self.chosen[role] == self.named[role]
+
+
+class Pair(NamedTuple):
+    base: Played
+    varied: Played
+
+    @property
+    def layout(self) -> int:
+        return self.base.layout
+
+    def shows(self, role: str) -> bool:
+        return all(one.chosen[role] is not None for one in self)
+
+    def follows(self, role: str) -> bool:
+        return all(one.right(role) for one in self)
+
+    def stays(self, role: str) -> bool:
+        return self.base.chosen[role] == self.varied.chosen[role]
+
+    def pull(self, role: str) -> int:
+        """1 if the two choices favour what their own instructions name, -1 if the other's, else 0."""
+        own = sum(one.right(role) for one in self)
+        crossed = sum(one.chosen[role] == other.named[role] for one, other in (self, self[::-1]))
+        return int(np.sign(own - crossed))
+
+    def lean(self, role: str) -> int:
+        """1 if the reach moved toward what is now named, -1 if away, else 0. A fixed bias cancels."""
+        base, varied = self
+        line = base.places[varied.named[role]] - base.places[base.named[role]]
+        shift = float((varied.reach[role] - base.reach[role]) @ line)
+        return int(np.sign(shift)) if abs(shift) > _SAME_REACH * np.linalg.norm(line) else 0
+
+    def tracks(self) -> int | None:
+        """After a swap: 1 for the same object, -1 for the same place, 0 for neither; None if untested."""
+        before, after = (one.chosen["object"] for one in self)
+        if before is None or after is None:
+            return None
+        place = self.base.places[before]
+        if np.array_equal(place, self.varied.places[before]):
+            return None
+        return 1 if after == before else -int(np.array_equal(place, self.varied.places[after]))
+
+
+@dataclass
+class Experiment:
+    """One policy's episodes in one experiment."""
+
+    plan: Mapping[str, int] = field(default_factory=dict)
+    played: dict[tuple[str, int], Played] = field(default_factory=dict)
+    errors: set[tuple[str, int]] = field(default_factory=set)
+
+    def unresolved(self, *others: Self) -> list[tuple[str, int]]:
+        """Return the names of its episodes that are an error or missing, here or in one of the `others`."""
+        names = ((split, index) for split, count in self.plan.items() for index in range(count))
+        return [name for name in names if any(name not in one.played for one in (self, *others))]
+
+    def against(self, base: Self) -> list[Pair]:
+        """Return the pairs that have both results. Claims must allow for those that are `unresolved`."""
+        return [
+            Pair(base.played[name], one) for name, one in sorted(self.played.items()) if name in base.played
+        ]
+
+
+Experiments = Mapping[str, Experiment]
+
+
+def minimal_pairs(experiments: Experiments, role: str) -> list[Pair]:
+    pairs = experiments[f"{role}_word"].against(experiments["baseline"])
+    return [pair for pair in pairs if pair.base.text != pair.varied.text]  # a template may lack that slot

@@ -1,0 +1,122 @@
+"""The scripted pick-and-place. It acts through the same actions as a VLA, one episode to an instance."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vlaprobe.core.actions import EMPTY_BELOW
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.task import Goal
+
+Action = tuple[float, ...]
+OPEN, CLOSED = 1.0, 0.0
+HOLD_STILL: Action = (0.0,) * 6 + (OPEN,)
+
+STRIDE = 0.035  # metres a step, about the longest in the Bridge data
+TURN = 0.25  # radians a step
+_CLEARANCE = 0.06  # at least this, between the grasp's height and the travelling height
+HEADROOM = 0.015  # between a carried object and the tallest thing on the table
+_DEEPEST_GRASP = 0.03  # below an object's top, so that the palm stays clear of it
+_SQUARE = 0.002  # sides that differ by less are alike
+RELEASE_GAP = 0.004
+_OPEN_ABOVE = 0.98  # a hand this wide holds nothing
+_NOISE_LIMIT = 2.0  # standard deviations; a longer tail would make one cube look like its neighbour
+
+
+@dataclass
+class Senses:
+    """What the controller knows, brought up to date before each step."""
+
+    poses: Mapping[str, Floats]
+    opening: float
+
+
+class Grasp:
+    """How to hold an object of this size, on a table whose tallest thing is `tallest` high."""
+
+    def __init__(self, size: Sequence[float], tallest: float) -> None:
+        self.size = size
+        self.above_centre = max(0, size[2] / 2 - _DEEPEST_GRASP)
+        self.clearance = max(_CLEARANCE, tallest + HEADROOM)
+
+    def across(self, yaw: float) -> float:
+        """The least turn that has the fingers close across the object's narrow side."""
+        length, width, _ = self.size
+        if abs(length - width) < _SQUARE:
+            return math.remainder(yaw, math.pi / 2)
+        return math.remainder(yaw + (width > length) * math.pi / 2, math.pi)
+
+
+class Hand:
+    """Straight moves from `start`, to places that it perceives with `noise` metres of error."""
+
+    stride = STRIDE
+
+    def __init__(self, start: Floats, senses: Senses, rng: np.random.Generator, noise: float) -> None:
+        self.senses = senses
+        self._rng, self._noise = rng, noise
+        self._target = (*start.tolist(), 0.0)
+
+    def perceived(self, true: Floats) -> list[float]:
+        """A pose or a point, with the error in its x and y."""
+        pose = np.array(true)
+        if self._noise:
+            error = self._rng.standard_normal(2)
+            while math.hypot(*error) > _NOISE_LIMIT:
+                error = self._rng.standard_normal(2)
+            pose[:2] += self._noise * error
+        return [float(value) for value in pose]
+
+    def grasp_pose(self, name: str, grasp: Grasp) -> tuple[float, float, float, float]:
+        x, y, z, yaw = self.perceived(self.senses.poses[name])
+        return x, y, z + grasp.above_centre, grasp.across(yaw)
+
+    def move(self, x: float, y: float, z: float, yaw: float, grip: float) -> Iterator[Action]:
+        """Equal steps along a straight line; one step if the hand is there already."""
+        dx, dy, dz, turn = (to - at for to, at in zip((x, y, z, yaw), self._target, strict=True))
+        self._target = (x, y, z, yaw)
+        steps = max(1, math.ceil(math.hypot(dx, dy, dz) / self.stride), math.ceil(abs(turn) / TURN))
+        for _ in range(steps):
+            yield (dx / steps, dy / steps, dz / steps, 0.0, 0.0, turn / steps, grip)
+
+
+class PickAndPlace(Hand):
+    """`actions` yields one action a step, until the work is done or given up."""
+
+    def __init__(
+        self,
+        goal: Goal,
+        start: Floats,
+        senses: Senses,
+        sizes: Mapping[str, Sequence[float]],
+        rng: np.random.Generator,
+        noise: float,
+        retries: int,
+    ) -> None:
+        super().__init__(start, senses, rng, noise)
+        self._grasp = Grasp(sizes[goal.object], max(size[2] for size in sizes.values()))
+        self._clearance = self._grasp.clearance
+        self.actions = self._work(goal, retries)
+
+    def _work(self, goal: Goal, retries: int) -> Iterator[Action]:
+        if EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:
+            yield from self._place(goal.destination, self._grasp.size[2] / 2)  # it starts in hand
+            return
+        for _ in range(retries + 1):
+            x, y, height, yaw = self.grasp_pose(goal.object, self._grasp)
+            yield from self.move(x, y, height + self._clearance, yaw, OPEN)
+            yield from self.move(x, y, height, yaw, OPEN)
+            yield from self.move(x, y, height, yaw, CLOSED)
+            yield from self.move(x, y, height + self._clearance, yaw, CLOSED)
+            if self.senses.opening > EMPTY_BELOW:
+                yield from self._place(goal.destination, height)
+                return
+
+    def _place(self, destination: str, height: float) -> Iterator[Action]:
+        x, y, floor, _ = self.perceived(self.senses.poses[destination])
+        yield from self.move(x, y, height + self._clearance, 0.0, CLOSED)
+        yield from self.move(x, y, floor + height + RELEASE_GAP, 0.0, CLOSED)
+        yield from self.move(x, y, floor + height + RELEASE_GAP, 0.0, OPEN)
+        yield from self.move(x, y, height + self._clearance, 0.0, OPEN)

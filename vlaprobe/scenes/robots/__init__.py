@@ -1,0 +1,1 @@
+"""The kinematics of the built-in robots."""

@@ -1,0 +1,50 @@
+"""The robots, by name. Positions are an arm's joints, then the travel of its two fingers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from vlaprobe.core.arrays import Floats
+from vlaprobe.scenes.robots import panda, widowx
+
+RobotName = Literal["widowx", "panda"]
+
+
+@dataclass(frozen=True)
+class Robot:
+    joints: int
+    joint_speed: float  # rad/s
+    finger_travel: float  # of each finger, from shut to open
+    finger_speed: float
+    pad_overhang: float  # past the point between the fingertips
+    hand_half_width: float
+    start_joints: Floats
+    # From hand poses, and joint angles to stay near, to the nearest poses that it can hold and their angles.
+    inverse_kinematics: Callable[[Floats, Floats], tuple[Floats, Floats]]
+    menagerie: str  # the maker's model in MuJoCo Menagerie
+
+
+ROBOTS: dict[RobotName, Robot] = {
+    "widowx": Robot(
+        joints=widowx.JOINTS,
+        joint_speed=widowx.JOINT_SPEED,
+        finger_travel=widowx.FINGER_TRAVEL,
+        finger_speed=widowx.FINGER_SPEED,
+        pad_overhang=widowx.PAD_OVERHANG,
+        hand_half_width=widowx.HAND_HALF_WIDTH,
+        start_joints=widowx.START_JOINTS,
+        inverse_kinematics=lambda pose, _near: widowx.inverse_kinematics(pose),
+        menagerie="trossen_wx250s",
+    ),
+    "panda": Robot(
+        joints=panda.JOINTS,
+        joint_speed=panda.JOINT_SPEED,
+        finger_travel=panda.FINGER_TRAVEL,
+        finger_speed=panda.FINGER_SPEED,
+        pad_overhang=panda.PAD_OVERHANG,
+        hand_half_width=panda.HAND_HALF_WIDTH,
+        start_joints=panda.START_JOINTS,
+        inverse_kinematics=panda.inverse_kinematics,
+        menagerie="franka_emika_panda",
+    ),
+}

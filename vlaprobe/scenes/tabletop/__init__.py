@@ -1,0 +1,1 @@
+"""The built-in benchmark: a robot arm and objects on a table, in MuJoCo."""

@@ -1,0 +1,172 @@
+"""Leaks from a held-out split into training, and words that could mean two things."""
+
+import itertools
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from vlaprobe.core.task import Goal
+from vlaprobe.scenes.tabletop.audit.problems import Problem
+from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Instruction, Suite
+
+# With one of these, an instruction may name one thing in order to mean another.
+_RELATING = {
+    "not",
+    "isn",
+    "but",
+    "except",
+    "other",
+    "near",
+    "nearest",
+    "closest",
+    "farthest",
+    "furthest",
+    "beside",
+}
+
+
+def leaks(
+    suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+) -> Iterator[Problem]:
+    if split == TRAINING_SPLIT:
+        texts = _leaked_pairs(suite.held_out_pairs, taught)
+    else:
+        rule = suite.splits[split]
+        texts = itertools.chain(
+            _leaked_pairs(suite.pairs(rule) if rule.pairs == "held_out" else (), taught),
+            _leaked_tasks(said if rule.pairs == "held_out" else (), taught),
+            _leaked_sentences(suite, split, said, taught),
+            _leaked_words(suite, split, said, taught),
+            _leaked_scene(suite, split),
+        )
+    return (Problem("leak", text) for text in texts)
+
+
+def _leaked_pairs(held_out: Sequence[Goal], taught: Sequence[Instruction]) -> Iterator[str]:
+    for goal in held_out:
+        if example := next((one for one in taught if one.goal == goal), None):
+            yield f"the held-out pair {_pair(goal)} is taught, in {example.text!r}"
+
+
+def _leaked_tasks(held_out: Sequence[Instruction], taught: Sequence[Instruction]) -> Iterator[str]:
+    """Two objects may be held out in one order, and taught in the other."""
+    examples = {one.meaning: one.text for one in taught if one.task}
+    for meaning, text in {one.meaning: one.text for one in held_out}.items():
+        if meaning in examples:
+            yield f"the held-out goal of {text!r} is taught, in {examples[meaning]!r}"
+
+
+def _leaked_sentences(
+    suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+) -> Iterator[str]:
+    """A split that changes the scene, the pairs or the names is meant to keep training's sentences."""
+    rule, training = suite.splits[split], suite.training_rule
+    if rule.templates is None and suite.scene_of(split) == suite.scene:
+        known = {_plain(one.text) for one in taught}
+        for text in dict.fromkeys(one.text for one in said if _plain(one.text) in known):
+            yield f"{text!r} is a training instruction"
+    elif rule.templates is not None and training and rule.templates != training.templates:
+        known = {_plain(one.template) for one in taught}
+        lists = [chore.templates for chore in suite.chores.values()] or [suite.templates]
+        for template in itertools.chain(*(named[rule.templates] for named in lists)):
+            if _plain(template) in known:
+                yield f"{template!r} is a training template"
+
+
+def _leaked_words(
+    suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+) -> Iterator[str]:
+    vocabulary = {word for one in taught for word in _words(one.text)}
+    familiar = suite.scene.objects | suite.scene.destinations
+    held_out: dict[str, str] = {}
+    for one in said:
+        for role, identity in one.goal._asdict().items():
+            words = suite.words[identity]
+            if identity not in familiar:
+                held_out[" ".join(words.marks)] = identity
+            elif words.synonym and f"{{{role}_synonym}}" in one.template:
+                held_out[words.synonym] = identity
+        for identity in itertools.chain(*one.task.steps) if one.task else ():
+            if (
+                (synonym := suite.words[identity].synonym)
+                and "_synonym}" in one.template
+                and synonym in one.text
+            ):
+                held_out[synonym] = identity
+    for phrase, identity in held_out.items():
+        if vocabulary.issuperset(_words(phrase)):
+            yield f"{phrase!r} is held out for {identity}, but training has every word of it"
+
+
+def _leaked_scene(suite: Suite, split: str) -> Iterator[str]:
+    scene, training = suite.scene_of(split), suite.scene
+    for name, thing in scene.objects.items():
+        twin = next((other for other, seen in training.things.items() if seen == thing), None)
+        if twin and name not in training.objects:
+            yield f"the new object {name} is in training's scene, as {twin}"
+    new, old = scene.layout.areas, training.layout.areas
+    if [(a.x, a.y) for a in new] != [(a.x, a.y) for a in old] and any(
+        a.overlaps(b) for a in new for b in old
+    ):
+        yield "its objects may start where training's do"
+
+
+def ambiguities(suite: Suite, split: str, said: Sequence[Instruction]) -> Iterator[Problem]:
+    texts = itertools.chain(_shared_names(suite, split), _mislabelled(suite, split))
+    if not suite.splits[split].relations:  # a relation's meaning goes with the layout
+        texts = itertools.chain(texts, _two_goals(said))
+    return (Problem("ambiguous", text) for text in texts)
+
+
+def _shared_names(suite: Suite, split: str) -> Iterator[str]:
+    scene = suite.scene_of(split)
+    for first, second in itertools.combinations([*scene.objects, *scene.destinations], 2):
+        ours, theirs = (
+            {_plain(name) for name in (*suite.words[one].names, suite.words[one].synonym) if name}
+            for one in (first, second)
+        )
+        for name in sorted(ours & theirs):
+            yield f"{name!r} names both {first} and {second}"
+    if not suite.splits[split].relations:
+        for first, second in itertools.combinations(scene.things, 2):
+            if first in scene.objects and scene.things[first] == scene.things[second]:
+                yield f"{first} and {second} look the same"
+
+
+def _two_goals(said: Sequence[Instruction]) -> Iterator[str]:
+    """One example for each template."""
+    meanings: dict[str, Instruction] = {}
+    found: dict[str, str] = {}
+    for one in said:
+        if (first := meanings.setdefault(_plain(one.text), one)).meaning != one.meaning:
+            both = (", ".join(map(_pair, it.task.steps if it.task else [it.goal])) for it in (first, one))
+            found.setdefault(one.template, f"{one.text!r} means both {' and '.join(both)}")
+    yield from found.values()
+
+
+def _mislabelled(suite: Suite, split: str) -> Iterator[str]:
+    """A written-out instruction that has the keywords of one thing alone, and is labelled with another."""
+    scene = suite.scene_of(split)
+    for one in suite.splits[split].instructions:
+        words = set(_words(one.text))
+        for label, options in zip(one.goal, ([*scene.objects], [*scene.destinations]), strict=True):
+            named = [name for name in options if words.issuperset(_words(" ".join(suite.words[name].marks)))]
+            if len(named) == 1 and label not in named and not words & _RELATING:
+                yield f"{one.text!r} names {named[0]}, and is labelled {label}"
+
+
+def _words(text: str) -> list[str]:
+    """Without case or punctuation. Vowel signs and emoji are not letters, but they tell texts apart."""
+
+    def is_punctuation(char: str) -> bool:
+        return not char.isalnum() if char.isascii() else unicodedata.category(char).startswith("P")
+
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(" " if is_punctuation(char) else char for char in folded).split()
+
+
+def _plain(text: str) -> str:
+    return " ".join(_words(text))
+
+
+def _pair(goal: Goal) -> str:
+    return f"{goal.object} to {goal.destination}"

@@ -1,0 +1,77 @@
+"""Kinds of task that take several steps, as a suite's file states them."""
+
+import itertools
+import string
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.task import Goal, Task
+from vlaprobe.records import Record
+from vlaprobe.scenes.tabletop.scene import Scene
+
+Binding = Mapping[str, str]  # role -> the thing that has it
+_OBJECT_ROLES, _BOX_ROLE = ("object", "other"), "box"
+
+
+class Chore(Record):
+    """It names destinations, and the roles `object`, `other` (a second object) and `box`."""
+
+    steps: Annotated[tuple[Goal, ...], Field(min_length=1)]
+    ordered: bool = False
+    shut: tuple[str, ...] = ()  # boxes that must be closed at the end
+    skills: Annotated[int, Field(ge=1, le=100)]  # the most that a planner may use
+    held_out: tuple[tuple[str, ...], ...] = ()  # each has a thing for each role, in the order above
+    templates: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]]
+
+    @property
+    def names(self) -> list[str]:
+        """Its roles, and the destinations that it names outright."""
+        return list(dict.fromkeys([*itertools.chain(*self.steps), *self.shut]))
+
+    def bindings(self, scene: Scene, which: Literal["train", "held_out", "all"]) -> list[Binding]:
+        """Each gives every one of `names` a different thing."""
+        options = {role: list(scene.objects) for role in _OBJECT_ROLES} | {_BOX_ROLE: list(scene.boxes)}
+        roles = [role for role in options if role in self.names]
+        fixed = {name: name for name in self.names if name not in roles}
+        return [
+            dict(zip(roles, things, strict=True)) | fixed
+            for things in itertools.product(*(options[role] for role in roles))
+            if len({*things, *fixed}) == len(self.names)
+            and (which == "all" or (things in self.held_out) == (which == "held_out"))
+        ]
+
+    def task(self, kind: str, binding: Binding) -> Task:
+        steps = tuple(Goal(binding[thing], binding[place]) for thing, place in self.steps)
+        return Task(steps, self.ordered, tuple(binding[box] for box in self.shut), self.skills, kind)
+
+    def check(self, scene: Scene) -> None:
+        for step in self.steps:
+            step.check(_OBJECT_ROLES, [_BOX_ROLE, *scene.destinations])
+        for box in self.shut:
+            if box != _BOX_ROLE and box not in scene.boxes:
+                raise UnknownNameError("box", box, [_BOX_ROLE, *scene.boxes])
+        if not self.ordered and len({step.object for step in self.steps}) < len(self.steps):
+            raise InputError("an object can go to two destinations only in turn: set ordered = true")
+        valid = [slot for name in self.names for slot in (name, f"{name}_synonym")]
+        for template in itertools.chain(*self.templates.values()):
+            for slot in slots_in(template):
+                if slot not in valid:
+                    raise UnknownNameError("template slot", slot, valid)
+
+    def check_held_out(self, scene: Scene) -> None:
+        roles = [role for role in (*_OBJECT_ROLES, _BOX_ROLE) if role in self.names]
+        every = [tuple(binding[role] for role in roles) for binding in self.bindings(scene, "all")]
+        for things in self.held_out:
+            if things not in every:
+                raise InputError(f"held_out has {list(things)}, which is no choice of {', '.join(roles)}")
+
+
+def slots_in(template: str) -> Iterator[str]:
+    for _, slot, style, conversion in string.Formatter().parse(template):
+        if style or conversion:
+            raise InputError(f"write the slot as {{{slot}}}, with nothing after its name")
+        if slot is not None:
+            yield slot

@@ -1,0 +1,104 @@
+"""The words for things, and the instructions that are made of them."""
+
+import itertools
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from vlaprobe.core.task import Goal, Task
+from vlaprobe.records import Record
+from vlaprobe.scenes.tabletop.chores import Binding, Chore
+from vlaprobe.scenes.tabletop.scene import Scene
+from vlaprobe.scenes.tabletop.splits import SplitRule
+
+_LEAST_OF_A_CHORE = 60  # instructions in a split; they repeat, since a plan depends on the layout too
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is blank")
+    return text
+
+
+_Text = Annotated[str, AfterValidator(_not_blank)]
+Texts = Annotated[tuple[_Text, ...], Field(min_length=1)]
+
+
+class Words(Record):
+    names: Texts  # one is drawn for each instruction
+    synonym: _Text | None = None  # held out of training
+    keywords: tuple[_Text, ...] = ()  # the keyword parser needs all of them; by default, the first name
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """The words that tell this one from the others."""
+        return self.keywords or self.names[:1]
+
+
+@dataclass(frozen=True)
+class Instruction:
+    text: str
+    goal: Goal  # the first step, if there are several
+    template: str
+    object_words: str  # how the text names each half of the goal
+    destination_words: str
+    task: Task | None = None  # in a suite of chores
+
+    @property
+    def meaning(self) -> Hashable:
+        """Equal for instructions that ask for the same."""
+        if not (task := self.task):
+            return self.goal
+        return task.steps if task.ordered else frozenset(task.steps), frozenset(task.shut)
+
+
+@dataclass(frozen=True)
+class Training:
+    """All that a policy may learn from a suite before it is tested: nothing in here is held out."""
+
+    instructions: tuple[Instruction, ...]
+    object_keywords: dict[str, tuple[str, ...]]
+    destination_keywords: dict[str, tuple[str, ...]]
+
+
+def balanced_order(templates: int, pairs: int) -> list[tuple[int, int]]:
+    """Every (template, pair) once, such that in any prefix the counts of each differ by at most one."""
+    # Neighbours in a file tend to be alike, so stride through it by the golden section.
+    stride = next(s for s in itertools.count(round(templates * 0.618)) if math.gcd(s, templates) == 1)
+    lap = math.lcm(templates, pairs)
+    return [(k * stride % templates, (k + k // lap) % pairs) for k in range(templates * pairs)]
+
+
+def chore_instructions(
+    chores: Mapping[str, Chore], words: Mapping[str, Words], rule: SplitRule, scene: Scene, draw: int
+) -> list[Instruction]:
+    """A split's, in which the chores take turns."""
+    rng, lists = np.random.default_rng(draw), []
+    for kind, chore in chores.items():
+        templates, bindings = chore.templates[str(rule.templates)], chore.bindings(scene, rule.pairs)
+        order = balanced_order(len(templates), len(bindings))
+        lists.append([(chore, kind, templates[t], bindings[c]) for t, c in order])
+    turns = range(max(_LEAST_OF_A_CHORE, *map(len, lists)))
+    return [_worded(*listed[turn % len(listed)], words, rng) for turn in turns for listed in lists]
+
+
+def _worded(
+    chore: Chore,
+    kind: str,
+    template: str,
+    binding: Binding,
+    words: Mapping[str, Words],
+    rng: np.random.Generator,
+) -> Instruction:
+    slots, used = {}, {}
+    for role, identity in binding.items():
+        names = words[identity].names
+        slots[role] = names[rng.integers(len(names))]
+        slots[f"{role}_synonym"] = words[identity].synonym or slots[role]
+        used[role] = slots[f"{role}_synonym" if f"{{{role}_synonym}}" in template else role]
+    task, (thing, place) = chore.task(kind, binding), chore.steps[0]
+    return Instruction(template.format(**slots), task.steps[0], template, used[thing], used[place], task)

@@ -1,0 +1,130 @@
+"""Everything that is fixed through an episode: the things on the table, the robot, the room and its looks."""
+
+from typing import Annotated, Literal, Self, get_args
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from vlaprobe.core.arrays import Floats
+from vlaprobe.core.task import Task
+from vlaprobe.records import Record, added
+from vlaprobe.scenes.robots.registry import RobotName
+from vlaprobe.scenes.tabletop.layouts import LayoutRule
+from vlaprobe.scenes.tabletop.objects import Colour, Destination, ObjectSpec
+from vlaprobe.scenes.tabletop.placement import Stock, stock
+
+_Point = tuple[float, float, float]
+Objects = Annotated[dict[str, ObjectSpec], Field(min_length=1)]
+Destinations = Annotated[dict[str, Destination], Field(min_length=1)]
+
+CameraName = Literal["main", "wrist"]
+CAMERAS: tuple[str, ...] = get_args(CameraName)
+
+
+class Table(Record):
+    colour: Colour = (0.74, 0.68, 0.6)
+    grain: Colour = (0.69, 0.63, 0.555)
+
+
+class Light(Record):
+    direction: _Point = (-0.2, 0.25, -1.0)
+    colour: Colour = (0.38, 0.38, 0.38)
+    ambient: Colour = (0.45, 0.45, 0.45)
+
+    @model_validator(mode="after")
+    def _check_direction(self) -> Self:
+        if self.direction[2] >= 0:
+            raise ValueError("the light must shine downward: its direction needs a negative z")
+        return self
+
+
+class Camera(Record):
+    """The `main` camera, with z up in its picture. By default, Bridge's over-the-shoulder view."""
+
+    position: _Point = (0.0, -0.16, 0.36)
+    look_at: _Point = (0.3318, 0.0235, 0.0)
+    fovy_degrees: Annotated[float, Field(gt=0, lt=180)] = 42.1
+
+    @property
+    def axes(self) -> Floats:
+        """Rows for its right, up and forward directions. Looking straight down, x is up in the picture."""
+        forward = np.subtract(self.look_at, self.position)
+        right = np.cross(forward, (0, 0, 1) if forward[:2].any() else (1, 0, 0))
+        axes = np.array([right, np.cross(right, forward), forward])
+        return np.asarray(axes / np.linalg.norm(axes, axis=1, keepdims=True))
+
+    @model_validator(mode="after")
+    def _check_aim(self) -> Self:
+        if self.position == self.look_at:
+            raise ValueError("position and look_at must differ")
+        return self
+
+
+class Scene(Record):
+    layout: LayoutRule
+    objects: Objects  # those that instructions may name
+    destinations: Destinations
+    clutter: dict[str, ObjectSpec] = {}  # never named, and placed around the objects
+    clutter_layout: LayoutRule | None = None  # by default, `layout`
+    robot: RobotName = "widowx"
+    table: Table = Table()
+    light: Light = Light()
+    camera: Camera = Camera()
+    renderer: Literal["builtin", "opengl"] = "builtin"
+    meshes: bool = False  # draw the robot with its maker's meshes
+    # An episode's default time limit. SimplerEnv gives the same robot 12 s, or 24 s for its longest task.
+    seconds: Annotated[float, Field(gt=0, le=1000)] = added(30.0)
+    # Objects of training that a split has taken away. To name one is a mistake of the policy's, not an error.
+    absent: Annotated[tuple[str, ...], Field(exclude=True)] = ()
+
+    @property
+    def things(self) -> dict[str, ObjectSpec]:
+        """All that can move, in the order of layouts, positions and traces."""
+        return self.objects | self.clutter
+
+    @property
+    def boxes(self) -> dict[str, Destination]:
+        """The destinations that have lids, in the order of their joints."""
+        return {name: place for name, place in self.destinations.items() if place.lid}
+
+    @property
+    def table_holds(self) -> int:
+        """How many things `layout` is for. With boxes, that leaves one place in all free."""
+        return min(len(self.things), max(len(self.things) + 1 - len(self.boxes), 0))
+
+    @property
+    def regions(self) -> Floats:
+        """`(destinations, 5)`, as in a trace."""
+        rows = [[*place.centre, 0, *np.divide(place.size, 2)] for place in self.destinations.values()]
+        return np.array(rows, np.float32)
+
+    @property
+    def sizes(self) -> Floats:
+        """`(things, 3)` full extents."""
+        return np.array([thing.extents for thing in self.things.values()])
+
+    def layout_of(self, seed: int, index: int) -> Floats:
+        """The layout of every episode with this index, in every split that has this scene's rule."""
+        return self.sample_layout(np.random.default_rng([seed, index]))
+
+    def start_of(self, task: Task | None, rng: np.random.Generator) -> Stock:
+        """A layout, and any box that is open. Only where there are boxes does the task matter."""
+        return stock(self, task, rng) if task and self.boxes else Stock(self.sample_layout(rng), None)
+
+    def sample_layout(self, rng: np.random.Generator) -> Floats:
+        """`(things, 3)` rows of x, y and yaw. Clutter leaves the objects where they would be without it."""
+        if self.boxes:
+            return stock(self, Task(()), rng).layout
+        layout = self.layout.sample(len(self.objects), rng)
+        if not self.clutter:
+            return layout
+        return (self.clutter_layout or self.layout).sample_around(layout, len(self.clutter), rng)
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        names = [*self.objects, *self.clutter, *self.destinations]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"{twice!r} is more than one of an object, clutter and a destination")
+        if self.boxes and self.clutter:
+            raise ValueError("a scene with lids takes no clutter: list those things as objects")
+        return self

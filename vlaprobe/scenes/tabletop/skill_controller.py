@@ -1,0 +1,84 @@
+"""The scripted controller's motions for a planner's skills."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+
+import numpy as np
+
+from vlaprobe.core.arrays import Floats
+from vlaprobe.scenes.controller import CLOSED, HEADROOM, OPEN, RELEASE_GAP, Action, Grasp, Hand, Senses
+from vlaprobe.scenes.robots.end_effector import START_POSE
+from vlaprobe.scenes.symbolic_state import HAND, TABLE, TaskProgress
+from vlaprobe.scenes.tabletop.scene import Scene
+from vlaprobe.scenes.tabletop.skills import Skill
+
+_BELOW_KNOB_TOP = 0.008
+_PAST_THE_STOP = 0.007  # a knob creeps between the fingers, so push a lid home
+_TABLE_SPOTS = 9  # tried along each side of an area
+
+
+class SkillController(Hand):
+    """One episode's. Each skill ends where the hand started, hiding nothing and showing what it holds."""
+
+    def __init__(self, scene: Scene, senses: Senses, rng: np.random.Generator, noise: float) -> None:
+        super().__init__(START_POSE[:3], senses, rng, noise)
+        self._scene = scene
+        tallest_object = scene.sizes[:, 2].max()
+        self._tallest = tallest = max(
+            tallest_object, *(place.height for place in scene.destinations.values())
+        )
+        self._travel = float(tallest + HEADROOM + tallest_object / 2)
+
+    def carry_out(self, skill: Skill, now: TaskProgress, lids: Mapping[str, float]) -> list[Action]:
+        """All the actions of a possible skill, from the poses as they are now."""
+        if skill.verb == "take":
+            motion, grip = self._take(skill.target), CLOSED
+        elif skill.verb == "put":
+            motion, grip = self._put(skill.target, now), OPEN
+        else:
+            motion, grip = self._slide(skill.target, lids[skill.target], float(skill.verb == "open")), OPEN
+        x, y, z = START_POSE[:3].tolist()
+        return [*motion, *self.move(x, y, z, 0.0, grip)]
+
+    def _take(self, name: str) -> Iterator[Action]:
+        x, y, z, yaw = self.grasp_pose(name, Grasp(self._scene.things[name].extents.tolist(), self._tallest))
+        yield from self._down(x, y, z, yaw, OPEN, CLOSED)
+        yield from self.move(x, y, self._travel, yaw, CLOSED)
+
+    def _put(self, place: str, now: TaskProgress) -> Iterator[Action]:
+        (held,) = now.contents(HAND)[:1]
+        others = [self.senses.poses[name][:2] for name in self._scene.things if name != held]
+        spots = self._table_spots() if place == TABLE else self._scene.destinations[place].spots
+        if in_the_way := others if place == TABLE or now.contents(place) else []:
+            gaps = np.linalg.norm(spots[:, None] - np.array(in_the_way), axis=2).min(axis=1)
+            spots = spots[gaps.argmax(), None]
+        x, y = self.perceived(spots[0])
+        hanging = START_POSE[2] - self.senses.poses[held][2] + self._scene.things[held].extents[2] / 2
+        yield from self._down(x, y, float(hanging) + RELEASE_GAP, 0.0, CLOSED, OPEN)
+        yield from self.move(x, y, self._travel, 0.0, OPEN)
+
+    def _table_spots(self) -> Floats:
+        """Among the places where objects start."""
+        return np.array(
+            [
+                spot
+                for area in self._scene.layout.areas
+                for spot in product(np.linspace(*area.x, _TABLE_SPOTS), np.linspace(*area.y, _TABLE_SPOTS))
+            ]
+        )
+
+    def _slide(self, name: str, opening: float, wanted: float) -> Iterator[Action]:
+        box = self._scene.destinations[name]
+        x, y = self.perceived(box.knob(opening))
+        way = box.knob(wanted) - box.knob(opening)
+        dx, dy = (way * (1 + _PAST_THE_STOP / np.linalg.norm(way))).tolist()
+        z = box.height - _BELOW_KNOB_TOP
+        yield from self._down(x, y, z, 0.0, OPEN, CLOSED)
+        yield from self.move(x + dx, y + dy, z, 0.0, CLOSED)
+        yield from self.move(x + dx, y + dy, z, 0.0, OPEN)
+        yield from self.move(x + dx, y + dy, self._travel, 0.0, OPEN)
+
+    def _down(self, x: float, y: float, z: float, yaw: float, grip: float, then: float) -> Iterator[Action]:
+        yield from self.move(x, y, self._travel, yaw, grip)
+        yield from self.move(x, y, z, yaw, grip)
+        yield from self.move(x, y, z, yaw, then)
