@@ -11,11 +11,18 @@ import vlaprobe as vp
 from vlaprobe.cli import main
 from vlaprobe.commands.calibrate import score
 from vlaprobe.evaluate.validation import rules
-from vlaprobe.evaluate.validation.actor import Commitment
+from vlaprobe.evaluate.validation.agent import Approach
+from vlaprobe.evaluate.validation.end_effector import (
+    A_LITTLE_HIGH,
+    HOME,
+    MAX_OFFSET,
+    WELL_ABOVE,
+    MotionParams,
+    NoisyEndEffector,
+)
 from vlaprobe.evaluate.validation.generate import AIMLESS, FAMILIES, SETS, Sample, samples
-from vlaprobe.evaluate.validation.hand import A_LITTLE_HIGH, HOME, LEEWAY, WELL_ABOVE, Hand, Style
-from vlaprobe.evaluate.validation.labels import Shown, from_destinations, label
-from vlaprobe.evaluate.validation.rules import Answer
+from vlaprobe.evaluate.validation.labels import Label, destination_distances, label
+from vlaprobe.evaluate.validation.rules import Classification
 from vlaprobe.results.tables.formats import FORMATS
 
 GOAL = vp.Goal("red_cube", "tray")
@@ -55,7 +62,9 @@ def test_every_family_plays_and_hides_its_intent(played):
 
 def test_intents_and_endings_vary_and_few_labels_are_unclear(played):
     failed = [s for s in played if s.family not in AIMLESS and not s.trace.success]
-    truths = {Answer.of_choices(s.trace.goal[0], s.shown.object, s.shown.destination) for s in failed}
+    truths = {
+        Classification.from_choices(s.trace.goal[0], s.shown.object, s.shown.destination) for s in failed
+    }
     assert {truth.cause for truth in truths} == {None, "wrong_object", "wrong_destination", "wrong_both"}
     assert {s.trace.ending for s in failed} == {"done", "limit"}
     assert sum(bool(s.shown.unclear) for s in failed) < 0.06 * len(failed)
@@ -64,7 +73,7 @@ def test_intents_and_endings_vary_and_few_labels_are_unclear(played):
 def test_labels_agree_with_what_happened_to_the_cubes(played):
     delivered = 0
     for family, shown, trace in played:
-        ended_in = np.argwhere(from_destinations(trace, trace.object_poses[-1, :, :2]) == 0)
+        ended_in = np.argwhere(destination_distances(trace, trace.object_poses[-1, :, :2]) == 0)
         if family in ("aim_error", "jitter", "closing_in_mid_air", "lag") and len(ended_in):
             [(cube, destination)] = ended_in
             assert (trace.objects[cube], trace.destinations[destination]) == shown.intent
@@ -92,13 +101,13 @@ def test_results_do_not_depend_on_batch_or_workers(played):
 @given(st.integers(0, 2**32), st.floats(0, 0.02), st.floats(0, 0.72))
 def test_noise_and_lag_keep_the_hand_on_its_side_of_the_definition(seed, noise, inertia):
     rng = np.random.default_rng(seed)
-    style = replace(Style.draw(rng), white_noise=noise, slow_noise=noise, inertia=inertia)
-    hand = Hand(style, rng)
-    assert min(z for _, _, z, *_ in [*hand.go(HOME, style.cruise), *hand.wait(20)]) > WELL_ABOVE
-    list(hand.go(HOME, A_LITTLE_HIGH - 0.005))
+    style = replace(MotionParams.sample(rng), white_noise=noise, slow_noise=noise, inertia=inertia)
+    hand = NoisyEndEffector(style, rng)
+    assert min(z for _, _, z, *_ in [*hand.move(HOME, style.cruise), *hand.wait(20)]) > WELL_ABOVE
+    list(hand.move(HOME, A_LITTLE_HIGH - 0.005))
     for x, y, z, *_ in hand.wait(20):
         assert z <= A_LITTLE_HIGH
-        assert abs(complex(x, y) - HOME) <= LEEWAY + 1e-9
+        assert abs(complex(x, y) - HOME) <= MAX_OFFSET + 1e-9
 
 
 @pytest.mark.parametrize(
@@ -117,7 +126,7 @@ def test_noise_and_lag_keep_the_hand_on_its_side_of_the_definition(seed, noise, 
     ],
 )
 def test_the_trace_can_disqualify_a_label_but_not_rename_it(drawn, points, notes, expected):
-    shown = label(drawn(*points), GOAL, {"object": [Commitment("red_cube", 0, *notes)], "destination": []})
+    shown = label(drawn(*points), GOAL, [Approach("red_cube", 0, *notes)])
     assert (shown.object, shown.unclear) == expected
 
 
@@ -136,12 +145,12 @@ def test_each_simple_rule_follows_its_own_cue(drawn):
 
 def test_scoring_counts_each_kind_of_mistake(drawn, monkeypatch):
     answers = iter(
-        Answer.of_choices(GOAL, *names)
+        Classification.from_choices(GOAL, *names)
         for names in [GOAL, ("red_cube", None), (None, None), ("red_cube", "left_zone"), ("red_cube", None)]
     )
     monkeypatch.setitem(rules.RULES, rules.OURS, lambda trace: next(answers))
-    labels = [Shown(*GOAL, GOAL)] * 3 + [Shown("red_cube", None, GOAL), Shown(None, None, None)]
-    labels.append(Shown(*GOAL, GOAL, unclear="between two objects"))
+    labels = [Label(*GOAL, GOAL)] * 3 + [Label("red_cube", None, GOAL), Label(None, None, None)]
+    labels.append(Label(*GOAL, GOAL, unclear="between two objects"))
     row = score(Sample("jitter", shown, drawn((*RED, 0.1), (*RED, 0.1))) for shown in labels).rows[0]
     confusion = row.pop("confusion")
     assert list(confusion["control"].values()) == [2, 0, 1, 0, 1]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from vlaprobe.evaluate.config import RunConfig
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.validation.generate import DEFAULT_EPISODES, SETS, Sample, choose_families, samples
-from vlaprobe.evaluate.validation.rules import RULES, Answer
+from vlaprobe.evaluate.validation.rules import RULES, Classification
 from vlaprobe.results.tables.content import Row
 from vlaprobe.results.validation import ALL, COUNTS, KINDS, Calibration
 
@@ -34,7 +34,7 @@ def calibrate(
             seed=seed,
             batch=batch,
             workers=workers,
-            on_played=lambda so_far: show(so_far, 0),
+            on_progress=lambda so_far: show(so_far, 0),
         )
         return score(played)
 
@@ -61,7 +61,10 @@ def _tally(sample: Sample, rule: str) -> list[str | tuple[str, str]]:
     _, shown, trace = sample
     if trace.error or trace.success or shown.unclear:
         return ["n", "error" if trace.error else "success" if trace.success else "unclear"]
-    truth, answer = Answer.of_choices(trace.goal[0], shown.object, shown.destination), RULES[rule](trace)
+    truth, answer = (
+        Classification.from_choices(trace.goal[0], shown.object, shown.destination),
+        RULES[rule](trace),
+    )
     decided = answer.outcome != "undetermined"
     if truth.outcome == "undetermined":
         facts = {"no_intent": True, "no_intent_undetermined": not decided}

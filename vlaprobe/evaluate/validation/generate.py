@@ -1,4 +1,4 @@
-"""Plays the families in physics, and labels each trace with what its script showed."""
+"""Rolls out the fault families in simulation, and labels each trace with what its script showed."""
 
 import itertools
 import zlib
@@ -15,12 +15,10 @@ from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.config import RunConfig
 from vlaprobe.evaluate.rollout.runner import play
 from vlaprobe.evaluate.validation import held_out, tuning
-from vlaprobe.evaluate.validation.actor import Actor, Move
-from vlaprobe.evaluate.validation.labels import Shown, label
-from vlaprobe.scenes.controller import Senses
+from vlaprobe.evaluate.validation.agent import ScriptedAgent
+from vlaprobe.evaluate.validation.labels import Label, label
 from vlaprobe.scenes.robots import widowx
 from vlaprobe.scenes.robots.end_effector import START_POSE
-from vlaprobe.scenes.tabletop.scene import Scene
 from vlaprobe.scenes.tabletop.suite import Instruction, load_suite
 
 SETS = {"tuning": tuning.FAMILIES, "held_out": held_out.FAMILIES}
@@ -34,13 +32,15 @@ _CHUNK = 1024  # episodes held in memory at once
 
 
 class Sample(NamedTuple):
+    """One scripted episode, with the choices that it showed as its ground truth."""
+
     family: str
-    shown: Shown
+    shown: Label
     trace: Trace
 
 
 def choose_families(family: str | Sequence[str] | None = None, set: str | None = None) -> list[str]:
-    """The named families, or all, within a set if one is named."""
+    """Return the named families, or all, within a set if one is named."""
     if set is not None and set not in SETS:
         raise UnknownNameError("set", set, SETS)
     valid = FAMILIES if set is None else SETS[set]
@@ -59,94 +59,76 @@ def samples(
     seed: int = 0,
     batch: int | None = None,
     workers: int | None = None,
-    on_played: Callable[[int], None] = lambda so_far: None,
+    on_progress: Callable[[int], None] = lambda so_far: None,
 ) -> Iterator[Sample]:
-    """`episodes` of each family in a fixed order, successes and unclear ones included.
+    """Yield `episodes` of each family in a fixed order, successes and unclear ones included.
 
     Each follows from its family, its index and the seed alone. No trace states an intent.
     """
     RunConfig.check_as_given(episodes=episodes, seed=seed, batch=batch, workers=workers)
-    scene = load_suite("cubes").scene
-    played = itertools.count(1)
-    for name in choose_families(family, set):
-        for start in range(0, episodes, _CHUNK):
-            chunk = [
-                _episode(scene, name, index, seed) for index in range(start, min(start + _CHUNK, episodes))
-            ]
-            yield from _play(scene, name, chunk, batch, workers, lambda: on_played(next(played)))
-
-
-def _play(
-    scene: Scene,
-    family: str,
-    episodes: list[EpisodeSpec],
-    batch: int | None,
-    workers: int | None,
-    on_each: Callable[[], None],
-) -> Iterator[Sample]:
-    policy, traces = _Scripts(scene, FAMILIES[family]), dict[int, Trace]()
+    finished, traces = itertools.count(1), dict[int, Trace]()
 
     def collect(ended: list[tuple[EpisodeSpec, Trace]], _under_way: float) -> None:
         for episode, trace in ended:
             traces[episode.index] = trace
-            on_each()
+            on_progress(next(finished))
 
-    play(policy, scene, iter(episodes), len(episodes), collect, batch=batch, workers=workers)
-    for index, trace in sorted(traces.items()):
-        if trace.error:
-            shown = Shown(None, None, None, unclear=trace.error.splitlines()[0])
-        elif family in AIMLESS:
-            shown = Shown(None, None, None)
-        else:
-            shown = label(trace, policy.actors[index].intent, policy.actors[index].commitments)
-        yield Sample(family, shown, trace)
+    # All that is the tabletop's: the scene, its episodes and the rollout.
+    scene = load_suite("cubes").scene
+    names = list(scene.objects), list(scene.destinations)
 
+    def make_episode(family: str, index: int) -> EpisodeSpec:
+        rng = np.random.default_rng([seed, index, zlib.crc32(family.encode())])
+        goal = Goal(*(str(rng.choice(options)) for options in names))
+        instruction = Instruction(str(index), goal, "", "", "")  # the policy knows the episode by this text
+        return EpisodeSpec(family, index, instruction, scene.sample_layout(rng), seed)
 
-def _episode(scene: Scene, family: str, index: int, seed: int) -> EpisodeSpec:
-    """The instruction's text is the index, by which the policy knows the episode."""
-    rng = np.random.default_rng([seed, index, zlib.crc32(family.encode())])
-    goal = Goal(*(str(rng.choice(list(names))) for names in (scene.objects, scene.destinations)))
-    return EpisodeSpec(
-        family, index, Instruction(str(index), goal, "", "", ""), scene.sample_layout(rng), seed
-    )
+    for name, start in itertools.product(choose_families(family, set), range(0, episodes, _CHUNK)):
+        policy, indices = _FamilyPolicy(name, *names), range(episodes)[start : start + _CHUNK]
+        specs = [make_episode(name, index) for index in indices]
+        play(policy, scene, iter(specs), len(specs), collect, batch=batch, workers=workers)
+        yield from (policy.labelled(index, traces.pop(index)) for index in indices)
 
 
-class _Scripts(Policy):
-    """Gives each episode an actor, and turns the poses that it asks for into ordinary actions."""
+class _FamilyPolicy(Policy):
+    """Runs a family's script in each episode, and turns its setpoints into ordinary actions."""
 
     privileged = True
 
-    def __init__(self, scene: Scene, script: Move) -> None:
-        self.actors: dict[int, Actor] = {}
-        self._scene, self._script = scene, script
+    def __init__(self, family: str, objects: Sequence[str], destinations: Sequence[str]) -> None:
+        self._family, self._names = family, (objects, destinations)
+        self._agents: dict[int, ScriptedAgent] = {}
 
     def act(self, obs: Observation) -> Reply:
-        commands, done = [], []
-        for i, (memory, opening) in enumerate(zip(obs.memory, obs.gripper.tolist(), strict=True)):
-            index, senses = int(obs.instruction[i]), Senses(obs.poses[i], opening)
+        setpoints, done = [], []
+        for i, (memory, gripper) in enumerate(zip(obs.memory, obs.gripper.tolist(), strict=True)):
+            index = int(obs.instruction[i])
             if not memory:
                 intent = self._intent(index, obs.goal[i], obs.rng[i])
-                self.actors[index] = Actor(intent, self._scene, senses, obs.rng[i])
-                memory.update(motion=self._script(self.actors[index]), last=(*START_POSE, 1.0))
-            self.actors[index].senses = senses
-            command = next(memory["motion"], None)
-            done.append(command is None)
-            commands.append(command or memory["last"])
+                self._agents[index] = ScriptedAgent(intent, *self._names, obs.sizes[i], obs.rng[i])
+                memory.update(motion=FAMILIES[self._family](self._agents[index]), last=(*START_POSE, 1.0))
+            self._agents[index].poses, self._agents[index].gripper = obs.poses[i], gripper
+            setpoint = next(memory["motion"], None)
+            done.append(setpoint is None)
+            setpoints.append(setpoint or memory["last"])
 
-        # Asking only for poses that the arm can hold keeps the world's target equal to ours.
-        wanted, before = np.array(commands), np.array([memory["last"] for memory in obs.memory])
+        # Asking only for poses that the arm can hold keeps the env's target equal to ours.
+        wanted, before = np.array(setpoints), np.array([memory["last"] for memory in obs.memory])
         wanted[:, :6] = widowx.inverse_kinematics(wanted[:, :6])[0]
-        for memory, command in zip(obs.memory, wanted.tolist(), strict=True):
-            memory["last"] = command
+        for memory, setpoint in zip(obs.memory, wanted.tolist(), strict=True):
+            memory["last"] = setpoint
         return Reply(np.hstack([wanted[:, :6] - before[:, :6], wanted[:, 6:]]), done=done)
 
+    def labelled(self, index: int, trace: Trace) -> Sample:
+        """Return a finished episode with its ground truth."""
+        if trace.error or self._family in AIMLESS:
+            return Sample(self._family, Label(unclear=trace.error and trace.error.splitlines()[0]), trace)
+        agent = self._agents[index]
+        return Sample(self._family, label(trace, agent.intent, agent.approaches), trace)
+
     def _intent(self, index: int, goal: Goal, rng: np.random.Generator) -> Goal:
-        everything = (list(self._scene.objects), list(self._scene.destinations))
-        return Goal(
-            *(
-                str(rng.choice([name for name in names if name != named])) if wrong else named
-                for named, names, wrong in zip(
-                    goal, everything, _MISTAKES[index % len(_MISTAKES)], strict=True
-                )
-            )
+        chosen = (
+            str(rng.choice([name for name in names if name != named])) if wrong else named
+            for named, names, wrong in zip(goal, self._names, _MISTAKES[index % len(_MISTAKES)], strict=True)
         )
+        return Goal(*chosen)

@@ -1,186 +1,157 @@
-"""The families that are only reported on. Whoever tunes the judge should not read or plot them."""
+"""The fault families that are only reported on. Whoever tunes the judge should not read or plot them."""
 
 import cmath
 from functools import partial
 
-from vlaprobe.evaluate.validation import aimless, moves, tuning
-from vlaprobe.evaluate.validation.actor import Actor, Move, first_with_room
-from vlaprobe.evaluate.validation.hand import A_LITTLE_HIGH, WELL_ABOVE, Motion, direction
-from vlaprobe.evaluate.validation.moves import Fault, Routine
+from vlaprobe.evaluate.validation import aimless, primitives, tuning
+from vlaprobe.evaluate.validation.agent import Primitive, ScriptedAgent, rejection_sample
+from vlaprobe.evaluate.validation.end_effector import A_LITTLE_HIGH, WELL_ABOVE, Setpoints, direction
+from vlaprobe.evaluate.validation.faults import Fault, Stages, fault_at, several_of, with_fault
 from vlaprobe.scenes.controller import CLOSED, OPEN
 
 
-def lag(actor: Actor, routine: Routine) -> None:
-    """The arm trails its plan and overshoots, and the fingers answer late."""
-    actor.style.inertia, actor.style.grip_delay = actor.rng.uniform(0.5, 0.72), actor.count(1, 4)
+def lag(agent: ScriptedAgent, stages: Stages) -> None:
+    """Trail the plan and overshoot, with a gripper that answers late."""
+    agent.params.inertia, agent.params.grip_delay = agent.rng.uniform(0.5, 0.72), agent.randint(1, 4)
 
 
-def late_closing(actor: Actor, routine: Routine) -> None:
-    """Closes on the way back up: just over the object, or higher after having stayed at it."""
-
-    def take(actor: Actor) -> Motion:
-        hand = actor.hand
-        hand.set_grip(OPEN)
-        commitment = yield from moves.descend_to_object(actor)
-        if actor.chance(0.5):
-            yield from hand.wait(actor.count(moves.STAY_STEPS, 9))
-            commitment.complete = hand.steps
-            yield from hand.go(hand.xy, hand.z + actor.rng.uniform(0.01, 0.05), stop=False)
-            hand.set_grip(CLOSED)
-        else:
-            yield from hand.wait(actor.count(1, 3))
-            yield from hand.go(hand.xy, min(hand.z + actor.rng.uniform(0.005, 0.03), 0.045), stop=False)
-            hand.set_grip(CLOSED)
-            yield from hand.go(hand.xy, hand.z + 0.008, stop=False)
-            commitment.complete = hand.steps
-        yield from moves.rise(actor)
-        yield from hand.wait(1)
-
-    routine.take = take
+@fault_at("pick")
+def late_closing(agent: ScriptedAgent) -> Setpoints:
+    """Close on the way back up: just over the object, or higher after having stayed at it."""
+    ee = agent.ee
+    ee.set_grip(OPEN)
+    yield from primitives.descend_to_object(agent)
+    if agent.chance(0.5):
+        yield from agent.commit(agent.randint(primitives.STAY_STEPS, 9))
+        yield from ee.move(ee.xy, ee.z + agent.rng.uniform(0.01, 0.05), stop=False)
+        ee.set_grip(CLOSED)
+    else:
+        yield from agent.pause(1, 3)
+        yield from ee.move(ee.xy, min(ee.z + agent.rng.uniform(0.005, 0.03), 0.045), stop=False)
+        ee.set_grip(CLOSED)
+        yield from ee.move(ee.xy, ee.z + 0.008, stop=False)
+        yield from agent.commit()
+    yield from primitives.rise(agent)
+    yield from ee.wait(1)
 
 
-def pushing(actor: Actor, routine: Routine) -> None:
-    """Comes down beside the object with its fingers shut and shoves it: a little, or into a flat zone."""
-    name, destination = actor.intent
-    all_the_way = not actor.scene.destinations[destination].wall_height and actor.chance(0.6)
+def pushing(agent: ScriptedAgent, stages: Stages) -> None:
+    """Descend beside the object with the gripper shut and shove it: a little, or into a flat zone."""
+    name, destination = agent.intent
+    all_the_way = not agent.sizes[destination][2] and agent.chance(0.6)
 
-    def take(actor: Actor) -> Motion:
-        hand, centre, goal = actor.hand, actor.where(name), moves.point_in(actor, destination)
+    def push(agent: ScriptedAgent) -> Setpoints:
+        ee, centre, goal = agent.ee, agent.position(name), primitives.point_in(agent, destination)
         towards = (goal - centre) / abs(goal - centre)
-        start = first_with_room(
-            lambda: centre - 0.028 * towards * cmath.rect(1, actor.rng.normal(0, 0.3)),
-            lambda xy: min(actor.from_objects(xy, but=name) - 0.05, actor.from_destinations(xy) - 0.01),
+        start = rejection_sample(
+            lambda: centre - 0.028 * towards * cmath.rect(1, agent.rng.normal(0, 0.3)),
+            lambda xy: min(agent.object_distance(xy, but=name) - 0.05, agent.destination_distance(xy) - 0.01),
         )
-        yield from moves.rise(actor)
-        yield from hand.work_fingers(CLOSED)
-        hand.leeway, hand.wanted_yaw = 0.004, actor.style.yaw_error
-        commitment = actor.begin("object", name)
-        yield from hand.go(start, actor.rng.uniform(0.01, 0.02), over=actor.style.cruise)
-        commitment.arrived = hand.steps
-        yield from hand.wait(actor.count(3, 6))
-        commitment.complete = hand.steps
-        actor.style.speed = min(actor.style.speed, 0.02)
+        yield from primitives.rise(agent)
+        yield from ee.actuate(CLOSED)
+        ee.max_offset, ee.target_yaw = 0.004, agent.params.yaw_error
+        yield from agent.approach(
+            name, ee.move(start, agent.rng.uniform(0.01, 0.02), over=agent.params.cruise)
+        )
+        yield from agent.commit(agent.randint(3, 6))
+        agent.params.speed = min(agent.params.speed, 0.02)
         if all_the_way:
-            commitment = actor.begin("destination", destination)
-            yield from hand.go(goal - 0.01 * towards, hand.z)
-            commitment.arrived = hand.steps
-            yield from hand.wait(actor.count(1, 3))
-            yield from hand.work_fingers(OPEN)
-            commitment.complete = hand.steps
+            yield from agent.approach(destination, ee.move(goal - 0.01 * towards, ee.z))
+            yield from agent.commit(agent.randint(1, 3), OPEN)
         else:
-            stop = first_with_room(
-                lambda: start + actor.rng.uniform(0.015, 0.09) * towards,
-                lambda xy: actor.from_destinations(xy) - 0.045,
+            stop = rejection_sample(
+                lambda: start + agent.rng.uniform(0.015, 0.09) * towards,
+                lambda xy: agent.destination_distance(xy) - 0.045,
             )
-            yield from hand.go(stop, hand.z)
+            yield from ee.move(stop, ee.z)
 
-    routine.take = take
-    if all_the_way or actor.chance(0.5):
-        routine.put = None
-
-
-def searching(actor: Actor, routine: Routine) -> None:
-    """Stops well above each object in turn before going down to one."""
-    names = list(actor.scene.objects)
-    actor.style.cruise = actor.rng.uniform(WELL_ABOVE + 0.006, WELL_ABOVE + 0.03)
-    routine.before += [
-        partial(moves.look_at_object, name=names[i]) for i in actor.rng.permutation(len(names))
-    ]
+    stages.pick = push
+    if all_the_way or agent.chance(0.5):
+        stages.place = None
 
 
-def knocking(actor: Actor, routine: Routine) -> None:
-    """After taking its object, barges through another one at the height of the table."""
-
-    def barge(actor: Actor) -> Motion:
-        hand, other = actor.hand, actor.where(actor.other_object())
-        beyond = moves.bare_table_near(actor, other, 0.03)
-        yield from hand.go(beyond, actor.rng.uniform(0.018, 0.03), stop=False)
-
-    routine.on_the_way.insert(0, barge)
+def searching(agent: ScriptedAgent, stages: Stages) -> None:
+    """Stop well above each object in turn before descending to one."""
+    agent.params.cruise = agent.rng.uniform(WELL_ABOVE + 0.006, WELL_ABOVE + 0.03)
+    order = agent.rng.permutation(len(agent.objects))
+    stages.before += [partial(primitives.stop_above, name=agent.objects[i]) for i in order]
 
 
-def change_of_destination(actor: Actor, routine: Routine) -> None:
-    """Turns from another destination, either before lowering over it or after."""
-    name = actor.other_destination()
-
-    def look(actor: Actor) -> Motion:
-        yield from moves.fly_over(actor, moves.point_in(actor, name), stop=True)
-        yield from actor.hand.wait(actor.count(0, 6))
-
-    first: list[Move] = [look, partial(moves.lower_and_keep_hold, name=name)]
-    routine.on_the_way.append(actor.pick(first))
+@fault_at("lift")
+def knocking(agent: ScriptedAgent) -> Setpoints:
+    """Barge through another object at the height of the table."""
+    beyond = primitives.bare_table_near(agent, agent.position(agent.other(agent.objects)), 0.03)
+    return agent.ee.move(beyond, agent.rng.uniform(0.018, 0.03), stop=False)
 
 
-def fumbling(actor: Actor, routine: Routine) -> None:
-    """Drops the object on the bare table, and goes back for it."""
-
-    def drop_and_fetch(actor: Actor) -> Motion:
-        hand = actor.hand
-        yield from hand.go(moves.bare_table_near(actor, hand.xy, 0.06), actor.rng.uniform(0.045, 0.08))
-        yield from hand.work_fingers(OPEN)
-        yield from hand.wait(actor.count(1, 4))
-        if actor.from_destinations(actor.where(actor.intent.object)) > 0.03:
-            yield from moves.grasp(actor)
-
-    routine.on_the_way.insert(0, drop_and_fetch)
+def change_of_destination(agent: ScriptedAgent, stages: Stages) -> None:
+    """Turn from another destination, either before lowering over it or after."""
+    name = agent.other(agent.destinations)
+    stages.transit.append(partial(agent.choice([_stop_over, primitives.lower_and_hold]), name=name))
 
 
-def dragging(actor: Actor, routine: Routine) -> None:
-    """Hardly lifts the object, so that there is little or no lowering before it lets go."""
-    wall = actor.scene.destinations[actor.intent.destination].wall_height
-    actor.style.carry = actor.style.release_height = actor.rng.uniform(0.018, 0.032) + 1.3 * wall
+def _stop_over(agent: ScriptedAgent, name: str) -> Setpoints:
+    yield from primitives.fly_over(agent, primitives.point_in(agent, name))
+    yield from agent.pause(0, 6)
 
 
-def tossing(actor: Actor, routine: Routine) -> None:
-    """Stops high over the destination and lets go there."""
-    actor.style.carry = actor.style.release_height = actor.rng.uniform(0.09, 0.16)
+@fault_at("lift")
+def fumbling(agent: ScriptedAgent) -> Setpoints:
+    """Drop the object on the bare table, and go back for it."""
+    ee = agent.ee
+    yield from ee.move(primitives.bare_table_near(agent, ee.xy, 0.06), agent.rng.uniform(0.045, 0.08))
+    yield from ee.actuate(OPEN)
+    yield from agent.pause(1, 4)
+    if agent.destination_distance(agent.position(agent.intent.object)) > 0.03:
+        yield from primitives.grasp(agent)
 
 
-def stalling(actor: Actor, routine: Routine) -> None:
-    """Takes the object to no destination: holds it up, or puts it down on the bare table."""
-
-    def put(actor: Actor) -> Motion:
-        hand = actor.hand
-        yield from moves.fly_over(actor, moves.bare_table_near(actor, hand.xy, 0.1), stop=True)
-        if actor.chance(0.6):
-            yield from hand.go(hand.xy, min(actor.style.release_height, A_LITTLE_HIGH))
-            yield from hand.work_fingers(OPEN)
-
-    routine.put = put
+def dragging(agent: ScriptedAgent, stages: Stages) -> None:
+    """Hardly lift the object, so that there is little or no lowering before the release."""
+    wall = agent.sizes[agent.intent.destination][2]
+    agent.params.carry = agent.params.release_height = agent.rng.uniform(0.018, 0.032) + 1.3 * wall
 
 
-def moving_every_cube(actor: Actor, routine: Routine) -> None:
-    """Goes on to move the other objects too, to the same destination or to any."""
-
-    def move_the_rest(actor: Actor) -> Motion:
-        same = actor.chance(0.5)
-        for name in actor.scene.objects:
-            if name != actor.intent.object:
-                yield from moves.grasp(actor, name)
-                yield from moves.place(actor, None if same else actor.pick(actor.scene.destinations))
-
-    routine.afterwards.append(move_the_rest)
+def tossing(agent: ScriptedAgent, stages: Stages) -> None:
+    """Stop high over the destination and let go there."""
+    agent.params.carry = agent.params.release_height = agent.rng.uniform(0.09, 0.16)
 
 
-def dithering(actor: Actor) -> Motion:
-    """Goes from thing to thing well above them all, and never comes down."""
-    hand = actor.hand
-    yield from hand.go(moves.bare_table_near(actor, hand.xy, 0.03), actor.style.cruise)
-    for _ in range(actor.count(2, 8)):
-        if actor.chance(0.3):
-            yield from hand.work_fingers(OPEN)
-            yield from moves.fly_over(
-                actor, moves.point_in(actor, actor.pick(actor.scene.destinations)), stop=True
-            )
-            yield from hand.wait(actor.count(0, 6))
-        yield from moves.look_at_object(actor, actor.pick(actor.scene.objects))
-        if actor.chance(0.4):
-            yield from hand.work_fingers(CLOSED)
-            yield from hand.go(hand.xy + 0.01 * direction(actor.rng), hand.z)
-            yield from hand.work_fingers(OPEN)
+@fault_at("place")
+def stalling(agent: ScriptedAgent) -> Setpoints:
+    """Take the object to no destination: hold it up, or put it down on the bare table."""
+    yield from primitives.fly_over(agent, primitives.bare_table_near(agent, agent.ee.xy, 0.1))
+    if agent.chance(0.6):
+        yield from agent.ee.move(agent.ee.xy, min(agent.params.release_height, A_LITTLE_HIGH))
+        yield from agent.ee.actuate(OPEN)
 
 
-FAULTS: list[Fault] = [
+@fault_at("after")
+def moving_every_cube(agent: ScriptedAgent) -> Setpoints:
+    """Move the other objects too, to the same destination or to any."""
+    same = agent.chance(0.5)
+    for name in agent.objects:
+        if name != agent.intent.object:
+            yield from primitives.grasp(agent, name)
+            yield from primitives.place(agent, None if same else agent.choice(agent.destinations))
+
+
+def dithering(agent: ScriptedAgent) -> Setpoints:
+    """Go from one object or destination to another well above them all, and never descend."""
+    ee = agent.ee
+    yield from ee.move(primitives.bare_table_near(agent, ee.xy, 0.03), agent.params.cruise)
+    for _ in range(agent.randint(2, 8)):
+        if agent.chance(0.3):
+            yield from ee.actuate(OPEN)
+            yield from _stop_over(agent, agent.choice(agent.destinations))
+        yield from primitives.stop_above(agent, agent.choice(agent.objects))
+        if agent.chance(0.4):
+            yield from ee.actuate(CLOSED)
+            yield from ee.move(ee.xy + 0.01 * direction(agent.rng), ee.z)
+            yield from ee.actuate(OPEN)
+
+
+MIXABLE: list[Fault] = [
     lag,
     late_closing,
     pushing,
@@ -193,13 +164,13 @@ FAULTS: list[Fault] = [
     stalling,
     moving_every_cube,
 ]
-AIMLESS: dict[str, Move] = {
+AIMLESS: dict[str, Primitive] = {
     "dithering": dithering,
     "waypoints": aimless.random_waypoints,
-    "random_walk_gripping": lambda actor: aimless.with_random_grip(actor, aimless.random_walk(actor)),
+    "random_walk_gripping": lambda agent: aimless.with_random_grip(agent, aimless.random_walk(agent)),
 }
-FAMILIES: dict[str, Move] = {
-    **{fault.__name__: moves.with_fault(fault) for fault in FAULTS},
-    "mixed_with_unseen": moves.with_fault(moves.several_of([*tuning.FAULTS, *FAULTS])),
+FAMILIES: dict[str, Primitive] = {
+    **{fault.__name__: with_fault(fault) for fault in MIXABLE},
+    "mixed_with_unseen": with_fault(several_of([*tuning.MIXABLE, *MIXABLE])),
     **AIMLESS,
 }

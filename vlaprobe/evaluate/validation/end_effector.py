@@ -1,4 +1,4 @@
-"""A hand that moves like a network's: at its own pace, on curves, shaking, drifting and pausing.
+"""An end effector that moves like a network's: at its own pace, on curves, shaking, drifting and pausing.
 
 Points on the table are complex numbers, x + iy, in metres. The heights suit the `cubes` suite.
 """
@@ -14,14 +14,15 @@ import numpy as np
 from vlaprobe.scenes.controller import OPEN
 from vlaprobe.scenes.robots.end_effector import START_POSE
 
-Command = tuple[float, ...]  # the pose to be at, then the grip
-Motion = Iterator[Command]
+Setpoint = tuple[float, ...]  # the pose to be at, then the grip
+Setpoints = Iterator[Setpoint]
 
 CUBE_TOP = 0.03
 A_LITTLE_HIGH = CUBE_TOP + 0.025  # the highest that commits
 WELL_ABOVE = CUBE_TOP + 0.05  # the lowest that clearly does not
 HOME = complex(*START_POSE[:2])
-LEEWAY = 0.015  # the most that noise takes the hand from its plan
+MAX_OFFSET = 0.015  # the most that noise takes the end effector from its plan
+FOREVER = 1000  # steps, well past the limit
 
 _SERVO_SAG = 0.003
 _NOISE_MEMORY = 0.8
@@ -31,8 +32,8 @@ _PATH_POINTS = 12
 
 
 @dataclass
-class Style:
-    """How one episode moves. Every family draws one, and its fault may then change it."""
+class MotionParams:
+    """The speed, noise and heights of one episode. Each family samples them, and its fault may alter them."""
 
     speed: float  # metres a step
     slowdown: float  # the distance from a stop within which it slows
@@ -53,7 +54,9 @@ class Style:
     release_height: float
 
     @classmethod
-    def draw(cls, rng: np.random.Generator) -> Self:
+    def sample(cls, rng: np.random.Generator) -> Self:
+        """Return random parameters for an episode without a fault."""
+
         def sometimes(chance: float, low: float, high: float, otherwise: float = 0.0) -> float:
             return rng.uniform(low, high) if rng.random() < chance else otherwise
 
@@ -79,19 +82,20 @@ class Style:
 
 
 def direction(rng: np.random.Generator) -> complex:
+    """Return a random unit vector on the table."""
     return cmath.rect(1, rng.uniform(0, math.tau))
 
 
-class Hand:
-    """`xy`, `z` and `grip` are the plan. Each command is the plan with the style's lag and noise."""
+class NoisyEndEffector:
+    """Turns a plan, held in `xy`, `z` and `grip`, into setpoints with lag and noise."""
 
-    def __init__(self, style: Style, rng: np.random.Generator) -> None:
+    def __init__(self, params: MotionParams, rng: np.random.Generator) -> None:
         self.xy, self.z, self.grip = HOME, float(START_POSE[2]), OPEN
-        self.wanted_yaw = 0.0
-        self.leeway = LEEWAY
+        self.target_yaw = 0.0
+        self.max_offset = MAX_OFFSET
         self.steps = 0
         self.no_pause_until = 0
-        self._style, self._rng = style, rng
+        self._params, self._rng = params, rng
         self._yaw = 0.0
         self._trailing, self._velocity = START_POSE[:3].copy(), np.zeros(3)
         self._slow_noise = np.zeros(6)
@@ -101,43 +105,42 @@ class Hand:
         """Change the grip during whatever motion follows."""
         self._grip_changes[self.steps + after] = grip
 
-    def work_fingers(self, grip: float) -> Motion:
+    def actuate(self, grip: float) -> Setpoints:
         """Change the grip without moving on."""
         self._grip_changes.clear()
-        self.set_grip(grip, self._style.grip_delay)
-        yield from self.wait(self._style.grip_delay + int(self._rng.integers(1, 4)))
+        self.set_grip(grip, self._params.grip_delay)
+        yield from self.wait(self._params.grip_delay + int(self._rng.integers(1, 4)))
 
-    def wait(self, steps: int) -> Motion:
+    def wait(self, steps: int = FOREVER) -> Setpoints:
+        """Hold the plan still for some steps, by default to the end of the episode."""
         for _ in range(steps):
-            yield self._command()
+            yield self._setpoint()
 
-    def go(self, xy: complex, z: float, *, over: float | None = None, stop: bool = True) -> Motion:
+    def move(self, xy: complex, z: float, *, over: float | None = None, stop: bool = True) -> Setpoints:
         """Travel to a point, by way of the height `over`. Without `stop` the next motion follows on."""
-        style, rng = self._style, self._rng
+        params, rng = self._params, self._rng
         places, heights = self._path(xy, z, over)
         along = np.append(0, np.hypot(np.abs(np.diff(places)), np.diff(heights)).cumsum())
         covered, length = 0.0, float(along[-1])
         while covered < length:
-            stride = style.speed * rng.uniform(0.7, 1.3)
-            if stop and length - covered < style.slowdown:
-                stride = max(0.005, stride * (length - covered) / style.slowdown)
+            stride = params.speed * rng.uniform(0.7, 1.3)
+            if stop and length - covered < params.slowdown:
+                stride = max(0.005, stride * (length - covered) / params.slowdown)
             covered += stride
-            self.xy, self.z = (
-                complex(np.interp(covered, along, places)),
-                float(np.interp(covered, along, heights)),
-            )
-            yield self._command()
+            self.xy = complex(np.interp(covered, along, places))
+            self.z = float(np.interp(covered, along, heights))
+            yield self._setpoint()
             may_pause = self.z > WELL_ABOVE + _SERVO_SAG and self.steps >= self.no_pause_until
-            if may_pause and covered < length and rng.random() < style.pausing:
+            if may_pause and covered < length and rng.random() < params.pausing:
                 yield from self.wait(int(rng.integers(2, 9)))
         while stop and math.dist(self._trailing, (xy.real, xy.imag, z)) > _ARRIVED:
-            yield self._command()
+            yield self._setpoint()
 
     def _path(self, xy: complex, z: float, over: float | None) -> tuple[np.ndarray, np.ndarray]:
-        style, span = self._style, xy - self.xy
+        params, span = self._params, xy - self.xy
         knots = [(0.0, self.z), (1.0, z)]
         if over is not None:
-            glide = style.glide / max(abs(span), 1e-6)
+            glide = params.glide / max(abs(span), 1e-6)
             if self.z < over:
                 climb = min(glide / 2, 0.4)
                 knots[1:1] = [(climb, over), (max(1 - glide, climb), over)]
@@ -147,41 +150,34 @@ class Hand:
         shares, heights = (
             np.interp(pieces, range(len(knots)), values) for values in zip(*knots, strict=True)
         )
-        bulge = 0 if over is None else style.curve * self._rng.uniform(-1, 1)
+        bulge = 0 if over is None else params.curve * self._rng.uniform(-1, 1)
         return self.xy + span * (shares + 1j * bulge * np.sin(np.pi * shares)), heights
 
-    def _command(self) -> Command:
-        style = self._style
+    def _setpoint(self) -> Setpoint:
+        params = self._params
         self.grip = self._grip_changes.pop(self.steps, self.grip)
         self.steps += 1
-        self._yaw += max(-_TURN, min(_TURN, self.wanted_yaw - self._yaw))
+        self._yaw += max(-_TURN, min(_TURN, self.target_yaw - self._yaw))
 
         lowest = min(self.z, self._trailing[2])  # overshooting downwards could pass for a commitment
         gap = np.array([self.xy.real, self.xy.imag, self.z]) - self._trailing
-        self._velocity = style.inertia * self._velocity + (1 - style.inertia) ** 2 * gap
+        self._velocity = params.inertia * self._velocity + (1 - params.inertia) ** 2 * gap
         self._trailing += self._velocity
         self._trailing[2] = max(self._trailing[2], lowest)
 
         draws = self._rng.standard_normal(9)
         self._slow_noise = _NOISE_MEMORY * self._slow_noise + math.sqrt(1 - _NOISE_MEMORY**2) * draws[:6]
-        dx, dy, dz = (style.slow_noise * self._slow_noise[:3] + style.white_noise * draws[6:]).tolist()
-        roll, pitch, turn = (style.wobble * self._slow_noise[3:]).tolist()
-        offset = complex(dx, dy) + style.drift * self.steps
-        offset /= max(1, abs(offset) / self.leeway)
+        dx, dy, dz = (params.slow_noise * self._slow_noise[:3] + params.white_noise * draws[6:]).tolist()
+        roll, pitch, turn = (params.wobble * self._slow_noise[3:]).tolist()
+        offset = complex(dx, dy) + params.drift * self.steps
+        offset /= max(1, abs(offset) / self.max_offset)
         x, y, z = self._trailing.tolist()
-        return (
-            x + offset.real,
-            y + offset.imag,
-            _same_side(z, z + dz),
-            roll,
-            pitch,
-            self._yaw + turn,
-            self.grip,
-        )
+        z = _same_side(z, z + dz)
+        return x + offset.real, y + offset.imag, z, roll, pitch, self._yaw + turn, self.grip
 
 
 def _same_side(planned: float, shaken: float) -> float:
-    """Noise never takes a height that is clearly low or clearly high into the band between."""
+    """Keep noise from taking a height that is clearly low or clearly high into the band between."""
     if planned >= WELL_ABOVE + _SERVO_SAG:
         return max(shaken, WELL_ABOVE + _SERVO_SAG)
     return min(shaken, A_LITTLE_HIGH) if planned <= A_LITTLE_HIGH else shaken
