@@ -1,3 +1,4 @@
+import itertools
 import json
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ import vlaprobe as vp
 from vlaprobe.cli import main
 from vlaprobe.commands.calibrate import score
 from vlaprobe.evaluate.validation import rules
-from vlaprobe.evaluate.validation.agent import Approach
+from vlaprobe.evaluate.validation.agent import Approach, ScriptedAgent
 from vlaprobe.evaluate.validation.end_effector import (
     A_LITTLE_HIGH,
     HOME,
@@ -20,6 +21,7 @@ from vlaprobe.evaluate.validation.end_effector import (
     MotionParams,
     NoisyEndEffector,
 )
+from vlaprobe.evaluate.validation.faults import fault_at, with_fault
 from vlaprobe.evaluate.validation.generate import AIMLESS, FAMILIES, SETS, Sample, samples
 from vlaprobe.evaluate.validation.labels import Label, destination_distances, label
 from vlaprobe.evaluate.validation.rules import Classification
@@ -95,6 +97,20 @@ def test_results_do_not_depend_on_batch_or_workers(played):
         assert one.shown == other.shown
         np.testing.assert_array_equal(one.trace.hand, other.trace.hand)
     assert next(samples("mixed", episodes=1, seed=1)).trace.hand.tolist() != first[0].trace.hand.tolist()
+
+
+def test_faults_run_in_the_order_of_their_stages():
+    def stub(name):
+        return lambda agent: iter([name])
+
+    def fault(agent, stages):
+        stages.continues_after_miss = True
+        for name in ("after", "place 1", "place 2", "transit", "lift 1", "lift 2", "pick", "before"):
+            fault_at(name.split()[0])(stub(name))(agent, stages)
+
+    agent = ScriptedAgent(GOAL, ["red_cube"], ["tray"], {}, np.random.default_rng(0))
+    ran = list(itertools.islice(with_fault(fault)(agent), 7))
+    assert ran == ["before", "pick", "lift 2", "lift 1", "transit", "place 2", "after"]
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)

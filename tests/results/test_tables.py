@@ -15,6 +15,7 @@ from support import cli
 from synthetic_runs import ERROR, IDLE, chooses, made_up_run
 
 import vlaprobe as vp
+from vlaprobe.results.tables.columns import count, make_table, ratio, value
 from vlaprobe.results.tables.content import Table, interval, percent
 from vlaprobe.results.tables.formats import render
 
@@ -120,6 +121,19 @@ def test_any_table_fits_the_terminal_and_loses_no_number(label, text, numbers):
     assert max(map(cell_len, shown.split("\n"))) <= 80
     assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", shown)
     assert set(map(str, numbers)) <= set(shown.split())
+
+
+def test_columns_pair_each_heading_with_its_cell_and_its_episodes():
+    whole = {"policy": "p", "split": "s", "n": 4, "success": 1, "rate": 0.25, "error": 0, "missing": 0}
+    rows = [whole | {"where": {"template": "t"}}, whole | {"missing": 2}]
+    won = count("won", "success", outcome="success")
+    numbers = ["miss-\ning", value("won", "rate", percent), won, ratio("of", "success", "n")]
+    table = make_table("T", rows, ["policy"], numbers, "A note.")
+    assert table.header == ["policy", "miss-\ning", "won", "won", "of"]
+    assert table.rows == [["p", "0", "25", "1", "1/4"], ["p", "2", "25", "1", "?"]]
+    assert table.rows[0][3].where == {"policy": "p", "split": "s", "template": "t", "outcome": "success"}
+    assert (table.text_columns, table.notes) == (1, ("A note.",))
+    assert make_table("T", [], ["policy"], numbers).header == table.header
 
 
 def test_rounding_never_claims_all_or_none():

@@ -1,4 +1,4 @@
-"""`calibrate`: every rule's answers, counted against what the scripts showed."""
+"""`calibrate`: counts every rule's classifications against the scripts' ground truth."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from vlaprobe.evaluate.config import RunConfig
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.validation.generate import DEFAULT_EPISODES, SETS, Sample, choose_families, samples
-from vlaprobe.evaluate.validation.rules import RULES, Classification
+from vlaprobe.evaluate.validation.rules import OURS, RULES, Classification
 from vlaprobe.results.tables.content import Row
 from vlaprobe.results.validation import ALL, COUNTS, KINDS, Calibration
+
+_Counts = Counter[str | tuple[str, str]]  # a pair is a cell of the confusion matrix
 
 
 def calibrate(
@@ -21,50 +23,46 @@ def calibrate(
     workers: int | None = None,
     progress: bool = True,
 ) -> Calibration:
-    """Play `episodes` of each fault family, and measure the judge and four simple rules on them.
+    """Roll out scripted faults, and measure the judge and four simple rules on them.
 
-    `set` is "tuning" or "held_out"; the judge's thresholds were chosen on the former alone.
+    Args:
+        family: The fault families; by default all.
+        set: "tuning" or "held_out". The judge's thresholds were chosen on the former alone.
+        episodes: How many of each family.
+
+    Example:
+        print(vp.calibrate(set="held_out", episodes=20))
     """
     RunConfig.check_as_given(episodes=episodes, seed=seed, batch=batch, workers=workers)
     families = choose_families(family, set)
     with progress_bar("calibrate", len(families) * episodes, shown=progress) as show:
-        played = samples(
-            families,
-            episodes=episodes,
-            seed=seed,
-            batch=batch,
-            workers=workers,
-            on_progress=lambda so_far: show(so_far, 0),
-        )
-        return score(played)
+        options: Row = {"episodes": episodes, "seed": seed, "batch": batch, "workers": workers}
+        return score(samples(families, **options, on_progress=lambda so_far: show(so_far, 0)))
 
 
-def score(played: Iterable[Sample]) -> Calibration:
-    """One row for each family and rule, then totals for each set, and over both if there are two."""
+def score(labelled: Iterable[Sample]) -> Calibration:
+    """Count a row for each family and rule, then totals for each set, and over both if there are two."""
     set_of = {family: name for name, families in SETS.items() for family in families}
-    counts: defaultdict[tuple[str, str, str], Counter[str | tuple[str, str]]] = defaultdict(Counter)
-    for sample in played:
+    counts: defaultdict[tuple[str, str, str], _Counts] = defaultdict(Counter)
+    for sample in labelled:
         for rule in RULES:
-            tally = _tally(sample, rule)
-            for group in ((set_of[sample.family], sample.family), (set_of[sample.family], ALL), (ALL, ALL)):
-                counts[(*group, rule)].update(tally)
-    sets = [name for name in SETS if any(key[0] == name for key in counts)]
-    groups = [(name, family) for name in sets for family in [*SETS[name], ALL]] + [(ALL, ALL)] * (
-        len(sets) > 1
-    )
+            tally, name = _tally(sample, rule), set_of[sample.family]
+            for group in ((name, sample.family), (name, ALL), (ALL, ALL)):
+                counts[*group, rule].update(tally)
+    groups = [(name, family) for name in SETS for family in [*SETS[name], ALL]]
+    if all((name, ALL, OURS) in counts for name in SETS):
+        groups.append((ALL, ALL))
     keys = [(*group, rule) for group in groups for rule in RULES]
-    return Calibration([_row(key, counts[key]) for key in keys if key in counts])
+    return Calibration([_row(*key, counts[key]) for key in keys if key in counts])
 
 
 def _tally(sample: Sample, rule: str) -> list[str | tuple[str, str]]:
-    """The counts that one episode adds to. A pair is a cell of the confusion matrix."""
-    _, shown, trace = sample
-    if trace.error or trace.success or shown.unclear:
+    """Return the counts that one episode adds to."""
+    _, label, trace = sample
+    if trace.error or trace.success or label.unclear:
         return ["n", "error" if trace.error else "success" if trace.success else "unclear"]
-    truth, answer = (
-        Classification.from_choices(trace.goal[0], shown.object, shown.destination),
-        RULES[rule](trace),
-    )
+    truth = Classification.from_choices(trace.goal[0], label.object, label.destination)
+    answer = RULES[rule](trace)
     decided = answer.outcome != "undetermined"
     if truth.outcome == "undetermined":
         facts = {"no_intent": True, "no_intent_undetermined": not decided}
@@ -81,9 +79,7 @@ def _tally(sample: Sample, rule: str) -> list[str | tuple[str, str]]:
     return ["n", cell, *(name for name, holds in facts.items() if holds)]
 
 
-def _row(key: tuple[str, str, str], counts: Counter[str | tuple[str, str]]) -> Row:
-    return {
-        **dict(zip(("set", "family", "rule"), key, strict=True)),
-        **{name: counts[name] for name in COUNTS},
-        "confusion": {true: {judged: counts[true, judged] for judged in KINDS} for true in KINDS},
-    }
+def _row(set: str, family: str, rule: str, counts: _Counts) -> Row:
+    confusion = {true: {judged: counts[true, judged] for judged in KINDS} for true in KINDS}
+    totals = {name: counts[name] for name in COUNTS}
+    return {"set": set, "family": family, "rule": rule, **totals, "confusion": confusion}

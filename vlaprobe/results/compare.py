@@ -1,44 +1,41 @@
 """`compare`: which differences between policies, and which gaps between splits, the episodes support."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.results.analysis.cells import Cell, make_cells
 from vlaprobe.results.analysis.contrasts import policy_differences, split_gaps
 from vlaprobe.results.run import Run, Source, distinct_labels, open_all
 from vlaprobe.results.storage.conflicts import refuse_if_different, refuse_other_backends
-from vlaprobe.results.tables.comparisons import comparison_tables
+from vlaprobe.results.tables.comparisons import differences_table, gaps_table
 from vlaprobe.results.tables.content import Row, Table, warning_notes
-from vlaprobe.results.tables.formats import render
+from vlaprobe.results.tables.formats import Tabular
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Tabular):
+    """The result of `compare`."""
+
     differences: list[Row]  # one for each two policies and split
     gaps: list[Row]  # one for each policy and two splits
     privileged: Sequence[str] = ()  # those of the policies that are
     warnings: Sequence[tuple[str, str]] = ()  # a policy, and a warning that is stored with it
 
     def table(self) -> list[Row]:
-        """One dict for each test."""
+        """Return one dict for each test."""
         return self.differences + self.gaps
 
     def tables(self) -> list[Table]:
-        tables = comparison_tables(self.differences, self.gaps, self.privileged)
-        return [replace(table, notes=[*table.notes, *warning_notes(self.warnings)]) for table in tables]
-
-    def report(self, format: str = "table") -> str:
-        """The tables as `table`, `md`, `csv`, `latex` or `json`."""
-        return render(self.tables(), self.table(), format)
+        """Return the table of differences and the table of gaps, where each has rows."""
+        notes = warning_notes(self.warnings)
+        tables = [differences_table(self.differences, self.privileged, notes)] if self.differences else []
+        return [*tables, gaps_table(self.gaps, notes)] if self.gaps else tables
 
     @property
     def complete(self) -> bool:
-        """No episode is an error or missing."""
+        """Whether no episode is an error or missing."""
         return not any(row["unresolved"] for row in self.table())
-
-    def __str__(self) -> str:
-        return self.report()
 
 
 def compare(
@@ -49,8 +46,14 @@ def compare(
 ) -> Comparison:
     """Test the policies in these run folders against each other, and each one's splits against each other.
 
-    `policies` takes some of them by label, and `split` some splits. `measure` is `success`, `object`,
-    `destination` or `carried_out`.
+    Args:
+        runs: Folders, or opened runs, with equal settings.
+        policies: The labels to compare; by default all.
+        measure: `success`, `object`, `destination` or `carried_out`.
+        split: The splits to compare; by default all.
+
+    Example:
+        print(vp.compare("runs/old", "runs/new", policies="mine"))
     """
     opened = open_all(runs, split=split)
     _check_comparable(opened)
@@ -86,7 +89,7 @@ def _check_comparable(runs: Sequence[Run]) -> None:
 
 
 def _cells_by_policy(runs: Sequence[Run], wanted: Sequence[str]) -> dict[str, dict[str, Cell]]:
-    """On every episode that any folder planned, so that those which one of them lacks count as missing."""
+    """Return cells over every episode that any folder planned, so that those it lacks count as missing."""
     settings = runs[0].settings
     counts = {split: max(run.plan.get(split, 0) for run in runs) for split in settings.suite.splits}
     plan = {split: count for split, count in counts.items() if count}

@@ -1,4 +1,4 @@
-"""Intervals and corrections for rates, in closed form, so that a table needs no slow import."""
+"""Intervals and corrections for rates, in closed form: `run` prints them, and scipy.stats loads slowly."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _Z_ONE_SIDED = NormalDist().inv_cdf(0.95)
 
 
 def wilson(hits: float, n: float) -> tuple[float, float]:
-    """The 95% Wilson score interval. Importing SciPy's would add half a second to every command."""
+    """Return the 95% Wilson score interval. Unlike SciPy's, it takes fractional counts."""
     if not n:
         return 0.0, 1.0
     centre, spread = hits + _Z**2 / 2, _Z * math.sqrt(hits * (n - hits) / n + _Z**2 / 4)
@@ -18,7 +18,7 @@ def wilson(hits: float, n: float) -> tuple[float, float]:
 
 
 def template_interval(hits: Sequence[int], counts: Sequence[int]) -> tuple[float, float]:
-    """A 95% interval for the rate on templates like these, from each template's hits and episodes.
+    """Return a 95% interval for the rate on templates like these, from each one's hits and episodes.
 
     The sample is the templates, however many episodes each has. Where each template always works or always
     fails, this is Wilson's interval with one trial for each. It narrows as they agree, but never to a point,
@@ -31,7 +31,7 @@ def template_interval(hits: Sequence[int], counts: Sequence[int]) -> tuple[float
 
 
 def _lower_bound(templates: Sequence[tuple[int, int]]) -> float:
-    """A score bound that explains a lower rate by unseen templates that always fail.
+    """Return a score bound that explains a lower rate by unseen templates that always fail.
 
     Mixing those in to bring the mean down to m gives the variance m (level - m), where `level` is the second
     moment over the first. A coin that pays `level` has that variance, so Wilson's bound applies, scaled.
@@ -52,12 +52,12 @@ def _lower_bound(templates: Sequence[tuple[int, int]]) -> float:
 
 
 def chance_corrected(rate: float, options: float) -> float | None:
-    """0 for a blind choice among the options, 1 for always right. None where there is nothing to choose."""
+    """Rescale a rate so that a blind choice scores 0 and always right 1. Return None for one option."""
     return (rate * options - 1) / (options - 1) if options > 1 else None
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjusted p-values, in the order given. SciPy corrects only for the false discovery rate."""
+    """Return Holm's adjusted p-values, in the order given. SciPy corrects only for false discovery rate."""
     adjusted, floor = [1.0] * len(p_values), 0.0
     for rank, test in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         floor = max(floor, (len(p_values) - rank) * p_values[test])

@@ -1,4 +1,4 @@
-"""What a row of figures says, in sentences. A claim is made only where Wilson's 95% interval supports it."""
+"""Findings in sentences, from a row of metrics. A claim is made only where a 95% interval supports it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ METHOD = (
     "A cause is named where its 95% interval holds most failures, and a fall where two intervals are apart. "
     "Both speak of these instructions, not of new templates."
 )
-_GOOD_HANDS = 0.8
+_GOOD_CONTROL = 0.8
 _FEWEST_CHOICES = 6  # below this, Wilson's bound would too often call a good chooser blind
 _CAUSES = {
     "wrong_object": "get only the object wrong",
@@ -43,7 +43,7 @@ _OUTCOMES = {
 
 
 def with_findings(rows: Sequence[Row]) -> list[Row]:
-    """Each row gains `findings`. The first names the split, and the others read on from it."""
+    """Return the rows with `findings`. The first names the split, and the others read on from it."""
     trained = {row["policy"]: row for row in rows if row["split"] == TRAINING_SPLIT}
     return [row | {"findings": list(_findings(row, trained.get(row["policy"], row)))} for row in rows]
 
@@ -51,9 +51,9 @@ def with_findings(rows: Sequence[Row]) -> list[Row]:
 def _findings(row: Row, trained: Row) -> Iterator[Row]:
     unresolved = list(_unresolved(row))
     yield from unresolved
-    if why := _why(row, "Of the rest" if unresolved else f"On {row['split']}"):
-        yield why
-        if why["where"].get("outcome") == "control" and row["control_without_destination"]:
+    if lead := _leading_cause(row, "Of the rest" if unresolved else f"On {row['split']}"):
+        yield lead
+        if lead["where"].get("outcome") == "control" and row["control_without_destination"]:
             text = (
                 f"It showed no destination in {row['control_without_destination']} of its {row['control']} "
                 "control failures, so those do not tell whether it knew where to go."
@@ -64,14 +64,14 @@ def _findings(row: Row, trained: Row) -> Iterator[Row]:
         before = f"at least {percent(trained['success'] / trained['n'])}" if was is None else percent(was)
         text = f"Success falls to {percent(row['success_rate'])}%, from {before}% on {TRAINING_SPLIT}."
         yield _finding("falls", text)
-    yield from _blind_choices(row)
-    if row["wrong_goals_chosen"] and row["carried_out_low"] > _GOOD_HANDS:
+    yield from _chance_level_choices(row)
+    if row["wrong_goals_chosen"] and row["carried_out_low"] > _GOOD_CONTROL:
         count = f"{row['carried_out']} of {row['goals_chosen']}"
         yield _finding("good_hands", f"It carried out the goal it chose in {count}.", carried_out=True)
 
 
 def _unresolved(row: Row) -> Iterator[Row]:
-    """Errors and missing episodes come first, since every other figure depends on how they would end."""
+    """Yield findings of errors and missing episodes, on which every other number depends."""
     opening = f"On {row['split']}, "
     if row["error"]:
         commonest = row["error_kinds"][0]
@@ -89,36 +89,36 @@ def _unresolved(row: Row) -> Iterator[Row]:
 
 
 def _finding(kind: str, text: str, **where: object) -> Row:
-    """`where` picks out the episodes that show it, among those of its policy and split."""
+    """Return a finding. `where` picks out the episodes that show it, within its policy and split."""
     return {"kind": kind, "text": text, "where": where}
 
 
-def _why(row: Row, place: str) -> Row | None:
-    """A cause leads only if it still would with every error and missing episode a failure of another kind."""
+def _leading_cause(row: Row, opening: str) -> Row | None:
+    """Name a cause only if it would lead with every error and missing episode a failure of another kind."""
     failures, unresolved = sum(row[outcome] for outcome in FAILURES), row["error"] + row["missing"]
     if not failures and unresolved:
         return None
     if not failures:
-        text = f"{place}, no episode failed: {row['success']} of {row['n']} succeeded."
+        text = f"{opening}, no episode failed: {row['success']} of {row['n']} succeeded."
         return _finding("no_failure", text, outcome="success")
     for kind, count, phrase, where in _explanations(row):
         if wilson(count, failures + unresolved)[0] > 0.5:
             share = f"all {count}" if count == failures else f"{count} of {failures}"
-            return _finding(kind, f"{place}, {share} failures {phrase}.", **where)
+            return _finding(kind, f"{opening}, {share} failures {phrase}.", **where)
     counts = ", ".join(f"{row[outcome]} {outcome}" for outcome in FAILURES if row[outcome])
-    text = f"{place}, no cause is shown to lead among {failures} failure{'s' * (failures > 1)}: {counts}."
+    text = f"{opening}, no cause is shown to lead among {failures} failure{'s' * (failures > 1)}: {counts}."
     return _finding("no_leading_cause", text, outcome=list(FAILURES))
 
 
 def _explanations(row: Row) -> Iterator[tuple[str, int, str, Row]]:
-    """Kinds of failure with their counts, the most specific first."""
-    lures: Counter[tuple[str, str]] = Counter()
+    """Yield kinds of failure with their counts, the most specific first."""
+    attractors: Counter[tuple[str, str]] = Counter()
     for entry in row["mix_ups"]:
         role, named, chosen = entry["role"], entry["named"], entry["chosen"]
-        lures[role, chosen] += entry["n"]
+        attractors[role, chosen] += entry["n"]
         where = {"outcome": "grounding", due_key(row, role): named, f"chosen_{role}": chosen}
         yield "mix_up", entry["n"], f"are {named} read as {chosen}", where
-    for (role, chosen), count in lures.most_common():
+    for (role, chosen), count in attractors.most_common():
         where = {"outcome": "grounding", f"{role}_choice": "wrong", f"chosen_{role}": chosen}
         yield "lure", count, f"go for {chosen} when another {role} is named", where
     for outcome in FAILURES:
@@ -128,8 +128,8 @@ def _explanations(row: Row) -> Iterator[tuple[str, int, str, Row]]:
         yield "outcome", row[outcome], _OUTCOMES[outcome], {"outcome": outcome}
 
 
-def _blind_choices(row: Row) -> Iterator[Row]:
-    """Halfway from chance to always right divides choices that follow the words from those that do not."""
+def _chance_level_choices(row: Row) -> Iterator[Row]:
+    """Yield findings for choices whose accuracy is less than halfway from chance to always right."""
     for role in ROLES:
         chance = row[f"{role}_chance"]
         if chance == 1 or row[f"{role}_shown"] < _FEWEST_CHOICES or row[f"{role}_high"] >= (1 + chance) / 2:

@@ -6,7 +6,7 @@ from vlaprobe.results.tables.content import Row
 
 
 def with_normalised(rows: Sequence[Row], oracle: str | None) -> list[Row]:
-    """Each row gains `success_normalised`: None unless it and the oracle have every episode's result."""
+    """Return the rows with `success_normalised`, which is None unless the row and the oracle are complete."""
     bounds = {row["split"]: row["success_rate"] for row in rows if row["policy"] == oracle}
     return [
         row | {"success_normalised": _share(row["success_rate"], bounds.get(row["split"]))} for row in rows

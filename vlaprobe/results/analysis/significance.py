@@ -14,18 +14,18 @@ _ARRANGEMENTS = 49_999
 
 
 def paired_episodes(only_first: int, only_second: int) -> float:
-    """McNemar's exact test, from the episodes that just one side got right."""
+    """Return the p-value of McNemar's exact test, from the episodes that just one side got right."""
     differing = only_first + only_second
     return float(stats.binomtest(only_first, differing).pvalue) if differing else 1.0
 
 
 def unpaired_episodes(hits: Sequence[int], counts: Sequence[int]) -> float:
-    """Fisher's exact test of two rates."""
+    """Return the p-value of Fisher's exact test of two rates."""
     return float(stats.fisher_exact(np.array([hits, np.subtract(counts, hits)])).pvalue)
 
 
 def paired_templates(differences: Floats) -> float:
-    """The sign-flip test: each template's difference might as well have gone the other way."""
+    """Return the p-value of the sign-flip test on each template's difference."""
     differences = differences[differences != 0]
     if len(differences) < 2:
         return 1.0
@@ -35,7 +35,7 @@ def paired_templates(differences: Floats) -> float:
 
 
 def unpaired_templates(first: Floats, second: Floats) -> float:
-    """A permutation test of two sets of templates' rates, on Welch's t since their spreads differ."""
+    """Return the p-value of a permutation test of templates' rates, on Welch's t since spreads differ."""
     if min(len(first), len(second)) < 2:
         return 1.0
     return _permuted((tuple(np.sort(first)), tuple(np.sort(second))), _welch, "independent")

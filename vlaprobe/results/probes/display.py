@@ -1,19 +1,36 @@
 """The probes' records as tables for people."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 from vlaprobe.evaluate.interventions import ON_FIRST_SPLIT
 from vlaprobe.results.probes.findings import Finding
-from vlaprobe.results.tables.content import Row, Table, interval, known_fraction, percent
+from vlaprobe.results.tables.columns import POLICY_AND_SPLIT, Column, make_table, value
+from vlaprobe.results.tables.content import (
+    Row,
+    Table,
+    filled,
+    interval,
+    is_incomplete,
+    known_fraction,
+    percent,
+)
+
+_PAIR_NAMES: list[Column] = [
+    "policy",
+    value("word\nchanged", "word", lambda word: word.replace("destination", "dest.")),
+    value("split", "split", lambda split: split or "(all)"),
+]
 
 
 def figure_tables(rows: Sequence[Row]) -> list[Table]:
+    """Return a table for each kind of measure among the rows."""
     builders = {"minimal_pairs": _minimal_pairs, "reach": _reach, "swap": _swaps, "episodes": _episodes}
-    tables = (build([row for row in rows if row["measure"] == name]) for name, build in builders.items())
-    return [table for table in tables if table.rows]
+    return filled(*(build([r for r in rows if r["measure"] == name]) for name, build in builders.items()))
 
 
 def findings_table(findings: Mapping[str, Sequence[Finding]], notes: Sequence[str]) -> Table:
+    """Return the table of each policy's findings."""
     rows = []
     for policy, found in findings.items():
         rows += [[policy, "fault" if one.fault else "", one.text, _p(one.p)] for one in found]
@@ -26,123 +43,71 @@ def findings_table(findings: Mapping[str, Sequence[Finding]], notes: Sequence[st
     return Table("Findings", ["policy", "", "finding", "p"], rows, [*notes, method], text_columns=3)
 
 
-def _p(value: float) -> str:
-    return "<0.001" if value < 0.001 else f"{value:.3f}"
+def _p(p: float | None) -> str:
+    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _rate(row: Row, name: str) -> str:
-    if row[name] is None and not row["unresolved"]:
-        return "-"
-    rate = "?" if row["unresolved"] else percent(row[name])
-    return f"{rate} ({interval(row[f'{name}_low'], row[f'{name}_high'])})"
+def _rate(heading: str, key: str) -> Column:
+    def cell(row: Row) -> str:
+        rate = "?" if row["unresolved"] else percent(row[key])
+        return rate if rate == "-" else f"{rate} ({interval(row[f'{key}_low'], row[f'{key}_high'])})"
 
-
-def _lead(row: Row) -> list[str]:
-    word = "dest." if row["word"] == "destination" else row["word"]
-    return [row["policy"], word, row["split"] or "(all)", str(row["pairs"])]
+    return heading, cell
 
 
 def _minimal_pairs(rows: Sequence[Row]) -> Table:
-    return Table(
-        "Minimal pairs",
-        [
-            "policy",
-            "word\nchanged",
-            "split",
-            "pairs",
-            "choice\nfollows",
-            "% (95%)",
-            "other\nstays",
-            "% (95%)",
-        ],
-        [
-            [
-                *_lead(row),
-                "?" if row["unresolved"] else f"{row['followed']}/{row['shown']}",
-                _rate(row, "follow_rate"),
-                "?" if row["unresolved"] else f"{row['stayed']}/{row['other_shown']}",
-                _rate(row, "stay_rate"),
-            ]
-            for row in rows
-        ],
-        [
-            "Follows: it chose what was named both times, which at most 25% do by chance. Other stays: its "
-            "choice for the other half of the goal was the same. Both count the pairs that showed the "
-            "choice twice."
-        ],
-        text_columns=3,
+    numbers: list[Column] = [
+        "pairs",
+        ("choice\nfollows", lambda row: "?" if row["unresolved"] else f"{row['followed']}/{row['shown']}"),
+        _rate("% (95%)", "follow_rate"),
+        ("other\nstays", lambda row: "?" if row["unresolved"] else f"{row['stayed']}/{row['other_shown']}"),
+        _rate("% (95%)", "stay_rate"),
+    ]
+    note = (
+        "Follows: it chose what was named both times, which at most 25% do by chance. Other stays: its "
+        "choice for the other half of the goal was the same. Both count the pairs that showed the "
+        "choice twice."
     )
+    return make_table("Minimal pairs", rows, _PAIR_NAMES, numbers, note)
 
 
 def _reach(rows: Sequence[Row]) -> Table:
-    counts = ("toward", "away", "same")
-    return Table(
-        "Reach across minimal pairs",
-        ["policy", "word\nchanged", "split", "pairs", *counts, "score\n% (95%)", "p"],
-        [
-            [
-                *_lead(row),
-                *(str(row[name]) for name in counts),
-                _rate(row, "score"),
-                "" if row["p"] is None else _p(row["p"]),
-            ]
-            for row in rows
-        ],
-        [
-            "Whether the hand's path moved toward what the new word names; the same counts half. Chance is "
-            "50%, whatever way a policy drifts. p is corrected."
-        ],
-        text_columns=3,
+    numbers = ["pairs", "toward", "away", "same", _rate("score\n% (95%)", "score"), value("p", "p", _p)]
+    note = (
+        "Whether the hand's path moved toward what the new word names; the same counts half. Chance is "
+        "50%, whatever way a policy drifts. p is corrected."
     )
+    return make_table("Reach across minimal pairs", rows, _PAIR_NAMES, numbers, note)
 
 
 def _swaps(rows: Sequence[Row]) -> Table:
-    counts = ("pairs", "same_object", "same_place", "neither")
-    return Table(
-        "Swapped positions",
-        ["policy", "split", *(name.replace("_", " ") for name in counts)],
-        [[row["policy"], row["split"], *(str(row[name]) for name in counts)] for row in rows],
-        ["Where it went after the object that it had chosen changed places with another."],
-    )
+    counts = ["pairs", "same object", "same place", "neither"]
+    note = "Where it went after the object that it had chosen changed places with another."
+    return make_table("Swapped positions", rows, POLICY_AND_SPLIT, counts, note)
 
 
 def _episodes(rows: Sequence[Row]) -> Table:
-    """The other experiments beside their baseline, and any others that are incomplete."""
+    """Return the other experiments beside their baseline, and any others that are incomplete."""
+
+    def right_objects(row: Row) -> str:
+        return "-" if row["lifted"] is None else known_fraction(row["object_right"], row["object_shown"], row)
+
+    def success(row: Row) -> str:
+        rate = "?" if is_incomplete(row) else percent(row["success"] / row["n"])
+        return f"{rate} ({interval(row['success_low'], row['success_high'])})"
+
     varied_splits = {row["split"] for row in rows if row["experiment"] in ON_FIRST_SPLIT}
-    lines = []
-    for row in rows:
-        unresolved = row["error"] + row["missing"]
-        compared = row["experiment"] in ("baseline", *ON_FIRST_SPLIT) and row["split"] in varied_splits
-        if compared or unresolved:
-            rate = "?" if unresolved else percent(row["success"] / row["n"])
-            picked = row["lifted"] is not None
-            lines.append(
-                [
-                    row["policy"],
-                    row["experiment"].replace("destination_", "dest. ").replace("_", " "),
-                    row["split"],
-                    str(row["n"]),
-                    known_fraction(row["object_right"], row["object_shown"], row) if picked else "-",
-                    str(row["lifted"]) if picked else "-",
-                    f"{rate} ({interval(row['success_low'], row['success_high'])})",
-                    str(row["error"]),
-                    str(row["missing"]),
-                ]
-            )
-    return Table(
-        "Episodes",
-        [
-            "policy",
-            "experiment",
-            "split",
-            "n",
-            "right\nobject",
-            "lifted\ntarget",
-            "success\n% (95%)",
-            "error",
-            "miss-\ning",
-        ],
-        lines,
-        ["Blank and nonsense are scored against the goal of the instruction that they replace."],
-        text_columns=3,
+    compared = set(product(("baseline", *ON_FIRST_SPLIT), varied_splits))
+    rows = [row for row in rows if (row["experiment"], row["split"]) in compared or is_incomplete(row)]
+    name = value("experiment", "experiment", lambda n: n.replace("destination_", "dest. ").replace("_", " "))
+    lifted = value("lifted\ntarget", "lifted", lambda n: "-" if n is None else str(n))
+    numbers = (
+        "n",
+        ("right\nobject", right_objects),
+        lifted,
+        ("success\n% (95%)", success),
+        "error",
+        "miss-\ning",
     )
+    note = "Blank and nonsense are scored against the goal of the instruction that they replace."
+    return make_table("Episodes", rows, ["policy", name, "split"], numbers, note)

@@ -24,7 +24,7 @@ def sign_test(scores: Scores, unresolved: Iterable[int] = ()) -> float:
 
 
 def layout_interval(hits: float, layouts: Sequence[int]) -> tuple[float, float]:
-    """Wilson's 95% interval for `hits` among pairs on these layouts, as if pairs on one layout all agreed."""
+    """Return Wilson's 95% interval for `hits` among pairs, as if the pairs on one layout all agreed."""
     if not layouts:
         return wilson(0, 0)
     independent = len(layouts) ** 2 / sum(count**2 for count in Counter(layouts).values())

@@ -1,4 +1,4 @@
-"""The probes' figures for one policy, as plain records. `measure` says which kind each one is."""
+"""The probes' metrics for one policy, as plain records. `measure` says which kind each one is."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from vlaprobe.results.tables.content import Row
 
 
 def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
-    """A `split` of None stands for all of them together."""
+    """Yield a record for each measure and split. A `split` of None stands for all of them together."""
     p_values = {claim.name: claim.p for claim in claims}
     for role in ROLES:
         pairs, splits = minimal_pairs(experiments, role), list(experiments[f"{role}_word"].plan)
@@ -43,7 +43,7 @@ def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
 
 
 def _rate(name: str, hits: float, pairs: Sequence[Pair], unknown: Sequence[int]) -> Row:
-    """`unknown` has the layout of each pair without a result. With any, there are bounds but no rate."""
+    """Return a rate and its bounds, or the bounds alone if there are `unknown` pairs, given by layout."""
     layouts = [*(pair.layout for pair in pairs), *unknown]
     return {
         name: hits / len(pairs) if pairs and not unknown else None,
@@ -71,19 +71,19 @@ def _reach(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
 
 def _episodes(experiment: Experiment, split: str, *, held: bool) -> Row:
     planned = experiment.plan[split]
-    played = [one for one in experiment.played.values() if one.split == split]
+    finished = [one for one in experiment.played.values() if one.split == split]
     errors = sum(name[0] == split for name in experiment.errors)
-    success = sum(one.success for one in played)
+    success = sum(one.success for one in finished)
     picking = {
-        "object_shown": sum(one.chosen["object"] is not None for one in played),
-        "object_right": sum(one.right("object") for one in played),
-        "lifted": sum(one.lifted for one in played),
+        "object_shown": sum(one.chosen["object"] is not None for one in finished),
+        "object_right": sum(one.right("object") for one in finished),
+        "lifted": sum(one.lifted for one in finished),
     }
     return (dict.fromkeys(picking) if held else picking) | {
         "n": planned,
         "success": success,
         "success_low": wilson(success, planned)[0],
-        "success_high": wilson(success + planned - len(played), planned)[1],
+        "success_high": wilson(success + planned - len(finished), planned)[1],
         "error": errors,
-        "missing": planned - len(played) - errors,
+        "missing": planned - len(finished) - errors,
     }

@@ -16,7 +16,7 @@ from matplotlib.patches import Patch
 from vlaprobe.core.errors import UnknownNameError
 from vlaprobe.outputs import SIGNATURE, is_signed, refuse_to_overwrite, replacing
 from vlaprobe.records import writing
-from vlaprobe.results.report.confusions import Matrix, matrices
+from vlaprobe.results.report.confusions import ConfusionMatrix, matrices
 from vlaprobe.results.report.palette import LOOKS
 from vlaprobe.results.tables.content import Row, is_incomplete
 from vlaprobe.results.tables.formats import FIGURE_FORMATS, printable
@@ -28,9 +28,7 @@ _STYLE = {
     "font.size": 8,
     "axes.facecolor": "none",  # a policy's name may run across panels
     "axes.titlesize": 8,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
+    **{f"axes.spines.{side}": False for side in ("top", "right", "left")},
     "ytick.left": False,
     "figure.constrained_layout.use": True,
     "legend.frameon": False,
@@ -48,6 +46,11 @@ _CHANCE: Row = {
     "mew": 0.4,
     "linestyle": "",
 }
+_CENTRED: Row = {"ha": "center", "va": "center"}
+_BARS: dict[str, Row] = {
+    kind: {"facecolor": look.fill, "edgecolor": _INK if kind == "missing" else "white", "linewidth": 0.4}
+    for kind, look in LOOKS.items()
+}
 _MARKS = [
     Line2D([], [], color=_INK, linewidth=2.2, label="95%, these instructions"),
     Line2D([], [], color=_INK, linewidth=0.7, label="95%, new templates"),
@@ -56,14 +59,15 @@ _MARKS = [
 
 
 def write_figures(rows: Sequence[Row], folder: Path, format: str) -> list[Path]:
+    """Write the figures of outcomes, grounding and any confusions, and return their files."""
     if format not in FIGURE_FORMATS:
         raise UnknownNameError("format", format, FIGURE_FORMATS)
     metadata = {"Software" if format == "png" else "Creator": SIGNATURE}
     undated = {"CreationDate" if format == "pdf" else "Date": None}
     with style.context(["default", _STYLE]), ExitStack() as unfinished:
-        drawers = {"outcomes": _outcomes, "grounding": _grounding, "confusion": _confusion}
-        drawn = {folder / f"{name}.{format}": draw(rows) for name, draw in drawers.items()}
-        figures = {file: figure for file, figure in drawn.items() if figure}
+        plots = {"outcomes": _outcomes(rows), "grounding": _grounding(rows), "confusion": _confusion(rows)}
+        files = {name: folder / f"{name}.{format}" for name in plots}
+        figures = {files[name]: figure for name, figure in plots.items() if figure}
         for file in figures:
             refuse_to_overwrite(file, "--out")
         with writing(folder):
@@ -73,13 +77,13 @@ def write_figures(rows: Sequence[Row], folder: Path, format: str) -> list[Path]:
             figure.savefig(content := io.BytesIO(), format=format, metadata=metadata | undated)
             unfinished.enter_context(replacing(file)).write_bytes(content.getvalue())
     with writing(folder):
-        for outdated in filter(is_signed, drawn.keys() - figures.keys()):
+        for outdated in filter(is_signed, files.values() - figures.keys()):
             outdated.unlink()
     return list(figures)
 
 
 def _rows_figure(rows: Sequence[Row], titles: Sequence[str]) -> tuple[Figure, list[Axes], list[float]]:
-    """Panels of 0 to 100%, and each row's place in them, under its policy's name."""
+    """Return a figure, its panels of 0 to 100%, and each row's place in them, under its policy's name."""
     places, names, bottom = [], [], 0.0
     for policy, group in groupby(rows, key=lambda row: row["policy"] + " (privileged)" * row["privileged"]):
         lines = wrap(printable(policy), 72)
@@ -112,31 +116,16 @@ def _outcomes(rows: Sequence[Row]) -> Figure:
     figure, (panel,), places = _rows_figure(
         rows, ["% of episodes, with their counts and the intervals of success"]
     )
-    edges = {kind: _INK if kind == "missing" else "white" for kind in LOOKS}
     for row, place in zip(rows, places, strict=True):
         left = 0.0
         for kind, look in LOOKS.items():
             if share := 100 * row[kind] / row["n"]:
-                panel.barh(
-                    place - 0.1, share, 0.56, left, color=look.fill, edgecolor=edges[kind], linewidth=0.4
-                )
+                panel.barh(place - 0.1, share, 0.56, left, **_BARS[kind])
                 if share > 1.4 * len(str(row[kind])) + 0.5:
-                    panel.text(
-                        left + share / 2,
-                        place - 0.07,
-                        row[kind],
-                        color=look.ink,
-                        ha="center",
-                        va="center",
-                        size=7,
-                    )
+                    panel.text(left + share / 2, place - 0.07, row[kind], color=look.ink, size=7, **_CENTRED)
                 left += share
         _intervals(panel, row, "success", place + 0.32)
-    keys = [
-        Patch(facecolor=look.fill, edgecolor=edges[kind], linewidth=0.4, label=kind)
-        for kind, look in LOOKS.items()
-        if any(row[kind] for row in rows)
-    ]
+    keys = [Patch(label=kind, **_BARS[kind]) for kind in LOOKS if any(row[kind] for row in rows)]
     figure.legend(handles=[*keys, *_MARKS], loc="outside upper center", ncols=4)
     return figure
 
@@ -169,16 +158,12 @@ def _confusion(rows: Sequence[Row]) -> Figure | None:
     return figure
 
 
-def _matrix(panel: Axes, matrix: Matrix) -> None:
-    for y, squares in enumerate(matrix.rows.values()):
-        for x, square in enumerate(squares):
-            look = LOOKS[square.kind]
-            panel.bar(
-                x, 0.94, 0.96, y - 0.47, color=to_rgba(look.fill, square.share) if square.share else "0.97"
-            )
-            panel.text(
-                x, y, square.count, ha="center", va="center", color=look.ink if square.share > 0.7 else _INK
-            )
+def _matrix(panel: Axes, matrix: ConfusionMatrix) -> None:
+    for y, cells in enumerate(matrix.rows.values()):
+        for x, cell in enumerate(cells):
+            look = LOOKS[cell.kind]
+            panel.bar(x, 0.94, 0.96, y - 0.47, color=to_rgba(look.fill, cell.share) if cell.share else "0.97")
+            panel.text(x, y, cell.count, color=look.ink if cell.share > 0.7 else _INK, **_CENTRED)
     panel.set_title(
         "\n".join([*wrap(printable(matrix.policy), 24), f"{printable(matrix.split)}, {matrix.role}"])
     )

@@ -1,8 +1,9 @@
-"""The layout of `compare`'s figures."""
+"""The tables of `compare`."""
 
 from collections.abc import Sequence
 
 from vlaprobe.results.analysis.contrasts import LEVEL
+from vlaprobe.results.tables.columns import Column, make_table, value
 from vlaprobe.results.tables.content import Row, Table, percent
 
 _MEASURES = {
@@ -11,25 +12,28 @@ _MEASURES = {
     "destination": "destination grounding",
     "carried_out": "carrying out the chosen goal",
 }
-_HEADER = [
-    "first\n%",
-    "second\n%",
-    "diff.",
-    "templates\nwon\u2013lost",
-    "p,\nthese\ninstr.",
-    "p, new\ntemp-\nlates",
-]
+_VERDICTS = {"untested": "-", "none": "unclear", "these_instructions": "unclear*", "incomplete": "unknown"}
 
 
-def comparison_tables(
-    differences: Sequence[Row], gaps: Sequence[Row], privileged: Sequence[str]
-) -> list[Table]:
-    tables = [_differences(differences, privileged)] if differences else []
-    return [*tables, _gaps(gaps)] if gaps else tables
+def differences_table(rows: Sequence[Row], privileged: Sequence[str], notes: Sequence[str]) -> Table:
+    """Return the table of tests between policies."""
+    own_notes = _notes(rows, "n counts the episodes that count for both policies.")
+    if privileged:
+        own_notes.append(f"Privileged, with access to the scene's truth: {'; '.join(privileged)}.")
+    title = f"Differences in {_MEASURES[rows[0]['measure']]} between policies"
+    text: list[Column] = [("policies", lambda row: f"{row['first']} vs {row['second']}"), "split"]
+    return make_table(title, rows, text, [value("n", "first_n"), *_test_columns()], *own_notes, *notes)
+
+
+def gaps_table(rows: Sequence[Row], notes: Sequence[str]) -> Table:
+    """Return the table of tests between splits."""
+    title = f"Gaps in {_MEASURES[rows[0]['measure']]} between splits"
+    own_notes = _notes(rows, "A gap weighs templates alike, and pairs them where the splits share them.")
+    return make_table(title, rows, ["policy", "first", "second"], _test_columns(), *own_notes, *notes)
 
 
 def claims(rows: Sequence[Row]) -> list[str]:
-    """The tests that name a better side, as sentences."""
+    """Return a sentence for each test that names a better side."""
     sentences = []
     for row in rows:
         if row["better"] is not None:
@@ -48,45 +52,27 @@ def _with_rate(row: Row, side: str) -> str:
     return str(row[side]) if rate is None else f"{row[side]} ({percent(rate)}%)"
 
 
-def _differences(rows: Sequence[Row], privileged: Sequence[str]) -> Table:
-    notes = _notes(rows, "n counts the episodes that count for both policies.")
-    if privileged:
-        notes.append(f"Privileged, with access to the scene's truth: {'; '.join(privileged)}.")
-    return Table(
-        f"Differences in {_MEASURES[rows[0]['measure']]} between policies",
-        ["policies", "split", "n", *_HEADER, "better"],
-        [
-            [f"{row['first']} vs {row['second']}", row["split"], str(row["first_n"]), *_figures(row)]
-            for row in rows
-        ],
-        notes,
-    )
-
-
-def _gaps(rows: Sequence[Row]) -> Table:
-    return Table(
-        f"Gaps in {_MEASURES[rows[0]['measure']]} between splits",
-        ["policy", "first", "second", *_HEADER, "better"],
-        [[row["policy"], row["first"], row["second"], *_figures(row)] for row in rows],
-        _notes(rows, "A gap weighs templates alike, and pairs them where the splits share them."),
-        text_columns=3,
-    )
-
-
-def _figures(row: Row) -> list[str]:
-    verdicts = {"untested": "-", "none": "unclear", "these_instructions": "unclear*", "incomplete": "unknown"}
-    tallied = None not in (row["templates_won"], row["templates_lost"])
+def _test_columns() -> list[Column]:
     return [
-        *(
-            "?" if row["unresolved"] and rate is None else percent(rate)
-            for rate in (row["first_rate"], row["second_rate"])
+        ("first\n%", lambda row: _rate(row, "first_rate")),
+        ("second\n%", lambda row: _rate(row, "second_rate")),
+        value(
+            "diff.", "difference", lambda d: "-" if d is None else f"{round(100 * d):+d}".replace("+0", "0")
         ),
-        "-" if row["difference"] is None else f"{round(100 * row['difference']):+d}".replace("+0", "0"),
-        f"{row['templates_won']}\u2013{row['templates_lost']}" if tallied else "-",
-        _p_value(row["episode_p_holm"]),
-        _p_value(row["template_p_holm"]),
-        verdicts.get(row["evidence"]) or row["leader"],
+        ("templates\nwon\u2013lost", _won_and_lost),
+        value("p,\nthese\ninstr.", "episode_p_holm", _p_value),
+        value("p, new\ntemp-\nlates", "template_p_holm", _p_value),
+        ("better", lambda row: _VERDICTS.get(row["evidence"]) or row["leader"]),
     ]
+
+
+def _rate(row: Row, key: str) -> str:
+    return "?" if row["unresolved"] and row[key] is None else percent(row[key])
+
+
+def _won_and_lost(row: Row) -> str:
+    won, lost = row["templates_won"], row["templates_lost"]
+    return "-" if None in (won, lost) else f"{won}\u2013{lost}"
 
 
 def _p_value(p: float | None) -> str:

@@ -7,12 +7,11 @@ from typing import Any
 from vlaprobe.results.statistics import wilson
 
 Row = dict[str, Any]
-RATE_HEADER = ("%", "these\ninstr.", "new\ntemp-\nlates")
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are finished text. The first cell of a row names its group, usually a policy."""
+    """A table whose cells are finished text. The first cell of a row names its group, usually a policy."""
 
     title: str
     header: Sequence[str]  # a line break, with a hyphen inside a word, is used where space is short
@@ -22,17 +21,9 @@ class Table:
     group_columns: int = 1  # those of them that name the group
 
 
-class Linked(str):
-    """A cell's text, with the episodes that it counts: each key of `where` has a value, or several."""
-
-    where: Row
-
-
-def linked(text: object, row: Row, /, **where: object) -> str:
-    """`text` as a link to some episodes of the row's policy and split, in formats that have links."""
-    cell = Linked(text)
-    cell.where = {"policy": row["policy"], "split": row["split"]} | where
-    return cell
+def filled(*tables: Table) -> list[Table]:
+    """Return those of the tables that have rows."""
+    return [table for table in tables if table.rows]
 
 
 def is_incomplete(counts: Row) -> bool:
@@ -41,11 +32,12 @@ def is_incomplete(counts: Row) -> bool:
 
 
 def due_key(row: Row, role: str) -> str:
-    """The key by which a link picks out what was to be chosen."""
+    """Return the key by which a link picks out the object or destination that was to be chosen."""
     return f"due_{role}" if row["several_steps"] else role
 
 
 def shortened(message: str, width: int = 120) -> str:
+    """Return the message, cut to `width` characters."""
     return message if len(message) <= width else message[: width - 3] + "..."
 
 
@@ -55,7 +47,7 @@ def warning_notes(warnings: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def percent(rate: float | None) -> str:
-    """Whole percent, except that only all is 100 and only none is 0."""
+    """Return a rate in whole percent, except that only all is 100 and only none is 0."""
     if rate is None:
         return "-"
     if 0 < rate < 0.005:
@@ -64,25 +56,17 @@ def percent(rate: float | None) -> str:
 
 
 def interval(low: float, high: float) -> str:
-    """In whole percent, never rounded into certainty."""
+    """Return an interval in whole percent, never rounded into certainty."""
     return f"{min(100 * low, 99):.0f}\u2013{max(100 * high, 1):.0f}"
 
 
 def rate_cell(hits: int, n: int) -> str:
+    """Return a rate with its Wilson interval, such as `50 (25\u201375)`."""
     return f"{percent(hits / n)} ({interval(*wilson(hits, n))})" if n else "-"
 
 
-def rate_cells(figures: Row, name: str) -> list[str]:
-    """The cells under `RATE_HEADER`: a rate, Wilson's interval and the template-level one."""
-    bounds = [(figures[f"{name}{kind}_low"], figures[f"{name}{kind}_high"]) for kind in ("", "_template")]
-    rate = figures[f"{name}_rate"]
-    return [
-        "?" if rate is None and is_incomplete(figures) else percent(rate),
-        *("-" if pair == (0, 1) else interval(*pair) for pair in bounds),
-    ]
-
-
 def fraction(hits: int, n: int) -> str:
+    """Return `hits/n`, or a dash if `n` is zero."""
     return f"{hits}/{n}" if n else "-"
 
 

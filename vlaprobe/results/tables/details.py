@@ -1,178 +1,112 @@
-"""The layout of a run's long tables: confusions, breakdowns and biases."""
+"""A run's long tables: confusions, breakdowns and biases."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 
 from vlaprobe.results.analysis.cells import ROLES
 from vlaprobe.results.analysis.findings import FAILURES
-from vlaprobe.results.tables.content import (
-    RATE_HEADER,
-    Row,
-    Table,
-    due_key,
-    fraction,
-    interval,
-    is_incomplete,
-    known_fraction,
-    linked,
-    percent,
-    rate_cells,
+from vlaprobe.results.tables.columns import (
+    POLICY_AND_SPLIT,
+    Column,
+    link,
+    make_table,
+    rate_columns,
+    right_choices,
+    value,
 )
+from vlaprobe.results.tables.content import Row, Table, due_key, fraction, interval, is_incomplete, percent
 
 _WORST_SHOWN = 4
+_SUCCESS: list[Column] = [
+    ("success", lambda entry: link(fraction(entry["success"], entry["n"]), entry)),
+    *rate_columns("success"),
+]
 
 
 def detail_tables(rows: Sequence[Row]) -> list[Table]:
+    """Return the tables that `report --details` adds."""
     return [
         *(_confusion(rows, role) for role in ROLES),
-        pair_table(rows, "By pair"),
-        _breakdown(rows, "By word", "by_word", {"words": "words", "named": "for"}),
-        # One template says nothing of others, so only Wilson's interval is shown.
-        _breakdown(rows, "By template", "by_template", {"template": "template"}, rate_columns=2),
+        breakdown(rows, "By pair", "by_pair", *ROLES),
+        breakdown(rows, "By word", "by_word", "words", value("for", "named")),
+        breakdown(rows, "By template", "by_template", "template"),
         _bias(rows),
     ]
 
 
-def right_choices(counts: Row, row: Row, role: str, **where: object) -> str:
-    """`counts` is the row, or the part of it that `where` picks out."""
-    text = known_fraction(counts[f"{role}_right"], counts[f"{role}_shown"], counts)
-    return linked(text, row, **where, **{f"{role}_choice": ("right", "wrong")})
-
-
 def worst_tables(rows: Sequence[Row]) -> list[Table]:
-    """Each policy's few worst words and pairs."""
-    return [
-        _worst(rows, "Worst words", "by_word", {"words": "words"}),
-        _worst(rows, "Worst pairs", "by_pair", {role: role for role in ROLES}),
-    ]
+    """Return tables of each policy's few worst words and pairs."""
+    return [_worst(rows, "Worst words", "by_word", "words"), _worst(rows, "Worst pairs", "by_pair", *ROLES)]
 
 
-def _worst(rows: Sequence[Row], title: str, key: str, names: Mapping[str, str]) -> Table:
-    failing: dict[str, list[tuple[Row, Row]]] = defaultdict(list)
-    for row in rows:
-        failing[row["policy"]] += [(row, one) for one in row[key] if any(one[kind] for kind in FAILURES)]
-    return Table(
-        title,
-        ["policy", "split", *names.values(), "success", *RATE_HEADER[:2]],
-        [
-            [
-                row["policy"],
-                row["split"],
-                *(entry[name] for name in names),
-                _successes(entry, row),
-                *rate_cells(entry, "success")[:2],
-            ]
-            for entries in failing.values()
-            for row, entry in sorted(entries, key=lambda pair: pair[1]["success_high"])[:_WORST_SHOWN]
-        ],
-        ["Ranked by the top of the interval. The worst of many looks worse than it is."],
-        text_columns=2 + len(names),
-    )
+def breakdown(rows: Sequence[Row], title: str, key: str, *names: Column) -> Table:
+    """Return a table of success and grounding for each entry of the rows' breakdown `key`."""
+    # One template says nothing of others, so it gets no interval for new ones.
+    numbers = _SUCCESS[:-1] if key == "by_template" else _SUCCESS.copy()
+    numbers += [right_choices("right\nobject", "object"), right_choices("right\ndest.", "destination")]
+    if any(map(is_incomplete, rows)):
+        numbers.append(("error or\nmissing", lambda entry: str(entry["error"] + entry["missing"])))
+    return make_table(title, _entries(rows, key), [*POLICY_AND_SPLIT, *names], numbers, groups=2)
+
+
+def choice_count(entry: Row, role: str, name: str) -> str:
+    """Return how often `name` was chosen, as a link. `entry` is a row merged with one of its confusions."""
+    where = {due_key(entry, role): entry["named"], f"chosen_{role}": name}
+    return link(entry["chosen"].get(name, "-"), entry, **where)
+
+
+def no_choice_count(entry: Row, role: str, key: str) -> str:
+    """Return the count of `no_choice` or of `unresolved` episodes, as `choice_count` does for a choice."""
+    where = {due_key(entry, role): entry["named"], f"{role}_choice": key.replace("no_choice", "none")}
+    return link(entry[key], entry, **where)
+
+
+def _entries(rows: Sequence[Row], key: str) -> list[Row]:
+    """Return each entry of a breakdown, merged over its row, with the conditions that pick its episodes."""
+    return [row | entry | {"where": _where(entry)} for row in rows for entry in row[key]]
 
 
 def _where(entry: Row) -> Row:
-    """The episodes of an entry of any breakdown."""
     if "words" in entry:
         return {entry["role"]: entry["named"], f"{entry['role']}_words": entry["words"]}
     return {key: entry[key] for key in ("template", *ROLES) if key in entry}
 
 
-def _successes(entry: Row, row: Row) -> str:
-    return linked(fraction(entry["success"], entry["n"]), row, **_where(entry))
-
-
-def pair_table(rows: Sequence[Row], title: str) -> Table:
-    return _breakdown(rows, title, "by_pair", {role: role for role in ROLES})
-
-
-def _breakdown(
-    rows: Sequence[Row], title: str, key: str, names: Mapping[str, str], rate_columns: int = 3
-) -> Table:
-    incomplete = _incomplete(rows)
-    return Table(
-        title,
-        ["policy", "split", *names.values(), "success", *RATE_HEADER[:rate_columns]]
-        + ["right\nobject", "right\ndest."]
-        + ["error or\nmissing"] * incomplete,
-        [
-            [row["policy"], row["split"], *(entry[name] for name in names)]
-            + [_successes(entry, row), *rate_cells(entry, "success")[:rate_columns]]
-            + [right_choices(entry, row, role, **_where(entry)) for role in ROLES]
-            + [str(entry["error"] + entry["missing"])] * incomplete
-            for row in rows
-            for entry in row[key]
-        ],
-        text_columns=2 + len(names),
-        group_columns=2,
-    )
+def _worst(rows: Sequence[Row], title: str, key: str, *names: str) -> Table:
+    failing = (entry for entry in _entries(rows, key) if any(entry[kind] for kind in FAILURES))
+    worst = []
+    for _, entries in groupby(failing, key=lambda entry: entry["policy"]):
+        worst += sorted(entries, key=lambda entry: entry["success_high"])[:_WORST_SHOWN]
+    note = "Ranked by the top of the interval. The worst of many looks worse than it is."
+    return make_table(title, worst, [*POLICY_AND_SPLIT, *names], _SUCCESS[:-1], note)
 
 
 def _confusion(rows: Sequence[Row], role: str) -> Table:
-    entries = [(row, entry) for row in rows for entry in row[f"{role}_confusion"]]
-    options = list({name: None for _, entry in entries for name in entry["chosen"]})
-    others = {"no_choice": "no\nchoice"} | ({"unresolved": "error or\nmissing"} if _incomplete(rows) else {})
-    return Table(
-        f"{role.capitalize()}s named and chosen",
-        ["policy", "split", "named", *options, *others.values()],
-        [
-            [
-                row["policy"],
-                row["split"],
-                entry["named"],
-                *confusion_cells(entry, row, role, options)[: len(options) + len(others)],
-            ]
-            for row, entry in entries
-        ],
-        text_columns=3,
-        group_columns=2,
-    )
-
-
-def confusion_cells(entry: Row, row: Row, role: str, options: Sequence[str]) -> list[str]:
-    """The count for each option, then of those with no choice, then of errors and missing episodes."""
-    counts = [(entry["chosen"].get(name, "-"), f"chosen_{role}", name) for name in options]
-    counts += [
-        (entry["no_choice"], f"{role}_choice", "none"),
-        (entry["unresolved"], f"{role}_choice", "unresolved"),
-    ]
-    named = {due_key(row, role): entry["named"]}
-    return [linked(count, row, **named, **{key: value}) for count, key, value in counts]
+    entries = _entries(rows, f"{role}_confusion")
+    options = dict.fromkeys(name for entry in entries for name in entry["chosen"])
+    counts: list[Column] = [(name, partial(choice_count, role=role, name=name)) for name in options]
+    counts.append(("no\nchoice", partial(no_choice_count, role=role, key="no_choice")))
+    if any(map(is_incomplete, rows)):
+        counts.append(("error or\nmissing", partial(no_choice_count, role=role, key="unresolved")))
+    title = f"{role.capitalize()}s named and chosen"
+    return make_table(title, entries, [*POLICY_AND_SPLIT, "named"], counts, groups=2)
 
 
 def _bias(rows: Sequence[Row]) -> Table:
-    header = [
-        "taken/\nchosen",
-        *RATE_HEADER[:2],
-        "chance\n%",
-        "named\n%",
-        "among\nwrong\nchoices",
-        "their\nchance\n%",
-    ]
-    return Table(
-        "Bias toward places",
-        ["policy", "split", "toward", *header],
-        [
-            [
-                row["policy"],
-                row["split"],
-                f"{entry['toward']} {entry['role'].replace('destination', 'dest.')}",
-                fraction(entry["taken"], entry["shown"]),
-                percent(entry["taken"] / entry["shown"]),
-                interval(entry["low"], entry["high"]),
-                percent(entry["chance"]),
-                percent(entry["named"] / entry["shown"]),
-                fraction(entry["taken_wrongly"], entry["wrong"]),
-                percent(entry["wrong_chance"]),
-            ]
-            for row in rows
-            for entry in row["bias"]
-            if entry["shown"]
-        ],
-        ["Nearest is to the hand's start. Named is how often that one was asked for."],
-        text_columns=3,
-        group_columns=2,
+    toward: Column = (
+        "toward",
+        lambda bias: f"{bias['toward']} {bias['role'].replace('destination', 'dest.')}",
     )
-
-
-def _incomplete(rows: Sequence[Row]) -> bool:
-    return any(map(is_incomplete, rows))
+    numbers: list[Column] = [
+        ("taken/\nchosen", lambda bias: fraction(bias["taken"], bias["shown"])),
+        ("%", lambda bias: percent(bias["taken"] / bias["shown"])),
+        ("these\ninstr.", lambda bias: interval(bias["low"], bias["high"])),
+        value("chance\n%", "chance", percent),
+        ("named\n%", lambda bias: percent(bias["named"] / bias["shown"])),
+        ("among\nwrong\nchoices", lambda bias: fraction(bias["taken_wrongly"], bias["wrong"])),
+        value("their\nchance\n%", "wrong_chance", percent),
+    ]
+    biases = [bias for bias in _entries(rows, "bias") if bias["shown"]]
+    note = "Nearest is to the hand's start. Named is how often that one was asked for."
+    return make_table("Bias toward places", biases, [*POLICY_AND_SPLIT, toward], numbers, note, groups=2)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from rich.cells import cell_len
 
 from vlaprobe.core.errors import UnknownNameError
 from vlaprobe.results.tables.content import Row, Table
-from vlaprobe.results.tables.widths import Block, Line, fit, wrap
+from vlaprobe.results.tables.widths import Grid, Line, fit, wrap
 
 FORMATS = ("table", "md", "csv", "latex", "json")
 FIGURE_FORMATS = ("pdf", "svg", "png")
@@ -36,8 +37,27 @@ _LATEX = str.maketrans(
 )
 
 
+class Tabular(ABC):
+    """A result that has records for programs and tables for people. Printing it shows the tables."""
+
+    @abstractmethod
+    def table(self) -> Sequence[Row]:
+        """Return the records, unrounded."""
+
+    @abstractmethod
+    def tables(self) -> Sequence[Table]:
+        """Return the tables."""
+
+    def report(self, format: str = "table") -> str:
+        """Return the result as text, in the format `table`, `md`, `csv`, `latex` or `json`."""
+        return render(self.tables(), self.table(), format)
+
+    def __str__(self) -> str:
+        return self.report()
+
+
 def render(tables: Sequence[Table], records: Sequence[Row], format: str) -> str:
-    """`json` and `csv` give the `records`, unrounded; the other formats give the `tables`."""
+    """Return the `records`, unrounded, as `json` or `csv`, or the `tables` in any other format."""
     match format:
         case "json":
             return json.dumps(records, indent=1)
@@ -50,39 +70,41 @@ def render(tables: Sequence[Table], records: Sequence[Row], format: str) -> str:
 
 
 def printable(text: str) -> str:
+    """Return the text with a space in place of each control character."""
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
 def one_line(heading: str) -> str:
+    """Return a heading without its line breaks and their hyphens."""
     return heading.replace("-\n", "").replace("\n", " ")
 
 
-def _blocks(table: Table) -> Iterator[tuple[Block, list[tuple[str, Sequence[Line]]]]]:
-    """Blocks that fit the width, with each row's group. A group's name can be as wide as the screen."""
+def _grids(table: Table) -> Iterator[tuple[Grid, list[tuple[str, Sequence[Line]]]]]:
+    """Yield grids that fit the width, with each row's group, whose name gets a line of its own."""
     skipped = table.group_columns
     groups = [printable(" / ".join(row[:skipped])) for row in table.rows]
     header = [list(map(printable, heading.split("\n"))) for heading in table.header[skipped:]]
     body = [list(map(printable, row[skipped:])) for row in table.rows]
-    for block in fit(header, body, max(table.text_columns - skipped, 0)):
-        yield block, list(zip(groups, block.rows, strict=True))
+    for grid in fit(header, body, max(table.text_columns - skipped, 0)):
+        yield grid, list(zip(groups, grid.rows, strict=True))
 
 
 def _terminal(table: Table) -> str:
-    def line(cells: Line, block: Block) -> str:
+    def line(cells: Line, grid: Grid) -> str:
         padded = []
-        for column, (cell, width) in enumerate(zip(cells, block.widths, strict=True), table.group_columns):
+        for column, (cell, width) in enumerate(zip(cells, grid.widths, strict=True), table.group_columns):
             padding = " " * (width - cell_len(cell))
             padded.append(cell + padding if column < table.text_columns else padding + cell)
-        return (" " * block.gap).join(["", *padded]).rstrip()
+        return (" " * grid.gap).join(["", *padded]).rstrip()
 
     lines = wrap(printable(table.title))
-    for block, rows in _blocks(table):
-        lines += [line(cells, block) for cells in block.header]
-        lines.append("-" * sum(width + block.gap for width in block.widths))
+    for grid, rows in _grids(table):
+        lines += [line(cells, grid) for cells in grid.header]
+        lines.append("-" * sum(width + grid.gap for width in grid.widths))
         previous = None
         for group, row in rows:
             lines += wrap(group) if group != previous else []
-            lines += [line(cells, block) for cells in row]
+            lines += [line(cells, grid) for cells in row]
             previous = group
     return "\n".join(lines + [part for note in table.notes for part in wrap(printable(note))])
 
@@ -97,16 +119,16 @@ def _markdown(table: Table) -> str:
 
     rule = ("---" if position < table.text_columns else "---:" for position in range(len(table.header)))
     header = (text(one_line(heading)) for heading in table.header)
-    grid = [line(header), line(rule), *(line(map(text, row)) for row in table.rows)]
-    return "\n\n".join([f"**{text(table.title)}**", "\n".join(grid), *map(text, table.notes)])
+    lines = [line(header), line(rule), *(line(map(text, row)) for row in table.rows)]
+    return "\n\n".join([f"**{text(table.title)}**", "\n".join(lines), *map(text, table.notes)])
 
 
 def _latex(table: Table) -> str:
-    """The terminal's layout, whose 80 columns fit an article's page. Headings are hyphenated only to fit."""
-    floats: list[tuple[Block, list[str]]] = []
+    """Lay out as in the terminal, whose 80 columns fit an article's page. Hyphenate headings only to fit."""
+    floats: list[tuple[Grid, list[str]]] = []
     caption = " ".join([f"{table.title}.", *table.notes])
     whole_words = replace(table, header=[heading.replace("-\n", "") for heading in table.header])
-    for block, rows in min((list(_blocks(one)) for one in (whole_words, table)), key=len):
+    for grid, rows in min((list(_grids(one)) for one in (whole_words, table)), key=len):
         pages: list[list[str]] = [[]]
         previous = None
         for group, row in rows:
@@ -114,22 +136,22 @@ def _latex(table: Table) -> str:
             if pages[-1] and len(pages[-1]) + under_caption * len(wrap(caption, 60)) >= _LINES_ON_A_PAGE:
                 pages.append([])
             if group != previous or not pages[-1]:
-                span = rf"\multicolumn{{{len(block.widths)}}}{{@{{}}l}}"
+                span = rf"\multicolumn{{{len(grid.widths)}}}{{@{{}}l}}"
                 pages[-1] += [rf"{span}{{\itshape {_tex(part)}}} \\" for part in wrap(group, 60)]
             pages[-1] += map(_tex_line, row)
             previous = group
-        floats += [(block, page) for page in pages]
+        floats += [(grid, page) for page in pages]
     captions = [caption] + [f"{table.title}, continued."] * len(floats)
     return "\n\n".join(
-        _tex_float(block, page, text, table.text_columns - table.group_columns)
-        for (block, page), text in zip(floats, captions, strict=False)
+        _tex_float(grid, page, text, table.text_columns - table.group_columns)
+        for (grid, page), text in zip(floats, captions, strict=False)
     )
 
 
-def _tex_float(block: Block, body: Sequence[str], caption: str, text_columns: int) -> str:
-    columns = ("l" * text_columns).ljust(len(block.widths), "r")
+def _tex_float(grid: Grid, body: Sequence[str], caption: str, text_columns: int) -> str:
+    columns = ("l" * text_columns).ljust(len(grid.widths), "r")
     begin, end = rf"\begin{{tabular}}{{{columns}}}", r"\end{tabular}"
-    if block.gap < 2:  # tight in a terminal, but narrow letters leave room to share out
+    if grid.gap < 2:  # tight in a terminal, but narrow letters leave room to share out
         begin, end = (
             rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{columns}}}",
             r"\end{tabular*}",
@@ -137,11 +159,11 @@ def _tex_float(block: Block, body: Sequence[str], caption: str, text_columns: in
     return "\n".join(
         [
             r"\begin{table}[htbp]  % needs \usepackage{booktabs}",
-            rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{1.5 * block.gap:g}pt}}",
+            rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{1.5 * grid.gap:g}pt}}",
             rf"\caption{{{_tex(caption)}}}\smallskip",
             begin,
             r"\toprule",
-            *map(_tex_line, block.header),
+            *map(_tex_line, grid.header),
             r"\midrule",
             *body,
             r"\bottomrule",

@@ -1,4 +1,7 @@
-"""Fits a grid into a width: by wrapping its text, then by closing up, then by cutting it into blocks."""
+"""Fits a table into a width: by wrapping its text, then by closing up, then by cutting it into grids.
+
+`rich.table` would fold or cut the numbers of a wide table, and `tabulate` has no limit on a table's width.
+"""
 
 import textwrap
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ Line = Sequence[str]
 
 
 @dataclass(frozen=True)
-class Block:
+class Grid:
     """The text columns, and as many of the others as fit beside them."""
 
     header: Sequence[Line]
@@ -23,6 +26,7 @@ class Block:
 
 
 def wrap(text: str, width: int = WIDTH) -> list[str]:
+    """Return the lines of the text, each at most `width` terminal cells wide."""
     if cell_len(text) <= width:
         return [text]
     # textwrap counts characters, and some are two cells wide.
@@ -30,8 +34,8 @@ def wrap(text: str, width: int = WIDTH) -> list[str]:
     return next(lines for lines in tries if max(map(cell_len, lines)) <= width)
 
 
-def fit(header: Sequence[Sequence[str]], rows: Sequence[Line], text_columns: int) -> list[Block]:
-    """`header` has the lines of each column's heading."""
+def fit(header: Sequence[Sequence[str]], rows: Sequence[Line], text_columns: int) -> list[Grid]:
+    """Return the grids that together show the table. `header` has the lines of each column's heading."""
     header = [[part for line in heading for part in wrap(line, _NARROWEST_TEXT)] for heading in header]
     widths = [
         max(map(cell_len, [*heading, *(row[column] for row in rows)]))
@@ -51,12 +55,12 @@ def fit(header: Sequence[Sequence[str]], rows: Sequence[Line], text_columns: int
             if sum(widths[one] + gap for one in [*groups[-1], column]) > WIDTH:
                 groups.append(texts.copy())
             groups[-1].append(column)
-    return [_block(header, rows, {column: widths[column] for column in group}, gap) for group in groups]
+    return [_grid(header, rows, {column: widths[column] for column in group}, gap) for group in groups]
 
 
-def _block(header: Sequence[Sequence[str]], rows: Sequence[Line], widths: dict[int, int], gap: int) -> Block:
+def _grid(header: Sequence[Sequence[str]], rows: Sequence[Line], widths: dict[int, int], gap: int) -> Grid:
     # Headings sit on the rule, and cells hang from the top of their row.
     upside_down = zip_longest(*(reversed(header[column]) for column in widths), fillvalue="")
     wrapped = [[wrap(row[column], width) for column, width in widths.items()] for row in rows]
     lines = [list(zip_longest(*cells, fillvalue="")) for cells in wrapped]
-    return Block(list(upside_down)[::-1], lines, list(widths.values()), gap)
+    return Grid(list(upside_down)[::-1], lines, list(widths.values()), gap)
