@@ -10,6 +10,7 @@ from PIL import Image
 from support import cli, contents
 
 import vlaprobe as vp
+from vlaprobe.outputs import filling, replacing
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +131,36 @@ def test_links_and_pipes_are_written_through(tmp_path):
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
         vp.scene(mjcf=pipe)
         assert reader.read() == text
+
+
+def test_of_two_writers_if_absent_the_first_to_end_wins(tmp_path):
+    with replacing(tmp_path / "a", if_absent=True) as slow:
+        slow.write_text("slow")
+        with replacing(tmp_path / "a", if_absent=True) as quick:
+            quick.write_text("quick")
+    assert contents(tmp_path) == {"a": b"quick"}
+
+
+def test_a_synced_file_is_flushed_whole_before_it_appears(tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(os, "fsync", lambda file: seen.append((file.read(), (tmp_path / "a").exists())))
+    with replacing(tmp_path / "a", sync=True) as draft:
+        draft.write_text("new")
+    assert seen == [(b"new", False)] and contents(tmp_path) == {"a": b"new"}
+
+
+@pytest.mark.parametrize("name", ["a", "z"])
+def test_a_subfolder_in_use_is_only_merged_into_and_the_marker_comes_last(tmp_path, name):
+    def fill(**options):
+        with filling(tmp_path, last="marker", **options) as draft:
+            (draft / "marker").touch()
+            (draft / name).mkdir()
+            (draft / name / "new").touch()
+
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "old").touch()
+    with pytest.raises(vp.InputError, match="cannot write"):
+        fill()
+    assert set(contents(tmp_path)) == {f"{name}/old"}
+    fill(merge=True)
+    assert set(contents(tmp_path)) == {f"{name}/old", f"{name}/new", "marker"}

@@ -10,7 +10,7 @@ from local_hub import COMMIT, serving_hub
 from vlaprobe.adapters import checkpoints
 from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors
 from vlaprobe.core.errors import InputError
-from vlaprobe.train.footprints import Footprint
+from vlaprobe.train.folder import SourceRecord
 
 
 @pytest.fixture
@@ -38,15 +38,15 @@ def test_a_cached_hub_model_opens_offline(offline, revision):
 
 
 @pytest.mark.parametrize(("revision", "follows_main"), [(None, True), ("main", True), (COMMIT, False)])
-def test_a_footprint_notices_a_new_commit_unless_it_was_pinned(offline, hub_cache, revision, follows_main):
+def test_a_training_notices_a_new_commit_unless_it_was_pinned(offline, hub_cache, revision, follows_main):
     checkpoint, repository = Checkpoint.open("lab/robot", revision), hub_cache / "models--lab--robot"
-    footprint, identity = Footprint.of(checkpoint), checkpoint.identity()
-    assert not footprint.has_changed(identity)
+    record, identity = SourceRecord(source="lab/robot", revision=revision, files=[]), checkpoint.identity()
+    assert not record.has_changed(identity)
     shutil.copytree(checkpoint.folder, repository / "snapshots" / COMMIT[::-1])
     (repository / "refs/main").write_text(COMMIT[::-1])
-    assert footprint.has_changed(identity) == follows_main
+    assert record.has_changed(identity) == follows_main
     shutil.rmtree(repository)
-    assert not footprint.has_changed(identity)
+    assert not record.has_changed(identity)
 
 
 def test_a_lora_repository_needs_no_config_json(offline, hub_cache):

@@ -22,11 +22,11 @@ def saved(tmp_path):
 
 
 def test_the_shipped_weights_are_small_and_were_made_with_the_defaults():
-    from vlaprobe.train.reference import ReferenceLesson
+    from vlaprobe.train.reference import ReferenceTrainModule
 
     made = json.loads((SHIPPED / "training.json").read_text())
     assert (SHIPPED / "model.safetensors").stat().st_size < 10**7
-    assert made["model"] == "reference" and dict(ReferenceLesson.plan).items() <= made.items()
+    assert made["model"] == "reference" and dict(ReferenceTrainModule.defaults).items() <= made.items()
 
 
 def test_episodes_are_the_same_for_any_batch_and_workers(saved):

@@ -12,36 +12,36 @@ from support import CUBES, contents
 import vlaprobe as vp
 from vlaprobe.train import loop
 from vlaprobe.train.demonstrations import Viewer, demonstrate
-from vlaprobe.train.footprints import Footprint
-from vlaprobe.train.module import Plan, TrainContext
+from vlaprobe.train.folder import SourceRecord
+from vlaprobe.train.module import TrainConfig, TrainContext
 
 SMALL = {"episodes": 1, "steps": 3, "batch": 2, "workers": 1, "progress": False}
 
 
-def course_of(episodes=2, steps=1, batch=5):
-    plan = Plan(episodes=episodes, steps=steps, batch=batch, learning_rate=1e-3)
-    shown = demonstrate(CUBES, episodes, workers=1, progress=False)
-    return TrainContext(CUBES, plan, 0, torch.device("cpu"), 2, False, shown)
+def context_of(episodes=2, steps=1, batch=5):
+    config = TrainConfig(episodes=episodes, steps=steps, batch=batch, learning_rate=1e-3)
+    demos = demonstrate(CUBES, episodes, workers=1, progress=False)
+    return TrainContext(CUBES, config, 0, torch.device("cpu"), 2, False, demos)
 
 
-def prepared(lesson):
-    lesson.prepare(course := course_of())
-    return lesson, course.demonstrations()
+def prepared(module):
+    module.prepare(context := context_of())
+    return module, context.demonstrations()
 
 
-def assert_parts_add_up(lesson):
+def assert_parts_add_up(module):
     """The loop's gradient, in parts of two, is that of the whole batch."""
-    lesson.prepare(course := course_of())
-    trained = [weights for weights in lesson.parameters() if weights.requires_grad]
-    loss = lesson(lesson.batch(np.random.default_rng([0, 0]), 5))
+    module.prepare(context := context_of())
+    trained = [weights for weights in module.parameters() if weights.requires_grad]
+    loss = module(module.batch(np.random.default_rng([0, 0]), 5))
     whole = torch.autograd.grad(loss, trained, materialize_grads=True)
     sums, sizes = [torch.zeros_like(weights) for weights in trained], []
     for weights, total in zip(trained, sums, strict=True):
         weights.register_hook(lambda gradient, total=total: (total.add_(gradient), None)[1])
-    lesson.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0]["weights"])))
+    module.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0]["weights"])))
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as states:
-        patch.setattr(loop, "_PART_ON_A_CPU", 2)
-        assert loop.teach(lesson, course, Path(states), lambda _: None) == [(1, pytest.approx(loss.item()))]
+        patch.setattr(loop, "_CPU_MICRO_BATCH", 2)
+        assert loop.train(module, context, Path(states), lambda _: None) == {1: pytest.approx(loss.item())}
     assert sizes[1:] == [2, 2, 1]
     whole, sums = (torch.cat([one.flatten() for one in gradients]) for gradients in (whole, sums))
     assert (sums - whole).norm() < 1e-4 * whole.norm()
@@ -69,34 +69,34 @@ def assert_resumes(model, kind, folder, monkeypatch):
 
 
 def assert_sources_are_noted(folder, names):
-    """Had their files only been touched, they would hash to the identities that the training noted."""
+    """The files that the training noted hash to the identities that it noted."""
     settings = json.loads((folder / "training.json").read_text())
-    assert sorted(settings["footprints"]) == names
-    for name, noted in settings["footprints"].items():
-        touched = Footprint(**noted | {"files": dict.fromkeys(noted["files"], (0, 0))})
-        assert not touched.has_changed(settings[name]) and touched.has_changed("another identity")
+    assert sorted(settings["sources"]) == names
+    for name, noted in settings["sources"].items():
+        record = SourceRecord(**noted)
+        assert not record.has_changed(settings[name]) and record.has_changed("another identity")
 
 
-def assert_overfits(model, folder, millimetres, **plan):
+def assert_overfits(model, folder, millimetres, **config):
     """The saved folder, loaded by name, repeats two demonstrations' actions, as the first step's does not."""
     quietly = {"workers": 1, "progress": False}
     demos = vp.demos(out=folder / "demos", episodes=2, noise=0, cameras={"main": (16, 16)}, **quietly)
-    name = vp.fit(model, out=folder / "tuned", demos=demos, keep=[1], **quietly, **plan)
-    shown = demonstrate(CUBES, 2, noise=0, **quietly)
+    name = vp.fit(model, out=folder / "tuned", demos=demos, keep=[1], **quietly, **config)
+    demos = demonstrate(CUBES, 2, noise=0, **quietly)
 
     def errors(what, actions):
-        wrong = abs(actions - shown.actions)
+        wrong = abs(actions - demos.actions)
         moves, turns = 1000 * wrong[:, :3].mean(), wrong[:, 3:6].mean()
-        grips = ((actions[..., 6] > 0.5) != (shown.actions[:, 6] > 0.5)).sum()
-        print(f"{what}: {moves:.2f} mm, {turns:.4f} rad, {grips} of {len(shown)} grips wrong")
+        grips = ((actions[..., 6] > 0.5) != (demos.actions[:, 6] > 0.5)).sum()
+        print(f"{what}: {moves:.2f} mm, {turns:.4f} rad, {grips} of {len(demos)} grips wrong")
         return moves, turns, grips
 
     def answers(name):
         policy = vp.load(name)
-        actions = policy.act(Viewer(shown, policy).observe(np.arange(len(shown))))
-        return actions.reshape(len(shown), -1, 7)[:, 0]
+        actions = policy.act(Viewer(demos, policy).observe(np.arange(len(demos))))
+        return actions.reshape(len(demos), -1, 7)[:, 0]
 
-    constant = errors("the median action", np.median(shown.actions, axis=0))
+    constant = errors("the median action", np.median(demos.actions, axis=0))
     # The warm-up starts from a rate of zero, so these are the source's weights with the new statistics.
     untrained = errors("untrained", answers(f"{name}/step-1"))
     moves, turns, grips = errors("trained", answers(name))

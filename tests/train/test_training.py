@@ -2,17 +2,18 @@ import json
 import os
 import shutil
 
+import numpy as np
 import pytest
-from support import cli, contents, tiny_text_encoder
+from support import CUBES, Acts, cli, contents, tiny_text_encoder
 
 import vlaprobe as vp
 from vlaprobe.testing import assert_conforms
 
 pytest.importorskip("accelerate")
 
-from vlaprobe.adapters import checkpoints
-from vlaprobe.train import loop
-from vlaprobe.train.reference import ReferenceLesson
+from vlaprobe.train import finetune, loop
+from vlaprobe.train.demonstrations import Viewer, demonstrate
+from vlaprobe.train.reference import ReferenceTrainModule
 
 SMALL = {"episodes": 2, "steps": 12, "batch": 4, "workers": 1, "progress": False}
 
@@ -54,7 +55,7 @@ def test_a_checkpoint_conforms(trained):
 
 
 def test_an_interrupted_training_goes_on_to_the_same_weights(model, trained, tmp_path, monkeypatch):
-    forward, calls = ReferenceLesson.forward, []
+    forward, calls = ReferenceTrainModule.forward, []
 
     def interrupted_once(self, batch):
         calls.append(None)
@@ -63,7 +64,7 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(model, trained, tmp
         return forward(self, batch)
 
     monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr(ReferenceLesson, "forward", interrupted_once)
+    monkeypatch.setattr(ReferenceTrainModule, "forward", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         vp.fit(model, out=tmp_path, keep=[3], **SMALL)
     cut_short = tmp_path / ".states" / "checkpoint-8"
@@ -77,7 +78,7 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(model, trained, tmp
 @pytest.mark.parametrize("change", [{"steps": 13}, {"seed": 1}, {"learning_rate": 0.1}, {"suite": "axes"}])
 def test_other_settings_never_overwrite_a_training(model, trained, change):
     before = contents(trained)
-    with pytest.raises(vp.InputError, match=f"holds a training with {next(iter(change))}"):
+    with pytest.raises(vp.InputError, match=rf"other settings:\s+{next(iter(change))}: was"):
         vp.fit(model, out=trained, **SMALL | change)
     assert contents(trained) == before
 
@@ -90,10 +91,8 @@ def test_a_finished_training_notices_a_changed_source_without_loading_it(tmp_pat
 
     fit()
     before = contents(tmp_path / "out")
-    monkeypatch.setattr(ReferenceLesson, "prepare", lambda *_: pytest.fail("it was loaded"))
-    with monkeypatch.context() as untouched:
-        untouched.delattr(checkpoints, "_hash_files")
-        fit()
+    monkeypatch.setattr(ReferenceTrainModule, "prepare", lambda *_: pytest.fail("it was loaded"))
+    fit()
     os.utime(encoder / "model.safetensors", (0, 0))
     (encoder / "notes.txt").write_text("not read")
     fit()
@@ -108,10 +107,10 @@ def test_a_finished_training_notices_a_changed_source_without_loading_it(tmp_pat
     assert contents(tmp_path / "out") == before
 
 
-def test_a_training_that_noted_no_footprints_is_still_finished(model, trained, tmp_path):
+def test_a_training_that_noted_no_sources_is_still_finished(model, trained, tmp_path):
     out = shutil.copytree(trained, tmp_path / "old")
     settings = json.loads((out / "training.json").read_text())
-    del settings["footprints"]
+    del settings["sources"]
     (out / "training.json").write_text(json.dumps(settings))
     before = contents(out)
     assert vp.fit(model, out=out, **SMALL) == f"reference:{out}"
@@ -132,7 +131,7 @@ def test_a_second_training_is_refused_while_the_first_runs(model, trained, tmp_p
         return call
 
     for name in ("prepare", "save"):
-        monkeypatch.setattr(ReferenceLesson, name, with_a_rival(getattr(ReferenceLesson, name)))
+        monkeypatch.setattr(ReferenceTrainModule, name, with_a_rival(getattr(ReferenceTrainModule, name)))
     vp.fit(model, out=tmp_path, keep=[3], **SMALL)
     assert len(refusals) == 3
     assert contents(tmp_path) == contents(trained)
@@ -168,8 +167,10 @@ def test_a_folder_of_other_files_is_left_alone(model, tmp_path):
 
 
 def test_a_loss_that_is_not_finite_leaves_no_checkpoint(model, tmp_path, monkeypatch):
-    forward = ReferenceLesson.forward
-    monkeypatch.setattr(ReferenceLesson, "forward", lambda self, batch: forward(self, batch) * float("nan"))
+    forward = ReferenceTrainModule.forward
+    monkeypatch.setattr(
+        ReferenceTrainModule, "forward", lambda self, batch: forward(self, batch) * float("nan")
+    )
     with pytest.raises(vp.RunStoppedError, match="no longer finite"):
         vp.fit(model, out=tmp_path, **SMALL)
     assert set(contents(tmp_path)) == {"training.json"}
@@ -191,3 +192,18 @@ def test_bad_input_is_refused_before_anything_is_written(arguments, cause, tmp_p
     result = cli("train", *arguments, "--out", tmp_path / "new" / "deeper")
     assert result.exit_code == 2 and cause in result.stderr
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(("share", "rendered_again"), [(0.25, False), (0, True)])
+def test_cached_images_are_the_viewer_s(share, rendered_again, monkeypatch):
+    monkeypatch.setattr(finetune, "_SHARE_OF_MEMORY", share)
+    demos, rendered = demonstrate(CUBES, 2, workers=1, progress=False), []
+    policy = Acts(None, cameras={"main": (24, 32), "wrist": (16, 16)}, frame_window=3)
+    policy.prepare_frame = lambda camera, frame: rendered.append(camera) or frame
+    rows = np.array([5, 0, demos.lengths[0] + 1, 5, 4])
+    expected, viewer = Viewer(demos, policy).observe(rows), finetune.CachingViewer(demos, policy, 2)
+    for _ in range(2):
+        rendered.clear()
+        obs = viewer.observe(rows)
+        np.testing.assert_equal((obs.images, vars(obs.window)), (expected.images, vars(expected.window)))
+    assert bool(rendered) == rendered_again

@@ -20,16 +20,16 @@ from vlaprobe.train.dataset.manifest import Dataset, read_dataset
 if TYPE_CHECKING:
     import torch
 
-    from vlaprobe.train.module import Plan, Preparation
+    from vlaprobe.train.module import ModelBuilder, TrainConfig
 
 MODELS = {
-    "reference": Entry("reference:ReferenceLesson", "the reference network, from scratch"),
-    "octo": Entry("octo:OctoLesson", "an Octo checkpoint, all but its text encoder", "FOLDER_OR_HUB_ID"),
-    "openvla": Entry("openvla:OpenVLALesson", "an OpenVLA checkpoint, through LoRA", "FOLDER_OR_HUB_ID"),
-    "vp2": Entry("vp2.visual:VP2Lesson", "a language model that plans from pixels"),
-    "ignore": Entry("vp2.baselines:IgnoreLesson", "a language model that plans blind"),
-    "captions": Entry("vp2.baselines:CaptionsLesson", "a captioner, and a planner that reads it"),
-    "saycan": Entry("vp2.baselines:SayCanLesson", "a blind planner, and a model of affordances"),
+    "reference": Entry("reference:ReferenceTrainModule", "the reference network, from scratch"),
+    "octo": Entry("octo:OctoTrainModule", "an Octo checkpoint, all but its text encoder", "FOLDER_OR_HUB_ID"),
+    "openvla": Entry("openvla:OpenVLATrainModule", "an OpenVLA checkpoint, through LoRA", "FOLDER_OR_HUB_ID"),
+    "vp2": Entry("vp2.visual:VP2TrainModule", "a language model that plans from pixels"),
+    "ignore": Entry("vp2.module:PlannerTrainModule", "a language model that plans blind"),
+    "captions": Entry("vp2.baselines:CaptionsTrainModule", "a captioner, and a planner that reads it"),
+    "saycan": Entry("vp2.baselines:SayCanTrainModule", "a blind planner, and a model of affordances"),
     "saycan-few-shot": Entry("vp2.baselines:FewShotExamples", "examples for the prompt of a frozen T5"),
 }
 
@@ -52,10 +52,16 @@ def fit(
 ) -> str:
     """Train `model`, or go on training it, and return the policy's name for `run`.
 
-    `demos` names a dataset from `vp.demos`, which then decides the suite and the episodes. Without one,
-    demonstrations of `suite`, by default `cubes`, are made in memory.
-    `episodes` counts demonstrations. It, `steps`, `batch` and `learning_rate` default to the model's own.
-    After each step in `keep`, a checkpoint is also saved as `step-N` inside `out`.
+    Args:
+        model: A name in `MODELS`, with its source and options, such as `octo:FOLDER,wrist=true`.
+        suite: Where demonstrations are made in memory, by default `cubes`.
+        out: The folder for the checkpoint. The same call resumes an unfinished one.
+        demos: A dataset from `vp.demos`, which then decides the suite and the episodes.
+        episodes: How many demonstrations. It, `steps`, `batch` and `learning_rate` default to the model's.
+        keep: Steps after which a checkpoint is also saved, as `step-N` inside `out`.
+
+    Example:
+        >>> vp.run(vp.fit("reference", out="models/mine"), out="runs/mine")
     """
     RunConfig.check_as_given(seed=seed, workers=workers)
     dataset = None if demos is None else read_dataset(demos)
@@ -66,18 +72,20 @@ def fit(
     with needing("train", "training"):
         from vlaprobe.train.folder import TrainingFolder
         from vlaprobe.train.module import TrainContext
-        from vlaprobe.train.run import complete
+        from vlaprobe.train.run import run_training
 
-        name, lesson = _lesson(model, with_demos=dataset is not None)
+        name, module = _module(model, with_demos=dataset is not None)
     folder = TrainingFolder(out)
     policy = _name_for_run(name, folder.path)
     given = {"episodes": episodes, "steps": steps, "batch": batch, "learning_rate": learning_rate}
-    plan = _plan(name, lesson, {key: value for key, value in given.items() if value is not None}, kept)
+    config = _config(name, module, {key: value for key, value in given.items() if value is not None}, kept)
     stored = dataset.demonstrations if dataset else None
-    course = TrainContext(suite, plan, seed, _device(device), workers or available_cores(), progress, stored)
+    context = TrainContext(
+        suite, config, seed, _device(device), workers or available_cores(), progress, stored
+    )
     settings = {"model": model, "suite": f"{suite.name} ({digest(suite.model_dump_json())})", "seed": seed}
-    settings |= {"demos": dataset.identity if dataset else None, **dict(plan)}
-    complete(folder, lesson, course, settings, kept)
+    settings |= {"demos": dataset.identity if dataset else None, **dict(config)}
+    run_training(folder, module, context, settings, kept)
     return policy
 
 
@@ -90,18 +98,22 @@ def _name_for_run(name: str, folder: Path) -> str:
     return policy
 
 
-def _plan(name: str, lesson: "Preparation", given: Mapping[str, float], kept: Collection[int]) -> "Plan":
+def _config(
+    name: str, module: "ModelBuilder", given: Mapping[str, float], kept: Collection[int]
+) -> "TrainConfig":
     from vlaprobe.train.module import TrainModule
 
     with reading("invalid option"):
-        plan = lesson.plan.model_validate({**dict(lesson.plan), **given})
-    if lesson.epochs and "steps" not in given:
-        plan = plan.model_copy(update={"steps": math.ceil(lesson.epochs * plan.episodes / plan.batch)})
-    if not isinstance(lesson, TrainModule) and (given.keys() - {"episodes"} or kept):
+        config = module.defaults.model_validate({**dict(module.defaults), **given})
+    if module.epochs and "steps" not in given:
+        config = config.model_copy(
+            update={"steps": math.ceil(module.epochs * config.episodes / config.batch)}
+        )
+    if not isinstance(module, TrainModule) and (given.keys() - {"episodes"} or kept):
         raise InputError(f"{name} trains no weights; leave out --steps, --batch, --learning-rate and --keep")
-    if any(not 1 <= step <= plan.steps for step in kept):
-        raise InputError(f"a step to keep must be from 1 to {plan.steps}, the last one")
-    return plan
+    if any(not 1 <= step <= config.steps for step in kept):
+        raise InputError(f"a step to keep must be from 1 to {config.steps}, the last one")
+    return config
 
 
 def _device(name: str | None) -> "torch.device":
@@ -124,7 +136,7 @@ def _check_agreement(
         raise InputError(f"the dataset holds {held} episodes, not {episodes}; leave out --episodes")
 
 
-def _lesson(model: str, *, with_demos: bool) -> tuple[str, "Preparation"]:
+def _module(model: str, *, with_demos: bool) -> tuple[str, "ModelBuilder"]:
     head, options = split_options(model)
     name, _, source = head.partition(":")
     if name not in MODELS:

@@ -1,6 +1,8 @@
-"""The one training loop, on the Trainer of transformers: AdamW, with a warm-up and a cosine decay."""
+"""The training loop of every model: AdamW on one device, with a warm-up and a cosine decay."""
 
+import json
 import math
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -8,8 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
-from transformers import TrainerControl, TrainerState, TrainingArguments
+from accelerate.utils import send_to_device
+from safetensors.torch import load_file, save_file
+from transformers import get_cosine_schedule_with_warmup
 
 from vlaprobe.adapters.devices import free_bytes
 from vlaprobe.core.errors import RunStoppedError
@@ -20,151 +23,120 @@ SAVE_EVERY_SECONDS = 60.0
 _WARM_UP = 0.03  # of the steps
 _LOSSES_LOGGED = 200
 _HEADROOM = 1.5  # for the backward pass's own tensors, longer instructions and fragmentation
-_PART_ON_A_CPU = 8  # more would be no faster
+_CPU_MICRO_BATCH = 8  # more would be no faster
 _WHOLE = "whole"  # marks a saved state whose writing was not cut short
 
-Losses = list[tuple[int, float]]  # a step, and the mean loss since the one before
+
+def train(
+    module: TrainModule, context: TrainContext, states: Path, after_step: Callable[[int], None]
+) -> dict[int, float]:
+    """Train to the last step, from the latest state saved in `states` if there is one.
+
+    Returns:
+        For each logged step, the mean loss since the one before.
+    """
+    config, state = context.config, _TrainState(module.to(context.device).train(), context, states)
+    size = _micro_batch_size(module, context) if module.divisible else None
+    log_every, saved_at = math.ceil(config.steps / _LOSSES_LOGGED), time.monotonic()
+    with progress_bar("training", config.steps, unit="steps", shown=context.progress) as show:
+        for step in range(state.resume() + 1, config.steps + 1):
+            batch = module.batch(np.random.default_rng([context.seed, step - 1]), config.batch)
+            state.unlogged.append(_backward(module, send_to_device(batch, context.device), size))
+            if module.clips_gradient:
+                torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+            state.optimizer.step()
+            state.scheduler.step()
+            module.zero_grad()
+            after_step(step)
+            show(step, 0)
+            if step % log_every == 0 or step == config.steps:
+                state.losses[step], state.unlogged = float(sum(state.unlogged)) / len(state.unlogged), []
+                if not math.isfinite(state.losses[step]):
+                    raise RunStoppedError(
+                        f"the loss is no longer finite at step {step}: train into another folder with a "
+                        "lower --learning-rate"
+                    )
+            if time.monotonic() - saved_at >= SAVE_EVERY_SECONDS:
+                state.save(step)
+                saved_at = time.monotonic()
+    return state.losses
 
 
-def teach(
-    lesson: TrainModule, course: TrainContext, states: Path, after_step: Callable[[int], None]
-) -> Losses:
-    """Train to the plan's end, from the latest state saved in `states` if there is one."""
-    plan = course.plan
-    arguments = _OnOneDevice(
-        output_dir=str(states),
-        max_steps=plan.steps,
-        per_device_train_batch_size=1,  # an item is a whole batch
-        train_sampling_strategy="sequential",
-        learning_rate=plan.learning_rate,
-        weight_decay=plan.weight_decay,
-        max_grad_norm=float(lesson.clips_gradient),
-        lr_scheduler_type="cosine",
-        warmup_steps=math.ceil(_WARM_UP * plan.steps),
-        seed=course.seed,
-        use_cpu=course.device.type == "cpu",
-        logging_steps=math.ceil(plan.steps / _LOSSES_LOGGED),
-        logging_nan_inf_filter=False,
-        save_strategy="no",  # by the clock instead
-        save_total_limit=2,
-        remove_unused_columns=False,
-        dataloader_pin_memory=False,
-        disable_tqdm=True,
-        report_to="none",
-    )
-    saved = [marker.parent for marker in states.glob(f"checkpoint-*/{_WHOLE}")]
-    latest = max(saved, key=lambda folder: int(folder.name.partition("-")[2]), default=None)
-    groups = lesson.parameter_groups(plan)
-    with progress_bar("training", plan.steps, unit="steps", shown=course.progress) as show:
-        trainer = _InParts(
-            _Pupil(lesson),
-            arguments,
-            train_dataset=_Batches(lesson, course),
-            data_collator=lambda batches: {"batch": batches[0]},
-            optimizers=(torch.optim.AdamW(groups, fused=True) if groups else None, None),
-            callbacks=[_Watcher(after_step, show)],
-        )
-        trainer.part_size = _part_size(lesson, course) if lesson.divisible else None
-        trainer.remove_callback(transformers.PrinterCallback)
-        trainer.train(resume_from_checkpoint=str(latest) if latest else None)
-    return [(int(entry["step"]), entry["loss"]) for entry in trainer.state.log_history if "loss" in entry]
+def _backward(module: TrainModule, batch: Batch, size: int | None) -> torch.Tensor:
+    """Accumulate the batch's gradient over micro-batches of `size`, and return its loss."""
+    parts, losses = [batch], []
+    if size:
+        split = zip(*(values.split(size) for values in batch.values()), strict=True)
+        parts = [dict(zip(batch, part, strict=True)) for part in split]
+    for part in parts:
+        (loss := module(part)).backward()
+        losses.append(loss.detach())
+    return torch.stack(losses).sum()
 
 
-def _part_size(lesson: TrainModule, course: TrainContext) -> int:
-    """How many examples fit in memory at once, going by what one of them keeps for the backward pass."""
-    example = lesson.batch(np.random.default_rng(0), 1)
+def _micro_batch_size(module: TrainModule, context: TrainContext) -> int:
+    """Return how many examples fit in memory at once, going by what one keeps for the backward pass."""
     kept: dict[int, int] = {}
 
     def count(tensor: torch.Tensor) -> torch.Tensor:
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor.detach()
 
+    example = send_to_device(module.batch(np.random.default_rng(0), 1), context.device)
     with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-        lesson.train()({name: values.to(course.device) for name, values in example.items()})
-    for weights in lesson.parameters():
+        module(example)
+    for weights in module.parameters():
         kept.pop(weights.untyped_storage().data_ptr(), None)
     # Still to come: the gradients, and AdamW's two moments.
-    reserved = 3 * sum(weights.nbytes for weights in lesson.parameters() if weights.requires_grad)
-    fitting = (free_bytes(course.device) - reserved) // (_HEADROOM * sum(kept.values()))
-    return max(1, min(int(fitting), _PART_ON_A_CPU if course.device.type == "cpu" else course.plan.batch))
+    reserved = 3 * sum(weights.nbytes for weights in module.parameters() if weights.requires_grad)
+    fitting = int((free_bytes(context.device) - reserved) // (_HEADROOM * sum(kept.values())))
+    return max(1, min(fitting, _CPU_MICRO_BATCH if context.device.type == "cpu" else context.config.batch))
 
 
-class _InParts(transformers.Trainer):
-    """Accumulates the gradient over parts of a batch, so that an update is the same whatever their size."""
+class _TrainState:
+    """All that a resume needs. Its files are those of transformers' Trainer, which earlier releases used."""
 
-    part_size: int | None
+    def __init__(self, module: TrainModule, context: TrainContext, root: Path) -> None:
+        self._module, self._root, steps = module, root, context.config.steps
+        groups = module.parameter_groups(context.config)
+        self.optimizer = torch.optim.AdamW(groups, lr=context.config.learning_rate, fused=True)
+        self.scheduler = get_cosine_schedule_with_warmup(self.optimizer, math.ceil(_WARM_UP * steps), steps)
+        self._pickled: dict[str, Any] = {"optimizer.pt": self.optimizer, "scheduler.pt": self.scheduler}
+        self.losses: dict[int, float] = {}
+        self.unlogged: list[torch.Tensor] = []  # left on the device, so that a step never waits for a GPU
 
-    def training_step(self, model: torch.nn.Module, inputs: Batch, *args: Any, **kwargs: Any) -> torch.Tensor:
-        step, batch = super().training_step, inputs["batch"]
-        if self.part_size is None:
-            return step(model, inputs, *args, **kwargs)
-        parts = zip(*(values.split(self.part_size) for values in batch.values()), strict=True)
-        inputs_of_parts: list[Batch] = [{"batch": dict(zip(batch, part, strict=True))} for part in parts]
-        return torch.stack([step(model, one, *args, **kwargs) for one in inputs_of_parts]).sum()
+    def resume(self) -> int:
+        """Load the latest whole state, and return its step, or 0 if there is none."""
+        if not (saved := self._saved()):
+            return 0
+        weights = load_file(saved[-1] / "model.safetensors")
+        # Earlier releases put a prefix on each name.
+        self._module.load_state_dict({k.removeprefix("lesson."): v for k, v in weights.items()}, strict=False)
+        for name, part in self._pickled.items():
+            part.load_state_dict(torch.load(saved[-1] / name, map_location="cpu", weights_only=True))
+        log = json.loads((saved[-1] / "trainer_state.json").read_text())
+        self.losses = {entry["step"]: entry["loss"] for entry in log["log_history"] if "loss" in entry}
+        self.unlogged = [torch.tensor(loss) for loss in log.get("unlogged", [])]
+        return int(log["global_step"])
 
+    def save(self, step: int) -> None:
+        """Save the state, without the frozen weights, which may be billions. The last two are kept."""
+        (folder := self._root / f"checkpoint-{step}").mkdir(parents=True, exist_ok=True)
+        changing = {name for name, weights in self._module.named_parameters() if weights.requires_grad}
+        changing |= {name for name, _ in self._module.named_buffers()}
+        weights = {
+            name: one.contiguous() for name, one in self._module.state_dict().items() if name in changing
+        }
+        save_file(weights, folder / "model.safetensors")
+        for name, part in self._pickled.items():
+            torch.save(part.state_dict(), folder / name)
+        history = [{"step": logged, "loss": loss} for logged, loss in self.losses.items()]
+        log = {"global_step": step, "log_history": history, "unlogged": list(map(float, self.unlogged))}
+        (folder / "trainer_state.json").write_text(json.dumps(log))
+        (folder / _WHOLE).touch()
+        for older in self._saved()[:-2]:
+            shutil.rmtree(older)
 
-class _OnOneDevice(TrainingArguments):
-    @property
-    def n_gpu(self) -> int:
-        """With more, the Trainer would take several of our batches for one."""
-        return min(int(super().n_gpu), 1)
-
-
-class _Batches(torch.utils.data.Dataset[Batch]):
-    def __init__(self, lesson: TrainModule, course: TrainContext) -> None:
-        self._lesson, self._course = lesson, course
-
-    def __len__(self) -> int:
-        return self._course.plan.steps
-
-    def __getitem__(self, step: int) -> Batch:
-        return self._lesson.batch(np.random.default_rng([self._course.seed, step]), self._course.plan.batch)
-
-
-class _Pupil(torch.nn.Module):
-    """A lesson as the Trainer wants it. Frozen weights, which may be billions, stay out of saved states."""
-
-    def __init__(self, lesson: TrainModule) -> None:
-        super().__init__()
-        self.lesson = lesson
-        trained = {name for name, weights in self.named_parameters() if weights.requires_grad}
-        self._kept = trained | {name for name, _ in self.named_buffers()}
-        self._keys_to_ignore_on_save = [name for name in super().state_dict() if name not in self._kept]
-
-    def forward(self, batch: Batch) -> dict[str, torch.Tensor]:
-        return {"loss": self.lesson(batch)}
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        whole = super().state_dict(*args, **kwargs)
-        return {name: weights.contiguous() for name, weights in whole.items() if name in self._kept}
-
-    def tie_weights(self) -> None:
-        """The Trainer calls this after loading a partial state. Loading in place has kept the ties."""
-
-
-class _Watcher(transformers.TrainerCallback):
-    def __init__(self, after_step: Callable[[int], None], show: Callable[[int, float], None]) -> None:
-        self._after_step, self._show, self._saved_at = after_step, show, time.monotonic()
-
-    def on_step_end(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
-    ) -> None:
-        self._after_step(state.global_step)
-        self._show(state.global_step, 0)
-        control.should_log |= state.global_step == state.max_steps
-        control.should_save = time.monotonic() - self._saved_at >= SAVE_EVERY_SECONDS
-
-    def on_log(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **more: Any
-    ) -> None:
-        if not math.isfinite(more["logs"].get("loss", 0)):
-            raise RunStoppedError(
-                f"the loss is no longer finite at step {state.global_step}: train into another folder with "
-                "a lower --learning-rate"
-            )
-
-    def on_save(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
-    ) -> None:
-        Path(str(args.output_dir), f"checkpoint-{state.global_step}", _WHOLE).touch()
-        self._saved_at = time.monotonic()
+    def _saved(self) -> list[Path]:
+        folders = [marker.parent for marker in self._root.glob(f"checkpoint-*/{_WHOLE}")]
+        return sorted(folders, key=lambda folder: int(folder.name.partition("-")[2]))

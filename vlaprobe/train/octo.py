@@ -25,18 +25,18 @@ from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.core.policy import Window
 from vlaprobe.train.dataset.statistics import describe
 from vlaprobe.train.demonstrations import Demonstrations
-from vlaprobe.train.finetune import KeepingViewer, describe_actions
-from vlaprobe.train.module import Batch, Plan, TrainContext, TrainModule
+from vlaprobe.train.finetune import CachingViewer, describe_actions, window_rows
+from vlaprobe.train.module import Batch, TrainConfig, TrainContext, TrainModule
 
 _QUANTILES = {"p01": 0.01, "p99": 0.99}
 _PROPRIO_LAYOUTS = {7: "pose", 8: "padded_pose"}  # those that the adapter takes unasked
 _ERRORS = {"mse": torch.square, "l1": torch.abs}
 
 
-class OctoLesson(TrainModule):
-    """`docs/training.md` describes the options."""
+class OctoTrainModule(TrainModule):
+    """Trains all of Octo but its text encoder. `docs/training.md` describes the options."""
 
-    plan = Plan(episodes=1000, steps=50_000, batch=256, learning_rate=3e-4)
+    defaults = TrainConfig(episodes=1000, steps=50_000, batch=256, learning_rate=3e-4)
     divisible = True
 
     def __init__(
@@ -54,19 +54,19 @@ class OctoLesson(TrainModule):
         self._source, self._window, self._wrist, self._draws = source, window, wrist, noise_draws
         self._loading: dict[str, Any] = {"revision": revision, "step": step, "tokenizer": tokenizer}
 
-    def prepare(self, course: TrainContext) -> None:
-        self._start_from(Octo.load(self._source, device="cpu", **self._loading), course)
+    def prepare(self, context: TrainContext) -> None:
+        self._start_from(Octo.load(self._source, device="cpu", **self._loading), context)
         # Through a saved folder, so that the policy in training is the one that `run` will load.
         with tempfile.TemporaryDirectory() as folder:
             self.save(Path(folder))
-            self.policy = OctoPolicy(folder, dtype="float32", device=course.device.type)
+            self.policy = OctoPolicy(folder, dtype="float32", device=context.device.type)
         self.network, self._architecture = _network_of(self.policy.model), self.policy.model.architecture
         for name, weights in self.network.named_parameters():
             weights.requires_grad_(".hf_model." not in name)
-        self._viewer = KeepingViewer(self._shown, self.policy, course)
+        self._viewer = CachingViewer(self._demos, self.policy, context.workers)
 
-    def _start_from(self, source: Octo, course: TrainContext) -> None:
-        """Take its weights, and make the other files of the fine-tune."""
+    def _start_from(self, source: Octo, context: TrainContext) -> None:
+        """Take the source's weights, and make the other files of the fine-tune."""
         architecture, checkpoint = source.architecture, source.checkpoint
         _check_trainable(architecture, self._window, self._wrist, self._draws)
         settings = checkpoint.json("config.json")
@@ -75,7 +75,7 @@ class OctoLesson(TrainModule):
         if kind not in _ERRORS:
             raise UnknownNameError("loss_type of the checkpoint's head", kind, _ERRORS)
         self._error, self._draws = _ERRORS[kind], self._draws or head["kwargs"].get("n_diffusion_samples", 1)
-        self.network, self._shown = _network_of(source), course.demonstrations()
+        self.network, self._demos = _network_of(source), context.demonstrations()
 
         had_wrist = FINE_TUNE in source.normalization.entries and "wrist" in architecture.shown_cameras
         cameras = {"primary", "wrist"} if (had_wrist if self._wrist is None else self._wrist) else {"primary"}
@@ -84,16 +84,16 @@ class OctoLesson(TrainModule):
         self._example = _example_batch(example, window, {one: one in cameras for one in architecture.cameras})
         documents = {
             "config.json": settings,
-            "dataset_statistics.json": _statistics(self._shown, architecture),
+            "dataset_statistics.json": _statistics(self._demos, architecture),
             "finetune_config.json": {"dataset_kwargs": {"action_proprio_normalization_type": "normal"}},
         }
         self._files = {name: json.dumps(content, indent=1).encode() for name, content in documents.items()}
         assert source.tokenizer is not None
         self._files[TOKENIZER_FILE] = source.tokenizer.file.read_bytes()
-        self._sources, self._tokenizer_identity = {"source": checkpoint}, source.tokenizer.identity
+        self.sources, self._tokenizer_identity = {"source": checkpoint}, source.tokenizer.identity
 
     def batch(self, rng: np.random.Generator, size: int) -> Batch:
-        rows = rng.integers(len(self._shown), size=size)
+        rows = rng.integers(len(self._demos), size=size)
         query = self.policy.model.query(**self.policy.inputs(self._viewer.observe(rows)))
         actions, real = self._chunks(rows, query.real_frames)
         head = self._architecture.head
@@ -106,14 +106,14 @@ class OctoLesson(TrainModule):
         return {name: torch.tensor(array) for name, array in (arrays | self._inputs(query)).items()}
 
     def _chunks(self, rows: Ints, real_frames: Bools) -> tuple[Floats, Bools]:
-        """The normalised chunk at each step of the windows, `(n, window, size)`, and its real values."""
+        """Return the normalised chunk at each step of the windows, `(n, window, size)`, and its mask."""
         model, head = self.policy.model, self._architecture.head
-        back = np.minimum(np.arange(real_frames.shape[1])[::-1], self._shown.locate(rows)[1][:, None])
-        chunks, within = self._shown.chunks((rows[:, None] - back).ravel(), head.action_horizon)
+        windows = window_rows(self._demos, rows, real_frames.shape[1])
+        chunks, within = self._demos.chunks(windows.ravel(), head.action_horizon)
         actions = np.zeros((len(chunks), head.action_horizon, head.action_dim), np.float32)
         actions[..., :ACTION_SIZE] = model.normalization.normalize(chunks, model.action_statistics())
         real = (within & real_frames.reshape(-1, 1))[..., None] & (np.arange(head.action_dim) < ACTION_SIZE)
-        return actions.reshape(*back.shape, -1), real.reshape(*back.shape, -1)
+        return actions.reshape(*windows.shape, -1), real.reshape(*windows.shape, -1)
 
     def _inputs(self, query: Query) -> dict[str, Any]:
         inputs = {"text_ids": query.text_ids, "text_mask": query.text_mask, "real_frames": query.real_frames}
@@ -122,7 +122,7 @@ class OctoLesson(TrainModule):
         return inputs if query.proprio is None else inputs | {"proprio": query.proprio}
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        readouts, head = self.readouts(batch).flatten(0, 1), self.network.heads_action
+        readouts, head = self._readouts(batch).flatten(0, 1), self.network.heads_action
         actions, weights = batch["actions"].flatten(0, 1), batch["weights"].flatten(0, 1)
         if isinstance(head, DiffusionHead):
             times, noise = batch["times"].flatten(0, 1), batch["noise"].flatten(0, 1)
@@ -132,8 +132,8 @@ class OctoLesson(TrainModule):
         loss: torch.Tensor = (weights * errors).sum()
         return loss
 
-    def readouts(self, batch: Batch) -> torch.Tensor:
-        """`(n, window, tokens, width)`."""
+    def _readouts(self, batch: Batch) -> torch.Tensor:
+        """Return the transformer's readout tokens, `(n, window, tokens, width)`."""
         backbone, architecture = self.network.octo_transformer, self._architecture
         real, observations = batch["real_frames"].cpu(), {}
         for group in architecture.images:
@@ -187,7 +187,7 @@ def _check_trainable(
 
 
 def _example_batch(source: dict[str, Any], window: int, shown: dict[str, bool]) -> dict[str, Any]:
-    """The source's, changed to record the window and the cameras of this training."""
+    """Return the source's example batch, changed to record the window and the cameras of this training."""
     example = dict(source)
     for path, leaf in source.items():
         if path.startswith("observation/") or (path.startswith("action") and np.ndim(leaf) == 4):
@@ -197,11 +197,11 @@ def _example_batch(source: dict[str, Any], window: int, shown: dict[str, bool]) 
     return example
 
 
-def _statistics(shown: Demonstrations, architecture: Architecture) -> dict[str, Any]:
-    entry = describe_actions(shown, _QUANTILES)
+def _statistics(demos: Demonstrations, architecture: Architecture) -> dict[str, Any]:
+    entry = describe_actions(demos, _QUANTILES)
     if architecture.proprio:
-        real = np.ones(len(shown), bool)
-        senses = Window({}, shown.hand[:, :3], shown.hand[:, 3:], shown.opening, shown.joints, real)
+        real = np.ones(len(demos), bool)
+        states = Window({}, demos.hand[:, :3], demos.hand[:, 3:], demos.opening, demos.joints, real)
         layout = _PROPRIO_LAYOUTS[architecture.proprio.tokens]
-        entry["proprio"] = describe(read_proprio(layout, senses), _QUANTILES)
+        entry["proprio"] = describe(read_proprio(layout, states), _QUANTILES)
     return entry

@@ -20,20 +20,20 @@ from vlaprobe.adapters.openvla.files import STATISTICS_FILE
 from vlaprobe.adapters.openvla.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from vlaprobe.adapters.openvla.policy import RECORD_FILE, FineTuneRecord
 from vlaprobe.core.errors import InputError
-from vlaprobe.train.finetune import KeepingViewer, describe_actions
-from vlaprobe.train.module import Batch, Plan, TrainContext, TrainModule
+from vlaprobe.train.finetune import CachingViewer, describe_actions
+from vlaprobe.train.module import Batch, TrainConfig, TrainContext, TrainModule
 
 _DATASET = "vlaprobe"
 _QUANTILES = {"q01": 0.01, "q99": 0.99}
 _LARGEST_ALPHA = 16
 _PADDING = -1
-_END_OF_TEXT = 2  # Llama's, which upstream teaches after each action
+_END_OF_TEXT = 2  # Llama's, which upstream predicts after each action
 
 
-class OpenVLALesson(TrainModule):
-    """`docs/training.md` describes the options."""
+class OpenVLATrainModule(TrainModule):
+    """Trains LoRA on every linear layer of OpenVLA. `docs/training.md` describes the options."""
 
-    plan = Plan(episodes=1000, steps=20_000, batch=16, learning_rate=5e-4)
+    defaults = TrainConfig(episodes=1000, steps=20_000, batch=16, learning_rate=5e-4)
     divisible = True
 
     def __init__(
@@ -47,26 +47,26 @@ class OpenVLALesson(TrainModule):
         super().__init__()
         self._source, self._rank, self._dtype, self._revision = source, rank, dtype, revision
 
-    def prepare(self, course: TrainContext) -> None:
+    def prepare(self, context: TrainContext) -> None:
         if ADAPTER_CONFIG in Checkpoint.open(self._source, self._revision).files:
             raise InputError(
                 f"{self._source} is itself a LoRA folder; train from its base, or merge it first"
             )
-        self._shown = course.demonstrations()
-        self._statistics = json.dumps({_DATASET: describe_actions(self._shown, _QUANTILES)}, indent=1)
+        self._demos = context.demonstrations()
+        self._statistics = json.dumps({_DATASET: describe_actions(self._demos, _QUANTILES)}, indent=1)
         with tempfile.TemporaryDirectory() as folder:
             (statistics := Path(folder, STATISTICS_FILE)).write_text(self._statistics)
             self.policy = OpenVLAPolicy(
                 self._source,
                 dtype=self._dtype,
-                device=course.device.type,
+                device=context.device.type,
                 crop=False,
                 revision=self._revision,
                 statistics=statistics,
                 fused=False,
             )
-        self._sources = {"source": self.policy.model.files.checkpoint}
-        self._viewer = KeepingViewer(self._shown, self.policy, course)
+        self.sources = {"source": self.policy.model.files.checkpoint}
+        self._viewer = CachingViewer(self._demos, self.policy, context.workers)
         network = self.policy.model.network
         # Upstream's "all-linear", as its peft reads that: by the last part of the name, the head included.
         linear = {
@@ -83,9 +83,9 @@ class OpenVLALesson(TrainModule):
         self.network = peft.get_peft_model(network, self._lora)
 
     def batch(self, rng: np.random.Generator, size: int) -> Batch:
-        model, rows = self.policy.model, rng.integers(len(self._shown), size=size)
+        model, rows = self.policy.model, rng.integers(len(self._demos), size=size)
         obs = self._viewer.observe(rows)
-        normalised = tokens.normalise(self._shown.actions[rows], model.files.statistics(_DATASET))
+        normalised = tokens.normalise(self._demos.actions[rows], model.files.statistics(_DATASET))
         answers = tokens.action_tokens(normalised, model.files.config).tolist()
         texts = [
             torch.tensor([*tokens.prompt_ids(model.tokenizer, instruction), *answer])

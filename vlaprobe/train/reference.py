@@ -1,4 +1,4 @@
-"""Trains the reference network to do as the expert does."""
+"""Trains the reference network by behaviour cloning."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,22 +13,22 @@ from vlaprobe.adapters.reference.network import MOVE_SPREAD, WIDTH, Inputs
 from vlaprobe.adapters.reference.policy import Config, NetworkPolicy
 from vlaprobe.adapters.sentences import MINILM
 from vlaprobe.train.demonstrations import Viewer
-from vlaprobe.train.module import Batch, Plan, TrainContext, TrainModule
+from vlaprobe.train.module import Batch, TrainConfig, TrainContext, TrainModule
 
-_OFFSET_SPREAD = 0.06  # metres between the hand and an object
+_OFFSET_SPREAD = 0.06  # metres between the end effector and an object
 _GRIP_WEIGHT, _OFFSET_WEIGHT = 0.3, 0.5
 
 
-class ReferenceLesson(TrainModule):
-    """Besides the action, it must say where every object is from the hand.
+class ReferenceTrainModule(TrainModule):
+    """Trains the reference network to predict the action, and every object's offset from the end effector.
 
-    That teaches it to see. It names no goal, so what the words mean is learnt from the actions alone.
+    The offsets train its vision. They name no goal, so what the words mean is learnt from the actions alone.
 
     `word_noise` blurs each sentence toward others of training. Without it, words that fall between two
-    known goals give the mean of their actions, and the hand stops between two objects.
+    known goals give the mean of their actions, and the arm stops between two objects.
     """
 
-    plan = Plan(episodes=5000, steps=8000, batch=64, learning_rate=2e-3)
+    defaults = TrainConfig(episodes=5000, steps=8000, batch=64, learning_rate=2e-3)
 
     def __init__(
         self, *, text_encoder: str = MINILM, word_noise: Annotated[float, Field(ge=0, le=10)] = 0.25
@@ -37,26 +37,26 @@ class ReferenceLesson(TrainModule):
         self._config = Config(text_encoder=text_encoder)
         self._word_noise = word_noise
 
-    def prepare(self, course: TrainContext) -> None:
+    def prepare(self, context: TrainContext) -> None:
         self._policy = NetworkPolicy(self._config)
-        self._sources = {"text_encoder": self._policy.encoder.checkpoint}
-        self._shown = course.demonstrations()
-        self._viewer = Viewer(self._shown, self._policy)
-        texts = sorted({episode.instruction.text for episode in self._shown.episodes})
+        self.sources = {"text_encoder": self._policy.encoder.checkpoint}
+        self._demos = context.demonstrations()
+        self._viewer = Viewer(self._demos, self._policy)
+        texts = sorted({episode.instruction.text for episode in self._demos.episodes})
         sentences = np.array([self._policy.encoder.embed(text) for text in texts])
         self._deviations = (sentences - sentences.mean(axis=0)) / np.sqrt(len(texts))
-        self._bfloat16 = has_fast_bfloat16(course.device)
+        self._bfloat16 = has_fast_bfloat16(context.device)
         self.network = self._policy.network
-        self.locator = torch.nn.Linear(WIDTH, 3 * len(self._shown.scene.things))
+        self.locator = torch.nn.Linear(WIDTH, 3 * self._demos.object_poses.shape[1])
 
     def batch(self, rng: np.random.Generator, size: int) -> Batch:
-        shown, rows = self._shown, rng.integers(len(self._shown), size=size)
-        offsets = shown.object_poses[rows, :, :3] - shown.hand[rows, None, :3]
+        demos, rows = self._demos, rng.integers(len(self._demos), size=size)
+        offsets = demos.object_poses[rows, :, :3] - demos.hand[rows, None, :3]
         inputs = self._policy.inputs(self._viewer.observe(rows))
         blur = self._word_noise * rng.standard_normal((size, len(self._deviations))) @ self._deviations
         return inputs._asdict() | {
             "sentence": inputs.sentence + torch.from_numpy(blur).float(),
-            "actions": torch.from_numpy(shown.actions[rows]),
+            "actions": torch.from_numpy(demos.actions[rows]),
             "offsets": torch.from_numpy(offsets).flatten(1),
         }
 

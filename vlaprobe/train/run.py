@@ -1,54 +1,48 @@
-"""One training in its folder: begun, taken up again, or found finished."""
+"""Runs one training in its folder: begins it, resumes it, or finds it finished."""
 
 import logging
 from collections.abc import Collection, Mapping
 
-import accelerate  # noqa: F401  (the Trainer would ask for it only once the data is made)
 import transformers
 from threadpoolctl import threadpool_limits
 
 from vlaprobe.train.folder import TrainingFolder
-from vlaprobe.train.loop import teach
-from vlaprobe.train.module import Preparation, TrainContext, TrainModule
+from vlaprobe.train.loop import train
+from vlaprobe.train.module import ModelBuilder, TrainContext, TrainModule
 
 
-def complete(
+def run_training(
     folder: TrainingFolder,
-    lesson: Preparation,
-    course: TrainContext,
+    module: ModelBuilder,
+    context: TrainContext,
     settings: Mapping[str, object],
-    kept: Collection[int],
+    keep: Collection[int],
 ) -> None:
-    """`settings` must be those of any training in the folder. The steps in `kept` are also saved."""
+    """Finish the training in `folder`, which must have these `settings`, and save the steps in `keep` too."""
+
+    def after_step(step: int) -> None:
+        module.steps_done = step
+        if step in keep:
+            folder.save_step(step, module.save)
+
     folder.check(settings)
     if folder.finished:  # it may be read-only, so it is not locked
         folder.check_sources()
     else:
-        with folder.locked(), threadpool_limits(course.workers):
+        with folder.locked(), threadpool_limits(context.workers):
             if not folder.finished:  # another may have ended just before the lock was taken
-                _train(folder, lesson, course, settings, kept)
-    for step in sorted(kept):
-        if not folder.kept(step).exists():
+                transformers.set_seed(context.seed)
+                module.prepare(context)
+                folder.begin({**settings, **module.provenance()}, module.sources)
+                losses = (
+                    train(module, context, folder.states, after_step)
+                    if isinstance(module, TrainModule)
+                    else {}
+                )
+                module.steps_done = context.config.steps
+                folder.finish(module.save, losses)
+    for step in sorted(keep):
+        if not folder.step_folder(step).exists():
             logging.getLogger("vlaprobe").warning(
                 "step %d was not kept: training had already passed it", step
             )
-
-
-def _train(
-    folder: TrainingFolder,
-    lesson: Preparation,
-    course: TrainContext,
-    settings: Mapping[str, object],
-    kept: Collection[int],
-) -> None:
-    def after_step(step: int) -> None:
-        if step in kept:
-            lesson.steps_done = step
-            folder.keep(step, lesson.save)
-
-    transformers.set_seed(course.seed)
-    lesson.prepare(course)
-    folder.begin({**settings, **lesson.provenance()}, lesson.footprints())
-    losses = teach(lesson, course, folder.states, after_step) if isinstance(lesson, TrainModule) else []
-    lesson.steps_done = course.plan.steps
-    folder.finish(lesson.save, losses)

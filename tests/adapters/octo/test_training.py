@@ -18,7 +18,7 @@ from finetune_checks import SMALL, assert_overfits, assert_parts_add_up, assert_
 import vlaprobe as vp
 from vlaprobe.adapters.octo import storage
 from vlaprobe.train.demonstrations import Viewer
-from vlaprobe.train.octo import OctoLesson
+from vlaprobe.train.octo import OctoTrainModule
 
 from . import files
 from .files import FIXTURES, editing
@@ -64,27 +64,27 @@ def test_run_takes_the_folder_with_no_option(model, tmp_path, monkeypatch):
 def test_the_loss_is_the_error_of_the_adapters_own_answers(tmp_path, tokenizer, name, proprio):
     """At each step of a window, the adapter is asked with the frames up to that step."""
     source = regression(tmp_path, name, proprio)
-    lesson, shown = prepared(OctoLesson(str(source), window=2, tokenizer=str(tokenizer)))
+    module, demos = prepared(OctoTrainModule(str(source), window=2, tokenizer=str(tokenizer)))
     (saved := tmp_path / "saved").mkdir()
-    lesson.save(saved)
-    rows, errors = np.random.default_rng(0).integers(len(shown), size=40), []
-    steps = shown.locate(rows)[1]
-    assert 0 in steps and shown.lengths[0] - 1 in rows
+    module.save(saved)
+    rows, errors = np.random.default_rng(0).integers(len(demos), size=40), []
+    steps = demos.locate(rows)[1]
+    assert 0 in steps and demos.lengths[0] - 1 in rows
     for window, some in [(2, rows), (1, rows[steps > 0] - 1)]:
         policy = vp.load(f"octo:{saved},window={window}")
-        chunks, real = shown.chunks(some, 10)
-        answers = policy.act(Viewer(shown, policy).observe(some))
-        errors += [((answers - chunks) / [*shown.actions.std(axis=0)[:6], 1])[real]]
+        chunks, real = demos.chunks(some, 10)
+        answers = policy.act(Viewer(demos, policy).observe(some))
+        errors += [((answers - chunks) / [*demos.actions.std(axis=0)[:6], 1])[real]]
     expected = 14 * np.mean(abs(np.concatenate(errors)) ** (1 if name == "L1ActionHead" else 2))
-    assert lesson(lesson.batch(np.random.default_rng(0), 40)).item() == pytest.approx(expected, rel=1e-4)
+    assert module(module.batch(np.random.default_rng(0), 40)).item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_parts_of_a_batch_add_up(tokenizer):
-    assert_parts_add_up(OctoLesson(str(FIXTURES / "legacy"), noise_draws=2, tokenizer=str(tokenizer)))
+    assert_parts_add_up(OctoTrainModule(str(FIXTURES / "legacy"), noise_draws=2, tokenizer=str(tokenizer)))
 
 
 def test_an_interrupted_training_goes_on_to_the_same_weights(model, tmp_path, monkeypatch):
-    assert_resumes(model, OctoLesson, tmp_path, monkeypatch)
+    assert_resumes(model, OctoTrainModule, tmp_path, monkeypatch)
 
 
 def test_a_dataset_trains_as_the_same_demonstrations_in_memory_do(model, tmp_path):
@@ -100,8 +100,8 @@ def test_a_dataset_trains_as_the_same_demonstrations_in_memory_do(model, tmp_pat
     moved = (tmp_path / "same").rename(tmp_path / "moved")
     vp.fit(model, "cubes", out=tmp_path / "read", demos=moved, **SMALL)
     for change, cause in [
-        ({"demos": demos("other", noise=0.5)}, "a training with demos"),
-        ({"demos": None}, "a training with demos"),
+        ({"demos": demos("other", noise=0.5)}, r"other settings:\s+demos: was"),
+        ({"demos": None}, r"other settings:\s+demos: was"),
         ({"suite": "axes"}, "leave out --suite"),
         ({"episodes": 2}, "holds 1 episodes, not 2"),
     ]:
@@ -151,9 +151,9 @@ def test_upstream_loads_the_result_and_finds_the_same_loss(source, tokenizer, tm
     wrist = source is not regression
     name = f"octo:{source(tmp_path)},tokenizer={tokenizer},window=2,wrist={wrist}"
     vp.fit(name, out=(out := tmp_path / "out"), keep=[1], **SMALL)
-    lesson, _ = prepared(OctoLesson(str(out)))
-    architecture = lesson.policy.model.architecture
-    batches = (lesson.batch(np.random.default_rng(seed), 3) for seed in range(100))
+    module, _ = prepared(OctoTrainModule(str(out)))
+    architecture = module.policy.model.architecture
+    batches = (module.batch(np.random.default_rng(seed), 3) for seed in range(100))
     batch = next(one for one in batches if not one["real_frames"].all())
     ours = {key: tensor.numpy() for key, tensor in batch.items()}
     chunks = (3, 2, architecture.head.action_horizon, -1)
@@ -177,5 +177,5 @@ def test_upstream_loads_the_result_and_finds_the_same_loss(source, tokenizer, tm
         [UPSTREAM, Path(__file__).with_name("upstream_loss.py"), out], text=True
     )
     with torch.no_grad():
-        print(loss := lesson(batch).item(), printed)
+        print(loss := module(batch).item(), printed)
     assert loss == pytest.approx(float(printed.split()[-1]), rel=1e-5)

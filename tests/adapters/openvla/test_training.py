@@ -18,7 +18,7 @@ from finetune_checks import SMALL, assert_overfits, assert_parts_add_up, assert_
 import vlaprobe as vp
 from vlaprobe.adapters.openvla import OpenVLA, tokens
 from vlaprobe.train.demonstrations import Viewer
-from vlaprobe.train.openvla import OpenVLALesson
+from vlaprobe.train.openvla import OpenVLATrainModule
 
 
 def test_run_takes_the_folder_with_no_option_from_anywhere(folder, tmp_path, monkeypatch):
@@ -41,33 +41,33 @@ def test_run_takes_the_folder_with_no_option_from_anywhere(folder, tmp_path, mon
 
 def test_the_adapter_and_peft_both_load_what_was_trained(tiny, tmp_path):
     """Taught its own greedy answer, the network in training gives the logits of the saved folder."""
-    lesson, shown = prepared(OpenVLALesson(str(tiny), dtype="float32"))
+    module, demos = prepared(OpenVLATrainModule(str(tiny), dtype="float32"))
     torch.manual_seed(0)
-    for name, weights in lesson.named_parameters():
+    for name, weights in module.named_parameters():
         assert weights.requires_grad == (".lora_" in name)
         if ".lora_B." in name:
             torch.nn.init.normal_(weights, std=0.1)
-    lesson.save(tmp_path)
+    module.save(tmp_path)
     policy = vp.load(f"openvla:{tmp_path},dtype=float32,device=cpu")
-    batch = lesson.batch(np.random.default_rng(0), 3)
-    obs = Viewer(shown, policy).observe(np.random.default_rng(0).integers(len(shown), size=3))
+    batch = module.batch(np.random.default_rng(0), 3)
+    obs = Viewer(demos, policy).observe(np.random.default_rng(0).integers(len(demos), size=3))
     logits = torch.from_numpy(policy.model.logits(obs.images["main"], obs.instruction))
     asked = [row[row >= 0][:-7].tolist() for row in batch["texts"]]
     texts = [prompt + answer for prompt, answer in zip(asked, logits.argmax(2).tolist(), strict=True)]
     by_peft = peft.PeftModel.from_pretrained(OpenVLA.load(tiny, "float32", "cpu").network, tmp_path)
-    for network in (lesson.network, by_peft):
+    for network in (module.network, by_peft):
         torch.testing.assert_close(network(batch["images"], texts, 8)[:, :7], logits, atol=1e-3, rtol=0)
 
 
 def test_the_targets_decode_to_the_demonstrated_actions(tiny):
-    lesson, shown = prepared(OpenVLALesson(str(tiny)))
-    files, targets = lesson.policy.model.files, lesson.batch(np.random.default_rng(0), 8)["targets"].numpy()
+    module, demos = prepared(OpenVLATrainModule(str(tiny)))
+    files, targets = module.policy.model.files, module.batch(np.random.default_rng(0), 8)["targets"].numpy()
     statistics = files.statistics(None)
     decoded = tokens.unnormalise(tokens.normalised_actions(targets[:, :7], files.config), statistics)
-    low, high = np.quantile(shown.actions, [0.01, 0.99], axis=0)
-    wanted = shown.actions[np.random.default_rng(0).integers(len(shown), size=8)].clip(low, high)
+    low, high = np.quantile(demos.actions, [0.01, 0.99], axis=0)
+    wanted = demos.actions[np.random.default_rng(0).integers(len(demos), size=8)].clip(low, high)
     assert (abs(decoded - wanted) <= (high - low) / 250).all()
-    assert (targets[:, 7] == lesson.policy.model.tokenizer.token_to_id("</s>")).all()
+    assert (targets[:, 7] == module.policy.model.tokenizer.token_to_id("</s>")).all()
 
 
 @settings(derandomize=True, deadline=None)
@@ -79,11 +79,11 @@ def test_a_value_comes_back_from_its_token_within_half_a_bin(vla, value):
 
 
 def test_parts_of_a_batch_add_up(tiny):
-    assert_parts_add_up(OpenVLALesson(str(tiny), dtype="float32"))
+    assert_parts_add_up(OpenVLATrainModule(str(tiny), dtype="float32"))
 
 
 def test_an_interrupted_training_goes_on_to_the_same_weights(tiny, tmp_path, monkeypatch):
-    assert_resumes(f"openvla:{tiny}", OpenVLALesson, tmp_path, monkeypatch)
+    assert_resumes(f"openvla:{tiny}", OpenVLATrainModule, tmp_path, monkeypatch)
 
 
 @pytest.mark.peers

@@ -60,7 +60,7 @@ def tiny(tmp_path_factory):
 def train(tiny, tmp_path_factory):
     """Trains a model, by default for a moment, and returns its folder."""
 
-    def train(name, options="", suite="pantry", out=None, **plan):
+    def train(name, options="", suite="pantry", out=None, **config):
         parts = {"language_model": tiny.gpt2}
         if name != "ignore" and "prompts_from" not in options and "oracle" not in options:
             parts["encoder"] = tiny.clip
@@ -68,8 +68,8 @@ def train(tiny, tmp_path_factory):
             [name, *(f"{k}={v}" for k, v in parts.items() if f",{k}=" not in f",{options}"), options]
         )
         out = out or tmp_path_factory.mktemp(name)
-        plan = {"episodes": 2, "steps": 3, "batch": 2, "workers": 1, "progress": False} | plan
-        vp.fit(model.strip(","), suite, out=out, **plan)
+        config = {"episodes": 2, "steps": 3, "batch": 2, "workers": 1, "progress": False} | config
+        vp.fit(model.strip(","), suite, out=out, **config)
         return out
 
     return train

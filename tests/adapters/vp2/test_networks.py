@@ -13,18 +13,18 @@ import torch
 import transformers
 
 from vlaprobe.adapters.checkpoints import Checkpoint
-from vlaprobe.adapters.vp2 import decoding, language, passages
+from vlaprobe.adapters.vp2 import decoding, language, sequences
 from vlaprobe.adapters.vp2.encoder import ImageEncoder
-from vlaprobe.adapters.vp2.network import Network, Shape
-from vlaprobe.adapters.vp2.passages import Passage, Text, Turn
+from vlaprobe.adapters.vp2.network import NetworkConfig, PromptedModel
 from vlaprobe.adapters.vp2.pretrained import Pretrained
+from vlaprobe.adapters.vp2.sequences import SequenceTree, Text, Turn
 
 FRAMES = list(np.random.default_rng(0).integers(256, size=(6, 32, 32, 3), dtype=np.uint8))
 
 
 def network_of(folder, dtype=torch.float32):
     model = language.LanguageModel(Pretrained(Checkpoint.open(folder)))
-    network = Network(Shape(context_tokens=200, answer_tokens=8), model, None)
+    network = PromptedModel(NetworkConfig(context_tokens=200, answer_tokens=8), model, None)
     network.precision = dtype
     return network
 
@@ -44,15 +44,20 @@ def random_tokens(*lengths):
 
 
 def reading(network, rows):
-    return decoding.read(network.language, [(None, network.language.embed(row)) for row in rows])
+    return decoding.prefill(network.language, [(None, network.language.embed(row)) for row in rows])
 
 
 @pytest.mark.parametrize("kind", language.TYPES)
 def test_a_packed_tree_has_the_loss_and_gradient_of_its_sequences(tiny, kind):
     network, model = network_of(getattr(tiny, kind)), plain(getattr(tiny, kind))
     a, b, c, d, e, f, g = random_tokens(5, 3, 1, 4, 7, 2, 6)
-    branches = [Passage([Text(c), Text(d, True)]), Passage([Text(e)], [Passage([Text(f), Text(g, True)])])]
-    ours = network.surprise([Passage([Text(a), Text(b, True)], branches), Passage([Text(g), Text(a, True)])])
+    branches = [
+        SequenceTree([Text(c), Text(d, True)]),
+        SequenceTree([Text(e)], [SequenceTree([Text(f), Text(g, True)])]),
+    ]
+    ours = network.loss(
+        [SequenceTree([Text(a), Text(b, True)], branches), SequenceTree([Text(g), Text(a, True)])]
+    )
     pairs = [(a, b), (a + b + c, d), (a + b + e + f, g), (g, a)]
     theirs = -sum(log_probability(model, *pair) for pair in pairs)
     torch.testing.assert_close(ours, theirs)
@@ -71,7 +76,7 @@ def test_cached_writing_and_scoring_equal_plain_passes(tiny, kind):
     )
     network.language.pack(torch.float32)
     contexts, end = reading(network, rows), network.language.end
-    greedy, beams = (decoding.write(network.language, contexts, 5, width) for width in (1, 4))
+    greedy, beams = (decoding.beam_search(network.language, contexts, 5, width) for width in (1, 4))
     for row, context, (best,), answers in zip(rows, contexts, greedy, beams, strict=True):
         ids = torch.tensor([row])
         expected = model.generate(
@@ -90,10 +95,10 @@ def test_cached_writing_and_scoring_equal_plain_passes(tiny, kind):
 def test_no_bit_of_an_answer_depends_on_the_batch(tiny, dtype):
     network, rows = network_of(tiny.gpt2, dtype), random_tokens(*range(1, 80, 6))
     network.language.pack(dtype)
-    with network.computing():
-        together = decoding.write(network.language, reading(network, rows), 4, 3)
+    with network.autocast():
+        together = decoding.beam_search(network.language, reading(network, rows), 4, 3)
         assert together == [
-            decoding.write(network.language, reading(network, [row]), 4, 3)[0] for row in rows
+            decoding.beam_search(network.language, reading(network, [row]), 4, 3)[0] for row in rows
         ]
 
 
@@ -111,17 +116,17 @@ def test_each_action_is_taught_once_after_the_goal_and_the_latest_turns_that_fit
         return Text(tuple(itertools.islice(numbers, size)))
 
     head, turns = text(3), [Turn([text(seen)], text(said)) for seen, said in sizes]
-    taught = []
-    for passage in passages.plan_passages([head], turns, room):
-        for at, part in enumerate(passage.parts):
-            if part.taught:
-                taught.append((part.tokens, [token for one in passage.parts[:at] for token in one.tokens]))
+    trained = []
+    for tree in sequences.plan_sequences([head], turns, room):
+        for at, part in enumerate(tree.parts):
+            if part.is_target:
+                trained.append((part.tokens, [token for one in tree.parts[:at] for token in one.tokens]))
     expected = []
     for t, turn in enumerate(turns):
-        windows = ([head, *passages.flatten(turns[first:t]), *turn.observation] for first in range(t + 1))
-        longest = next(window for window in windows if passages.length(window) <= room)
+        windows = ([head, *sequences.flatten(turns[first:t]), *turn.observation] for first in range(t + 1))
+        longest = next(window for window in windows if sequences.length(window) <= room)
         expected.append((turn.action.tokens, [token for one in longest for token in one.tokens]))
-    assert taught == expected
+    assert trained == expected
 
 
 def encoder_of(folder, grid=0, dtype=torch.float32):

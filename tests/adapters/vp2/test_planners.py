@@ -19,9 +19,9 @@ import transformers
 
 from vlaprobe.adapters.planner import PlanObservation
 from vlaprobe.adapters.vp2 import decoding, planners
-from vlaprobe.adapters.vp2.decoding import Answer
-from vlaprobe.adapters.vp2.few_shot import _Answer
-from vlaprobe.adapters.vp2.passages import Turn, plan_passages
+from vlaprobe.adapters.vp2.decoding import Beam
+from vlaprobe.adapters.vp2.few_shot import _Decoder
+from vlaprobe.adapters.vp2.sequences import Turn, plan_sequences
 
 FIRST_FORMAT = Path(__file__).parent / "format-1"
 FRAMES = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
@@ -41,12 +41,12 @@ def log_probabilities(planner):
         planner.plan(PlanObservation([GOAL], {"main": FRAMES[t, None]}, [SKILLS[:t]], [memory], [], (), []))
         language = planner.planner.language
         with torch.inference_mode():
-            found += decoding.score(language, [(memory["context"].reading, language.line(skill))])
+            found += decoding.score(language, [(memory["context"].prefix, language.line(skill))])
     return found
 
 
 @pytest.fixture(scope="module")
-def taught(train):
+def trained(train):
     """Models that have learnt four episodes of `cubes`."""
     plan = {"suite": "cubes", "episodes": 4, "steps": 120, "batch": 4, "learning_rate": 5e-3}
     return {
@@ -65,24 +65,28 @@ def taught(train):
         "saycan:{saycan},affordances=oracle",
     ],
 )
-def test_a_trained_planner_does_cubes(taught, policy, tmp_path):
-    assert [row["outcome"] for row in play(policy.format(**taught), tmp_path)] == ["success"] * 4
+def test_a_trained_planner_does_cubes(trained, policy, tmp_path):
+    assert [row["outcome"] for row in play(policy.format(**trained), tmp_path)] == ["success"] * 4
 
 
-def test_only_oracle_affordances_are_privileged(taught, train):
+def test_only_oracle_affordances_are_privileged(trained, train):
     blind = train("saycan", "affordances=oracle")
-    names = [f"saycan:{taught['saycan']}", f"saycan:{taught['saycan']},affordances=oracle", f"saycan:{blind}"]
+    names = [
+        f"saycan:{trained['saycan']}",
+        f"saycan:{trained['saycan']},affordances=oracle",
+        f"saycan:{blind}",
+    ]
     assert [vp.load(name).privileged for name in names] == [False, True, True]
     with pytest.raises(vp.InputError, match="no trained affordances"):
         vp.load(f"saycan:{blind},affordances=trained")
 
 
-def test_affordances_overrule_the_language_model(taught, tmp_path, monkeypatch):
+def test_affordances_overrule_the_language_model(trained, tmp_path, monkeypatch):
     def against_taking(network, questions):
         return [-100.0 * skill.startswith("take") for _, skill in questions]
 
     monkeypatch.setattr(planners, "_log_affordances", against_taking)
-    (row,) = play(f"saycan:{taught['saycan']}", tmp_path, episodes=1)
+    (row,) = play(f"saycan:{trained['saycan']}", tmp_path, episodes=1)
     assert not any(skill.startswith("take") for skill in row["skills"])
 
 
@@ -95,15 +99,15 @@ def test_the_best_product_is_found_without_judging_every_line(seed, monkeypatch)
         judged.extend(questions)
         return [affordable[view, skill] for view, skill in questions]
 
-    monkeypatch.setattr(planners, "_looking", lambda *_: range(8))
+    monkeypatch.setattr(planners, "_prefill_images", lambda *_: range(8))
     monkeypatch.setattr(planners, "_log_affordances", look_up)
-    written = [[Answer((k,), value) for k, value in enumerate(row)] for row in said]
+    written = [[Beam((k,), value) for k, value in enumerate(row)] for row in said]
     chosen = planners._most_promising(None, written, SimpleNamespace(text=max), written)
     assert chosen == (said + affordable).argmax(1).tolist() and len(judged) < said.size
 
 
-def test_a_planner_conforms(taught):
-    assert_conforms(f"vp2:{taught['vp2']},other_images=true", steps=40, tolerance=0)
+def test_a_planner_conforms(trained):
+    assert_conforms(f"vp2:{trained['vp2']},other_images=true", steps=40, tolerance=0)
 
 
 @pytest.mark.parametrize("context", [1000, 70])
@@ -112,11 +116,11 @@ def test_a_planner_has_the_contexts_of_its_training(train, context):
     network = planner.planner
     turns = [
         Turn([seen], network.line(skill))
-        for seen, skill in zip(network.pictures(FRAMES), SKILLS, strict=True)
+        for seen, skill in zip(network.visual_prompts(FRAMES), SKILLS, strict=True)
     ]
-    passages = list(plan_passages(network.head(GOAL), turns, network.room))
-    assert (len(passages) > 1) == (context == 70)
-    assert sum(log_probabilities(planner)) == pytest.approx(-float(network.surprise(passages)), abs=1e-3)
+    trees = list(plan_sequences(network.head(GOAL), turns, network.room))
+    assert (len(trees) > 1) == (context == 70)
+    assert sum(log_probabilities(planner)) == pytest.approx(-float(network.loss(trees)), abs=1e-3)
 
 
 def test_the_first_format_still_opens_and_means_the_same():
@@ -165,7 +169,7 @@ def test_few_shot_scores_are_those_of_plain_passes(few_shot, tiny):
     planner = vp.load(f"{few_shot},dtype=float32")
     plain = transformers.T5ForConditionalGeneration.from_pretrained(tiny.t5)
     prompt, encode = torch.tensor([[5, 6, 7]]), planner._tokenizer.encode
-    answer = _Answer(planner.model, [5, 6, 7])
+    answer = _Decoder(planner.model, [5, 6, 7])
     # Each history follows one of the rows scored before it, or none.
     for history in [[], SKILLS[1:2], [SKILLS[1], SKILLS[0]], ["done"]]:
         so_far = "".join(f"{n}. {skill} " for n, skill in enumerate(history, 1)) + f"{len(history) + 1}."

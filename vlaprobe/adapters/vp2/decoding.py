@@ -1,4 +1,4 @@
-"""Reading, writing and scoring for many episodes at once, with the keys and values of their pasts kept.
+"""Prefill, beam search and scoring for many episodes at once, with a cache of keys and values.
 
 Every matrix product has the same number of rows, and so sums in one order whatever the batch.
 """
@@ -16,18 +16,22 @@ from vlaprobe.adapters.vp2.spans import Span
 _ROWS = 32
 
 
-class Reading(NamedTuple):
+class Prefix(NamedTuple):
+    """A sequence whose keys and values are cached."""
+
     span: Span  # the last, from which to go on
     hidden: Tensor  # of the positions just read
 
 
-class Answer(NamedTuple):
+class Beam(NamedTuple):
+    """A generated line."""
+
     tokens: Tokens
     log_probability: float
 
 
-def read(language: LanguageModel, additions: Sequence[tuple[Reading | None, Tensor]]) -> list[Reading]:
-    """Each addition is embeddings, with what they follow."""
+def prefill(language: LanguageModel, additions: Sequence[tuple[Prefix | None, Tensor]]) -> list[Prefix]:
+    """Extend each prefix, or start a new one, with some embeddings."""
     passes: list[dict[Span, Tensor]] = []
     free, chains = 0, []
     for earlier, embeddings in additions:
@@ -44,44 +48,46 @@ def read(language: LanguageModel, additions: Sequence[tuple[Reading | None, Tens
     for pieces in passes:
         rows = torch.cat(list(pieces.values()))
         spans = [*pieces, Span(_ROWS - len(rows))] if len(rows) < _ROWS else [*pieces]
-        outputs = torch.split(language.read(spans, _padded(rows)), [span.length for span in spans])
+        outputs = torch.split(language(spans, _padded(rows)), [span.length for span in spans])
         hidden.update(zip(spans, outputs, strict=True))
-    return [Reading(chain[-1], torch.cat([hidden[span] for span in chain])) for chain in chains]
+    return [Prefix(chain[-1], torch.cat([hidden[span] for span in chain])) for chain in chains]
 
 
-def write(
-    language: LanguageModel, contexts: Sequence[Reading], most: int, beams: int = 1
-) -> list[list[Answer]]:
-    """The likeliest lines of at most `most` tokens, best first, by beam search. One beam is greedy."""
-    finished: list[list[Answer]] = [[] for _ in contexts]
-    live = [(i, Answer((), 0.0), context) for i, context in enumerate(contexts)]
+def beam_search(
+    language: LanguageModel, contexts: Sequence[Prefix], most: int, beams: int = 1
+) -> list[list[Beam]]:
+    """Return the likeliest lines of at most `most` tokens, best first. One beam is greedy."""
+    finished: list[list[Beam]] = [[] for _ in contexts]
+    live = [(i, Beam((), 0.0), context) for i, context in enumerate(contexts)]
     while live:
-        options: list[list[tuple[Answer, Reading]]] = [[] for _ in contexts]
-        rows = _log_probabilities(language, torch.stack([reading.hidden[-1] for *_, reading in live]))
-        for (i, (tokens, so_far), reading), row in zip(live, rows, strict=True):
+        options: list[list[tuple[Beam, Prefix]]] = [[] for _ in contexts]
+        rows = _log_probabilities(language, torch.stack([prefix.hidden[-1] for *_, prefix in live]))
+        for (i, (tokens, so_far), prefix), row in zip(live, rows, strict=True):
             values, best = (column.tolist() for column in row.topk(min(beams, len(row))))
             options[i] += [
-                (Answer((*tokens, t), so_far + v), reading) for t, v in zip(best, values, strict=True)
+                (Beam((*tokens, t), so_far + v), prefix) for t, v in zip(best, values, strict=True)
             ]
         going = []
         for i, found in enumerate(options):
             found.sort(key=lambda option: -option[0].log_probability)
-            for answer, reading in found[: beams - len(finished[i])]:
+            for answer, prefix in found[: beams - len(finished[i])]:
                 if answer.tokens[-1] == language.end or len(answer.tokens) == most:
                     finished[i].append(answer)
                 else:
-                    going.append((i, answer, reading))
-        readings = read(language, [(past, language.embed(answer.tokens[-1:])) for _, answer, past in going])
-        live = [(i, answer, reading) for (i, answer, _), reading in zip(going, readings, strict=True)]
+                    going.append((i, answer, prefix))
+        prefixes = prefill(
+            language, [(past, language.embed(answer.tokens[-1:])) for _, answer, past in going]
+        )
+        live = [(i, answer, prefix) for (i, answer, _), prefix in zip(going, prefixes, strict=True)]
     return [sorted(answers, key=lambda answer: -answer.log_probability) for answers in finished]
 
 
-def score(language: LanguageModel, continuations: Sequence[tuple[Reading, Tokens]]) -> list[float]:
-    """The log-probability of each."""
+def score(language: LanguageModel, continuations: Sequence[tuple[Prefix, Tokens]]) -> list[float]:
+    """Return the log-probability of each continuation after its prefix."""
     inner = [(context, language.embed(tokens[:-1])) for context, tokens in continuations if tokens[1:]]
-    readings = iter(read(language, inner))
+    prefixes = iter(prefill(language, inner))
     before = [
-        torch.cat([context.hidden[-1:], next(readings).hidden]) if tokens[1:] else context.hidden[-1:]
+        torch.cat([context.hidden[-1:], next(prefixes).hidden]) if tokens[1:] else context.hidden[-1:]
         for context, tokens in continuations
     ]
     rows = _log_probabilities(language, torch.cat(before))

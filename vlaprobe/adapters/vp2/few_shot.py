@@ -14,10 +14,10 @@ from transformers import AutoModelForSeq2SeqLM
 from vlaprobe.adapters.checkpoints import Checkpoint
 from vlaprobe.adapters.devices import choose_device
 from vlaprobe.adapters.planner import Planner, PlanObservation
+from vlaprobe.adapters.vp2.checkpoint import read_config
 from vlaprobe.adapters.vp2.planners import worth_scoring
 from vlaprobe.adapters.vp2.pretrained import Precision, Pretrained, choose_precision, pack_layers
-from vlaprobe.adapters.vp2.storage import CONFIG, read_config
-from vlaprobe.records import Record, reading
+from vlaprobe.records import Record
 
 _PROMPT = (
     "Here are some step by step instructions for example tasks.\n{examples}"
@@ -26,24 +26,28 @@ _PROMPT = (
 
 
 class Example(Record):
+    """A demonstration, as a prompt shows it."""
+
     goal: str
     plan: tuple[str, ...]
 
 
-class Config(Record):
+class FewShotConfig(Record):
+    """The `config.json` that is the whole checkpoint."""
+
     format: Literal["vlaprobe-few-shot-1"] = "vlaprobe-few-shot-1"
     language_model: str  # a hub id or a folder; its weights are not in the checkpoint
     examples: Annotated[tuple[Example, ...], Field(min_length=1)]
 
 
 def open_t5(source: str) -> tuple[Pretrained, Any]:
-    """Its files, and its configuration."""
+    """Return a T5's files and its configuration."""
     files = Pretrained(Checkpoint.open(source))
     return files, files.config("few-shot model", ["t5"])
 
 
 class FewShotSayCan(Planner):
-    """At most `shots` examples, and as many as fit in `context_tokens`. Affordances are the oracle's."""
+    """Prompts a T5 with up to `shots` examples that fit in `context_tokens`. Affordances are the oracle's."""
 
     cameras = {}
     uses = ("affordances",)
@@ -59,9 +63,7 @@ class FewShotSayCan(Planner):
         dtype: Precision | None = None,
     ) -> None:
         self._checkpoint = Checkpoint.open(source)
-        content = read_config(self._checkpoint, "saycan-few-shot", Config.model_fields["format"].default)
-        with reading(f"{source}/{CONFIG}"):
-            config = Config.model_validate(content)
+        config = read_config(self._checkpoint, FewShotConfig, "saycan-few-shot")
         self._examples, self._shots, self._context_tokens = config.examples, shots, context_tokens
         self._words = [_words(example.goal) for example in config.examples]
         self._files, t5 = open_t5(config.language_model)
@@ -71,18 +73,18 @@ class FewShotSayCan(Planner):
 
     @torch.inference_mode()
     def plan(self, obs: PlanObservation) -> Sequence[str]:
-        """One episode at a time, so that none depends on the batch."""
+        """Choose the likeliest skills, one episode at a time, so that none depends on the batch."""
         chosen = []
         for i, affordable in enumerate(obs.affordances):
             if not obs.history[i]:
                 tokens = self._tokenizer.encode(self.prompt(obs.instruction[i], obs.rng[i]), verbose=False)
-                obs.memory[i]["answer"] = _Answer(self.model, tokens)
+                obs.memory[i]["decoder"] = _Decoder(self.model, tokens)
             skills = worth_scoring(affordable)
-            chosen.append(skills[np.argmax(self.scores(obs.memory[i]["answer"], obs.history[i], skills))])
+            chosen.append(skills[np.argmax(self.scores(obs.memory[i]["decoder"], obs.history[i], skills))])
         return chosen
 
     def prompt(self, goal: str, rng: np.random.Generator) -> str:
-        """Likeness is the share of words in common, and chance settles ties."""
+        """Build a prompt from the examples that share most words with the goal. Chance settles ties."""
         words, order = _words(goal), rng.permutation(len(self._examples)).tolist()
         order.sort(key=lambda i: -len(words & self._words[i]) / max(len(words | self._words[i]), 1))
         examples = ""
@@ -94,12 +96,12 @@ class FewShotSayCan(Planner):
             examples = more
         return _PROMPT.format(examples=examples, goal=goal)
 
-    def scores(self, answer: "_Answer", history: Sequence[str], skills: Sequence[str]) -> list[float]:
-        """The log-probability of each as the next step."""
+    def scores(self, decoder: "_Decoder", history: Sequence[str], skills: Sequence[str]) -> list[float]:
+        """Return the log-probability of each skill as the next step."""
         so_far, *each = self._tokenizer(
             [_numbered([*history, ""]).strip(), *skills], add_special_tokens=False
         ).input_ids
-        return answer.scores(so_far, each)
+        return decoder.scores(so_far, each)
 
     def provenance(self) -> dict[str, object]:
         return {
@@ -109,8 +111,8 @@ class FewShotSayCan(Planner):
         }
 
 
-class _Answer:
-    """One episode's, with the keys and values of its prompt and of the continuations scored last."""
+class _Decoder:
+    """One episode's decoder, with the keys and values of its prompt and of what it scored last."""
 
     def __init__(self, model: Any, prompt: Sequence[int]) -> None:
         self._model, self._cache = model, cast(Any, None)
@@ -119,7 +121,7 @@ class _Answer:
         self._decode([[model.config.decoder_start_token_id]])
 
     def scores(self, so_far: list[int], continuations: Sequence[list[int]]) -> list[float]:
-        """Only what no row of the cache has in common with `so_far` is read, in one pass with the rest."""
+        """Score the continuations in one pass, which skips what a cached row shares with `so_far`."""
         shared = [sum(takewhile(bool, map(operator.eq, row, so_far[:-1]))) for row in self._rows]
         row, known, count = int(np.argmax(shared)), max(shared), len(continuations)
         self._keep(self._cache.self_attention_cache, row, 1 + known, count)
@@ -141,11 +143,9 @@ class _Answer:
             )
 
     def _decode(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
-        """Arguments go by position, since the cache's name differs between releases of transformers."""
-        tokens, encoded = (
-            torch.tensor(rows, device=self._model.device),
-            self._encoded.expand(len(rows), -1, -1),
-        )
+        tokens = torch.tensor(rows, device=self._model.device)
+        encoded = self._encoded.expand(len(rows), -1, -1)
+        # By position, since the cache's name differs between releases of transformers.
         output = self._model(None, None, tokens, None, (encoded,), self._cache, use_cache=True)
         self._cache = output[1]
         return cast(torch.Tensor, output[0])

@@ -1,4 +1,4 @@
-"""A causal language model that reads embeddings, and its tokenizer."""
+"""The language model of a planner."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -19,6 +19,8 @@ Tokens = tuple[int, ...]
 
 
 class LanguageModel(torch.nn.Module):
+    """A causal language model that reads embeddings, and its tokenizer."""
+
     def __init__(self, source: Pretrained, *, pretrained: bool = True) -> None:
         super().__init__()
         config = source.config("language model", TYPES)
@@ -35,24 +37,24 @@ class LanguageModel(torch.nn.Module):
         self.positions: int = config.max_position_embeddings
         self.end: int = self._tokenizer.encode("\n", add_special_tokens=False)[-1]
         self.line = lru_cache(maxsize=2**16)(self._line)
-        self._head: Callable[[Tensor], Tensor] = lambda hidden: functional.linear(
-            hidden, self._centred_head()
-        )
+        self._head: Callable[[Tensor], Tensor] = lambda x: functional.linear(x, self._centred_head())
 
     def _line(self, text: str) -> Tokens:
-        """With a space in front, a first word has the same token as anywhere else."""
+        """Tokenize a line. With a space in front, a first word has the same token as anywhere else."""
         return (*self._tokenizer.encode(f" {text}", add_special_tokens=False, verbose=False), self.end)
 
     def text(self, tokens: Tokens) -> str:
+        """Decode a line."""
         return str(self._tokenizer.decode(list(tokens))).strip()
 
     def embed(self, tokens: Sequence[int]) -> Tensor:
+        """Look up the tokens' embeddings."""
         table = self.model.get_input_embeddings()
         embedded: Tensor = table(torch.tensor(tokens, dtype=torch.long, device=table.weight.device))
         return embedded
 
-    def read(self, spans: Sequence[Span], embeddings: Tensor) -> Tensor:
-        """One pass, with a row in and out for each position. A parent is read earlier, or listed earlier."""
+    def forward(self, spans: Sequence[Span], embeddings: Tensor) -> Tensor:
+        """Return a hidden state for each position. A span's parent must be cached, or listed before it."""
         positions = torch.cat([torch.arange(span.start, span.end) for span in spans]).to(embeddings.device)
         hidden: Tensor = self.model.base_model(
             inputs_embeds=embeddings[None], position_ids=positions[None], use_cache=False, spans=spans
@@ -60,16 +62,17 @@ class LanguageModel(torch.nn.Module):
         return hidden[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
+        """Return the next token's logits, in float32."""
         return self._head(hidden).float()
 
     def freeze_embeddings(self, dtype: torch.dtype) -> None:
-        """Those of the tokens, going in and coming out."""
+        """Freeze the input and output embeddings of the tokens."""
         self.model.get_input_embeddings().requires_grad_(False)
         self.model.get_output_embeddings().requires_grad_(False)
         self._head = partial(functional.linear, weight=self._centred_head().to(dtype))
 
     def freeze(self, dtype: torch.dtype) -> None:
-        """Matrices are rounded once, where autocast would round them in every pass."""
+        """Freeze every weight. Matrices are rounded once, where autocast would round them in every pass."""
         self.requires_grad_(False).freeze_embeddings(dtype)
         for module in self.model.base_model.modules():
             for weights in module.parameters(recurse=False):
@@ -77,16 +80,17 @@ class LanguageModel(torch.nn.Module):
                     weights.data = weights.data.to(dtype)
 
     def pack(self, dtype: torch.dtype) -> None:
-        """From now on it only runs."""
+        """Pack the weights for fast inference, after which they cannot be trained or saved."""
         self._head = PackedLinear(self._centred_head().to(dtype)).forward
         pack_layers(self.model.base_model, dtype)
 
     def save(self, folder: Path) -> None:
+        """Save the model and the tokenizer as transformers does."""
         with quietly():
             self.model.save_pretrained(folder)
             self._tokenizer.save_pretrained(folder)
 
     def _centred_head(self) -> Tensor:
-        """The probabilities stay, but GPT-2's logits move from near -100, where bfloat16 has steps of 0.5."""
+        """Centre the head, since GPT-2's logits are near -100, where bfloat16 has steps of 0.5."""
         head: Tensor = self.model.get_output_embeddings().weight
         return head - head.detach().mean(dim=0)

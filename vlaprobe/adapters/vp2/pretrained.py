@@ -21,11 +21,12 @@ _TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 
 
 def choose_precision(device: torch.device, name: Precision | None = None) -> torch.dtype:
+    """Return the named dtype, by default bfloat16 where that is fast."""
     return choose_dtype(name or ("bfloat16" if has_fast_bfloat16(device) else "float32"))
 
 
 def pack_layers(model: torch.nn.Module, dtype: torch.dtype) -> None:
-    """Make its linear layers fast, for inference alone."""
+    """Make a model's linear layers fast, for inference alone."""
     for name, layer in list(model.named_modules()):
         if isinstance(layer, torch.nn.Linear | Conv1D):
             weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
@@ -34,7 +35,7 @@ def pack_layers(model: torch.nn.Module, dtype: torch.dtype) -> None:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Without the bars of transformers, or its list of unused weights, such as those of a text tower."""
+    """Hide the progress bars of transformers, and its list of unused weights, such as a text tower's."""
     logging: Any = transformers.logging
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -49,6 +50,8 @@ def quietly() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Pretrained:
+    """One model's files. Its loaders download what they need, and refuse damaged files."""
+
     checkpoint: Checkpoint
     inside: str = ""  # a folder of the checkpoint, with its closing slash
 
@@ -56,21 +59,20 @@ class Pretrained:
         return f"{self.checkpoint.source}/{self.inside}".removesuffix("/")
 
     def config(self, role: str, types: Collection[str]) -> Any:
-        if (kind := self.json("config.json").get("model_type")) not in types:
+        """Load the configuration, and refuse a `model_type` that is not among `types`."""
+        if (kind := self.checkpoint.json(f"{self.inside}config.json").get("model_type")) not in types:
             raise UnknownNameError(f"type of {role} in {self}:", str(kind), types)
         with self._loading() as folder:
             return transformers.AutoConfig.from_pretrained(folder)
 
-    def json(self, name: str) -> dict[str, Any]:
-        return self.checkpoint.json(self.inside + name)
-
     def tokenizer(self) -> Any:
+        """Load the tokenizer, which takes special tokens in a text for plain text."""
         self.checkpoint.paths(self.inside + name for name in _TOKENIZER)
         with self._loading() as folder:
             return transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
 
     def model(self, kind: Any, config: Any, dtype: torch.dtype = torch.float32, **options: Any) -> Any:
-        """CLIP is published only as a pickle, from which transformers takes tensors and runs nothing."""
+        """Load the weights. From a pickle, which is all that CLIP has, only tensors are taken."""
         safe = fnmatch.filter(self.checkpoint.files, f"{self.inside}model*.safetensors*")
         pickled = fnmatch.filter(self.checkpoint.files, f"{self.inside}pytorch_model*.bin*")
         if not self.checkpoint.paths(safe or pickled):

@@ -1,4 +1,4 @@
-"""The prompt network: from a picture's features to embeddings that the language model reads."""
+"""The prompt network: from an image's features to embeddings that the language model reads."""
 
 import itertools
 from typing import Annotated
@@ -15,7 +15,9 @@ PromptSize = Annotated[int, Field(ge=1, le=256)]
 _LEAST_SPREAD = 0.1  # of the mean spread, so that a feature which never varied cannot swamp the rest
 
 
-class Sight(Record):
+class VisionConfig(Record):
+    """The sizes of an image, its features and its prompt."""
+
     image_size: ImageSize
     grid: Grid
     features: Annotated[int, Field(ge=1, le=2**20)]
@@ -24,13 +26,13 @@ class Sight(Record):
 
 
 class Prompter(torch.nn.Module):
-    """Two hidden layers. Weights have unit size and are scaled in use, so that a rate of 0.01 is stable."""
+    """An MLP whose weights have unit size and are scaled in use, so that a rate of 0.01 is stable."""
 
     mean: Tensor
     spread: Tensor
     scale: Tensor
 
-    def __init__(self, sight: Sight, width: int) -> None:
+    def __init__(self, sight: VisionConfig, width: int) -> None:
         super().__init__()
         sizes = [sight.features, sight.hidden, sight.hidden, sight.prompt_size * width]
         self.layers = torch.nn.ModuleList(torch.nn.Linear(*pair) for pair in itertools.pairwise(sizes))
@@ -42,14 +44,14 @@ class Prompter(torch.nn.Module):
         self._width = width
 
     def calibrate(self, features: Tensor, scale: float) -> None:
-        """Frames of one scene have nearly the same features, so what they share is taken out."""
+        """Standardise by these features, since the frames of one scene have nearly the same ones."""
         spread = features.std(dim=0, correction=0)
         self.mean.copy_(features.mean(dim=0))
         self.spread.copy_(spread.clamp(min=_LEAST_SPREAD * float(spread.mean()) or 1.0))
         self.scale.fill_(scale)
 
     def forward(self, features: Tensor) -> Tensor:
-        """`(n, features)` to `(n, prompt size, width)`."""
+        """Map `(n, features)` to `(n, prompt size, width)`."""
         values = (features - self.mean) / self.spread
         for depth, layer in enumerate(self.layers):
             values = functional.gelu(values) if depth else values

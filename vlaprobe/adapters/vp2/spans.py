@@ -16,19 +16,16 @@ ATTENTION = "vlaprobe_spans"
 
 
 class Span:
-    """Positions that follow those of `parent`. Reading it fills `remembered`."""
+    """Positions that follow those of `parent`. A forward pass fills its `cache`."""
 
     def __init__(self, length: int, parent: "Span | None" = None) -> None:
         self.length, self.parent = length, parent
         self.start: int = parent.end if parent else 0
-        self.remembered: dict[int, Tensor] = {}  # layer -> keys and values, (2, heads, length, size)
-
-    @property
-    def end(self) -> int:
-        return self.start + self.length
+        self.end: int = self.start + length
+        self.cache: dict[int, Tensor] = {}  # layer -> keys and values, (2, heads, length, size)
 
     def lineage(self) -> Iterator["Span"]:
-        """Itself, and then back to the root."""
+        """Yield this span, and then its ancestors."""
         span: Span | None = self
         while span:
             yield span
@@ -54,8 +51,8 @@ def _attend(
     for span, queries, own in zip(
         spans, torch.split(query, lengths, 2), torch.split(keys_and_values, lengths, 2), strict=True
     ):
-        span.remembered[layer] = own.contiguous()  # a view would keep the whole row alive
-        keys, values = torch.cat([one.remembered[layer] for one in span.lineage()][::-1], 2).chunk(2)
+        span.cache[layer] = own.contiguous()  # a view would keep the whole row alive
+        keys, values = torch.cat([one.cache[layer] for one in span.lineage()][::-1], 2).chunk(2)
         visible = None
         if span.parent and span.length > 1:
             visible = queries.new_ones(span.length, span.end, dtype=torch.bool).tril(span.start)

@@ -14,7 +14,7 @@ import torch
 from finetune_checks import assert_sources_are_noted
 
 from vlaprobe.train import loop
-from vlaprobe.train.vp2.module import PlannerLesson
+from vlaprobe.train.vp2.module import PlannerTrainModule
 
 LANGUAGE, EMBEDDINGS, ENCODER = "language/", "wte.weight", "encoder/"
 VISUAL, ACTIONS = "visual.layers.0.weight", "tasks.actions"
@@ -89,7 +89,7 @@ def test_the_defaults_are_the_papers_and_epochs_follow_the_demonstrations(tiny, 
 
 
 def test_an_interrupted_training_goes_on_to_the_same_weights(train, tmp_path, monkeypatch):
-    whole, forward, calls = train("saycan", steps=5), PlannerLesson.forward, []
+    whole, forward, calls = train("saycan", steps=5), PlannerTrainModule.forward, []
 
     def interrupted_once(self, batch):
         calls.append(None)
@@ -98,7 +98,7 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(train, tmp_path, mo
         return forward(self, batch)
 
     monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr(PlannerLesson, "forward", interrupted_once)
+    monkeypatch.setattr(PlannerTrainModule, "forward", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         train("saycan", out=tmp_path, steps=5)
     assert not changed(whole, train("saycan", out=tmp_path, steps=5)) and len(calls) == 6
@@ -119,7 +119,7 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(train, tmp_path, mo
         ("ignore,language_model={t5}", "type of language model"),
         ("ignore,language_model={gpt2},context_tokens=2000", "at most 1024"),
         ("ignore,language_model={gpt2},context_tokens=12", "too few for the goal"),
-        ("ignore,prompt_learning_rate=0.1", "has no effect without pictures"),
+        ("ignore,prompt_learning_rate=0.1", "has no effect without images"),
         ("saycan,affordances=oracle,grid=2", "grid has no effect"),
         ("saycan-few-shot,language_model={gpt2}", "type of few-shot model"),
         ("saycan-few-shot --steps=5", "trains no weights"),
