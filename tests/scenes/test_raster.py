@@ -43,9 +43,9 @@ def gallery():
     """Every shape, plain and textured, free to move above a table that stands on an endless floor."""
     shapes = [f'type="{kind}" size="0.04 0.06 0.03"' for kind in ("box", "ellipsoid", "capsule", "cylinder")]
     shapes += ['type="sphere" size="0.04"', 'type="mesh" mesh="ring"', 'type="mesh" mesh="mapped"']
-    looks = ('rgba="0.8 0.4 0.2 1"', 'material="tiles"')
+    materials = ('rgba="0.8 0.4 0.2 1"', 'material="tiles"')
     bodies = "".join(
-        f"<body><freejoint/><geom {s} {look}/></body>" for s, look in itertools.product(shapes, looks)
+        f"<body><freejoint/><geom {s} {one}/></body>" for s, one in itertools.product(shapes, materials)
     )
     return mujoco.MjModel.from_xml_string(f"""
     <mujoco>
@@ -97,7 +97,7 @@ def poses_of(*states):
     return Poses(*(np.stack([getattr(data, field) for data in states]) for field in Poses._fields))
 
 
-def picture(world, size=(30, 40), assets="", light='ambient="1 1 1" diffuse="0 0 0"'):
+def render(world, size=(30, 40), assets="", light='ambient="1 1 1" diffuse="0 0 0"'):
     """A view from 1 m above the origin, 2 m high and 2.67 m wide there."""
     model = mujoco.MjModel.from_xml_string(f"""
     <mujoco><statistic extent="1"/><visual><headlight specular="0 0 0" {light}/></visual>
@@ -201,14 +201,14 @@ def test_a_frame_is_the_same_in_any_batch_order_or_thread(model, rasteriser, cam
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 4096), (4096, 1), (15, 16), (31, 29)])
 def test_every_size_is_filled(size):
-    image = picture('<geom type="plane" size="9 9 1" rgba="0.2 0.4 0.8 1"/>', size)
+    image = render('<geom type="plane" size="9 9 1" rgba="0.2 0.4 0.8 1"/>', size)
     assert image.shape == (*size, 3)
     assert (image == (51, 102, 204)).all()
 
 
 @pytest.mark.parametrize("size", [(30, 40), (120, 40), (60, 240)])
 def test_the_view_is_four_by_three_stretched_with_the_top_row_first(size):
-    image = picture('<geom type="plane" size="0.33333 0.25 1" pos="0.33333 0.75 0" rgba="1 1 1 1"/>', size)
+    image = render('<geom type="plane" size="0.33333 0.25 1" pos="0.33333 0.75 0" rgba="1 1 1 1"/>', size)
     rows, columns = np.mgrid[: size[0], : size[1]] + 0.5
     inside = (rows < size[0] / 4) & (columns > size[1] / 2) & (columns < size[1] * 3 / 4)
     assert abs(image[..., 0] / 255 - inside).max() <= 0.51
@@ -220,14 +220,14 @@ def test_an_edge_pixel_shows_how_much_of_it_is_covered():
     y, x = (np.mgrid[:480, :640] + 0.5) / 240
     covered = (np.hypot(x - 4 / 3, y - 1) < 0.7).reshape(30, 16, 40, 16).mean(axis=(1, 3))
     on_edge = (covered > 0) & (covered < 1)
-    assert abs(picture(disc)[..., 0] / 255 - covered)[on_edge].mean() < 0.09  # one sample gives 0.2
+    assert abs(render(disc)[..., 0] / 255 - covered)[on_edge].mean() < 0.09  # one sample gives 0.2
 
 
 def test_lights_add_up_as_in_opengl():
     world = """<geom type="plane" size="9 9 1" material="paint"/>
                <light type="directional" dir="0.6 0 -0.8" diffuse="0.5 0.25 0" specular="0 0 0"/>"""
     paint = '<material name="paint" rgba="0.5 0.5 0.5 1" emission="0.1"/>'
-    image = picture(world, assets=paint, light='ambient="0.1 0.1 0.1" diffuse="0.2 0.2 0.2"')
+    image = render(world, assets=paint, light='ambient="0.1 0.1 0.1" diffuse="0.2 0.2 0.2"')
     assert abs(image - 255 * 0.5 * (0.4 + 0.8 * np.array([0.5, 0.25, 0]))).max() <= 0.51
 
 
@@ -236,7 +236,7 @@ def test_a_texture_is_upright_and_fades_to_its_mean_when_too_fine(repeat, corner
     assets = f"""<texture name="t" type="2d" builtin="checker" width="64" height="64"
                           rgb1="1 1 1" rgb2="0 0 0"/>
                  <material name="m" texture="t" texrepeat="{repeat} {repeat}"/>"""
-    image = picture('<geom type="plane" size="1 1 1" material="m"/>', assets=assets)
+    image = render('<geom type="plane" size="1 1 1" material="m"/>', assets=assets)
     assert image[[7, 7, 22, 22], [12, 27, 12, 27], 0] == pytest.approx(corners, abs=1)
 
 
@@ -244,11 +244,11 @@ def test_the_near_plane_cuts_geoms_open():
     floor = '<geom type="plane" size="9 9 1" rgba="0 0 1 1"/>'
     for top, colour in ((0.989, (255, 0, 0)), (0.991, (0, 0, 255)), (1.05, (0, 0, 255))):
         box = f'<geom type="box" size="1 1 0.1" pos="0 0 {top - 0.1}" rgba="1 0 0 1"/>'
-        assert (picture(floor + box) == colour).all()
+        assert (render(floor + box) == colour).all()
 
 
 def test_nothing_to_draw_is_black_or_empty(model, rasteriser):
-    assert not picture("").any()
+    assert not render("").any()
     none = Poses(*(values[:0] for values in poses_of(scattered(model, 0))))
     assert rasteriser.draw("main", (4, 5), none).shape == (0, 4, 5, 3)
 
@@ -269,9 +269,9 @@ def test_bad_requests_are_refused(model, rasteriser, method):
 
 def test_what_cannot_be_drawn_is_refused():
     with pytest.raises(InputError, match="'top' is not a perspective camera"):
-        picture('<camera name="top" projection="orthographic"/>')
+        render('<camera name="top" projection="orthographic"/>')
     with pytest.raises(InputError, match="'hill' is of type hfield"):
-        picture(
+        render(
             '<geom name="hill" type="hfield" hfield="h"/>',
             assets='<hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/>',
         )
@@ -292,7 +292,7 @@ def reaching(model, seed):
 @pytest.mark.peers
 @pytest.mark.parametrize("camera", CAMERAS)
 @pytest.mark.parametrize(("scene", "mean_error"), [("cubes", 1.5), ("gallery", 3)])
-def test_pictures_agree_with_mujoco_s_opengl(scene, mean_error, camera):
+def test_images_agree_with_mujoco_s_opengl(scene, mean_error, camera):
     """Run with MUJOCO_GL=osmesa; `-s` prints the figures."""
     model, pose = (
         (gallery(), scattered) if scene == "gallery" else (build_model(load_suite(scene).scene), reaching)
@@ -318,7 +318,7 @@ def test_pictures_agree_with_mujoco_s_opengl(scene, mean_error, camera):
 
 
 def test_the_kernels_are_cached_where_they_can_be_and_load_where_they_cannot(tmp_path):
-    program = "from vlaprobe.scenes.raster.frames import draw_frames; print(draw_frames.stats.cache_path)"
+    program = "from vlaprobe.scenes.raster.render import render_frames; print(render_frames.stats.cache_path)"
     only_there = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     (tmp_path / "a file").touch()
     for folder, expected in [(tmp_path, str(tmp_path)), (tmp_path / "a file", "None")]:

@@ -127,7 +127,7 @@ def test_bad_input_is_refused_before_anything_is_written(source, cause, tokenize
 
 
 def quick_diffusion(parent):
-    """`tiny` with small pictures, and a wider head: its own 48 units can hardly carry 28 noisy values."""
+    """`tiny` with small images, and a wider head: its own 48 units can hardly carry 28 noisy values."""
     folder = files.copy_fixture("tiny", parent)
     with editing(folder / "example_batch.msgpack") as example:
         for name in ("observation/image_primary", "task/image_primary"):

@@ -109,7 +109,7 @@ def test_special_tokens_in_an_instruction_stay_text(tiny):
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 4)), min_size=1, max_size=9), st.integers(12, 70))
-def test_each_action_is_taught_once_after_the_goal_and_the_latest_turns_that_fit(sizes, room):
+def test_each_action_is_a_target_once_after_the_goal_and_the_latest_turns_that_fit(sizes, room):
     numbers = itertools.count()
 
     def text(size):

@@ -14,6 +14,7 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No kernel allocates, so `_nrt=False` drops the atomic reference counts on every array passed around.
+# Numba has no public option for that.
 OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 f32 = cast(Callable[[float], float], np.float32)
@@ -33,5 +34,5 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A kernel for use inside SIMD loops, which a real call would break."""
+    """Make a kernel for use inside SIMD loops, which a real call would break."""
     return register_jitable(forceinline=True, **OPTIONS)(function)

@@ -3,12 +3,13 @@
 import math
 
 from vlaprobe.scenes.raster.jit import HUGE, ONE, TINY, ZERO, f32, i32, inlined, kernel
-from vlaprobe.scenes.raster.outlines import highest, lowest
-from vlaprobe.scenes.raster.records import NOTHING, Record, Table
+from vlaprobe.scenes.raster.structs import NOTHING, Struct, Table
 from vlaprobe.scenes.raster.vectors import (
     Vector,
     dot,
     load,
+    maximum,
+    minimum,
     plus,
     product,
     scaled,
@@ -25,14 +26,15 @@ STEP, MOST_STEPS = f32(1e-4), f32(1e9)
 
 
 @kernel
-def aim_shadow_rays(work: Record) -> None:
+def aim_shadow_rays(work: Struct) -> None:
     """Start a ray to the light from each sample that faces it, and bound those samples in `work.lit`."""
-    sight, shadow, towards = work.sight, work.shadow, vector(work.light_axes[2])
+    camera, shadow, towards = work.camera_rays, work.shadow_rays, vector(work.light_axes[2])
     for i in range(work.count):
         normal = load(work.normal, i)
-        store(shadow.origin, i, scaled(plus(load(sight.direction, i), normal, CLEARANCE), sight.distance[i]))
+        ray = plus(load(camera.direction, i), normal, CLEARANCE)
+        store(shadow.origin, i, scaled(ray, camera.distance[i]))
         store(shadow.direction, i, towards)
-        shadow.distance[i] = HUGE if (sight.geom[i] != NOTHING) & (dot(normal, towards) > ZERO) else ZERO
+        shadow.distance[i] = HUGE if (camera.geom[i] != NOTHING) & (dot(normal, towards) > ZERO) else ZERO
     for axis in range(3):
         steps_along = scaled(vector(work.light_axes[axis]), ONE / STEP)
         low, high = i32(MOST_STEPS), i32(-MOST_STEPS)
@@ -45,7 +47,7 @@ def aim_shadow_rays(work: Record) -> None:
 
 @inlined
 def _power(cosine: float, exponent: float) -> float:
-    """Close to `cosine ** exponent` wherever that is bright, without a call that SIMD cannot make."""
+    """Approximate `cosine ** exponent` where that is bright, without a call that SIMD cannot make."""
     value = max(ONE - exponent * (ONE - cosine) * f32(1 / 16), ZERO)
     for _ in range(4):
         value *= value
@@ -53,18 +55,18 @@ def _power(cosine: float, exponent: float) -> float:
 
 
 @inlined
-def _highlight(work: Record, i: int, towards: Vector) -> float:
-    normal, view = load(work.normal, i), unit(load(work.sight.direction, i))
+def _highlight(work: Struct, i: int, towards: Vector) -> float:
+    normal, view = load(work.normal, i), unit(load(work.camera_rays.direction, i))
     facing = dot(normal, towards)
     halfway = (facing - dot(normal, view)) / math.sqrt(max(f32(2) * (ONE - dot(towards, view)), TINY))
     return work.specular[i] * _power(halfway, work.shininess[i]) if facing > ZERO else ZERO
 
 
 @kernel
-def light_samples(work: Record, lights: Table, background: Vector) -> None:
+def light_samples(work: Struct, lights: Table, background: Vector) -> None:
     """Fill `work.colour`, from 0 to 255."""
     for i in range(work.count):
-        store(work.colour, i, scaled(load(work.paint, i), work.emission[i]))
+        store(work.colour, i, scaled(load(work.albedo, i), work.emission[i]))
     for index in range(len(lights)):
         light, towards = lights[index], vector(work.towards_light[index])
         ambient, diffuse, specular = vector(light.ambient), vector(light.diffuse), vector(light.specular)
@@ -76,13 +78,10 @@ def light_samples(work: Record, lights: Table, background: Vector) -> None:
         ceiling = scaled(FULL, HUGE if casts_shadow else ONE)
         for i in range(work.count):
             falling = plus(ambient, diffuse, max(dot(load(work.normal, i), towards), ZERO))
-            added = lowest(plus(product(load(work.paint, i), falling), specular, work.highlight[i]), FULL)
-            reached = ZERO if casts_shadow & (work.shadow.distance[i] < HUGE) else ONE
-            store(work.colour, i, lowest(plus(load(work.colour, i), added, reached), ceiling))
+            added = minimum(plus(product(load(work.albedo, i), falling), specular, work.highlight[i]), FULL)
+            reached = ZERO if casts_shadow & (work.shadow_rays.distance[i] < HUGE) else ONE
+            store(work.colour, i, minimum(plus(load(work.colour, i), added, reached), ceiling))
     for i in range(work.count):
-        colour = lowest(product(load(work.colour, i), load(work.tint, i)), scaled(FULL, f32(255)))
-        store(
-            work.colour,
-            i,
-            background if work.sight.geom[i] == NOTHING else highest(colour, (ZERO, ZERO, ZERO)),
-        )
+        colour = minimum(product(load(work.colour, i), load(work.tint, i)), scaled(FULL, f32(255)))
+        colour = maximum(colour, (ZERO, ZERO, ZERO))
+        store(work.colour, i, background if work.camera_rays.geom[i] == NOTHING else colour)

@@ -3,19 +3,11 @@
 import mujoco
 import numpy as np
 
+from vlaprobe.scenes.raster import structs
 from vlaprobe.scenes.raster.jit import HUGE, ONE, TINY, ZERO, f32, i32, inlined, kernel, unsigned
-from vlaprobe.scenes.raster.records import (
-    GRID,
-    MAX_TREE_DEPTH,
-    NODE,
-    NOTHING,
-    PACKET,
-    TRIANGLE,
-    Record,
-    Table,
-)
 from vlaprobe.scenes.raster.shapes import box_span
-from vlaprobe.scenes.raster.vectors import Vector, cross, dot, load, minus, vector
+from vlaprobe.scenes.raster.structs import GRID, MAX_TREE_DEPTH, NOTHING, PACKET, RenderModel, Struct, Table
+from vlaprobe.scenes.raster.vectors import Matrix, Vector, cross, dot, load, matrix, minus, vector
 
 # OpenGL takes the face's normal at a vertex whose own is further from it than this cosine.
 CREASE = 0.8
@@ -24,7 +16,7 @@ OVERLAP = f32(1e-4)
 
 
 def triangle_table(model: mujoco.MjModel) -> Table:
-    """Every mesh's triangles, in the model's order."""
+    """Return every mesh's triangles, in the model's order."""
     owner = np.repeat(np.arange(model.nmesh), model.mesh_facenum)
     corners = model.mesh_vert[model.mesh_face + model.mesh_vertadr[owner, None]]
     normals = model.mesh_normal[model.mesh_facenormal + model.mesh_normaladr[owner, None]]
@@ -34,8 +26,8 @@ def triangle_table(model: mujoco.MjModel) -> Table:
     mapped = model.mesh_texcoordadr[owner] >= 0
     creased = ((normals * flat).sum(axis=-1) < CREASE) & ~mapped[:, None]
 
-    table = np.zeros(len(owner), TRIANGLE)
-    table["corner"], table["sides"] = corners[:, 0], sides
+    table = np.zeros(len(owner), structs.TRIANGLE)
+    table["span"] = np.hstack([corners[:, :1], sides])
     table["normals"] = np.where(creased[..., None], flat, normals)
     table["uvs"] = corners * (0.5, -0.5, 0)  # a mesh without coordinates takes its texture from above
     uv_index = model.mesh_facetexcoord + model.mesh_texcoordadr[owner, None]
@@ -44,8 +36,8 @@ def triangle_table(model: mujoco.MjModel) -> Table:
 
 
 def node_table(model: mujoco.MjModel) -> Table:
-    """Every mesh's tree, each at its `mesh_bvhadr`."""
-    table = np.zeros(model.nbvhstatic, NODE)
+    """Return every mesh's bounding-box tree, each at its `mesh_bvhadr`."""
+    table = np.zeros(model.nbvhstatic, structs.NODE)
     for root, count, first_face in zip(model.mesh_bvhadr, model.mesh_bvhnum, model.mesh_faceadr, strict=True):
         tree = slice(root, root + count)
         boxes, faces, children = model.bvh_aabb[tree], model.bvh_nodeid[tree], model.bvh_child[tree]
@@ -57,55 +49,35 @@ def node_table(model: mujoco.MjModel) -> Table:
 
 
 @inlined
-def triangle_crossing(
-    origin: Vector, direction: Vector, corner: Vector, first_side: Vector, second_side: Vector
-) -> tuple[float, float, float, float]:
-    """The distance to a triangle's plane, the way along each side, and a number above 0 from the front."""
+def triangle_crossing(origin: Vector, direction: Vector, span: Matrix) -> tuple[float, float, float, float]:
+    """Return the distance to a triangle's plane, barycentric u and v, and a number above 0 from the front."""
+    corner, first_side, second_side = span
     normal = cross(first_side, second_side)
     facing = -dot(direction, normal)
     inverse = ONE / (facing if facing != ZERO else TINY)
     offset = minus(origin, corner)
     twist = cross(offset, direction)
-    return (
-        dot(offset, normal) * inverse,
-        dot(second_side, twist) * inverse,
-        -dot(first_side, twist) * inverse,
-        facing,
-    )
+    u, v = dot(second_side, twist) * inverse, -dot(first_side, twist) * inverse
+    return dot(offset, normal) * inverse, u, v, facing
 
 
 @kernel
-def trace_mesh(
-    rays: Record,
-    count: int,
-    near: float,
-    geom: int,
-    root: int,
-    nodes: Table,
-    triangles: Table,
-    two_sided: bool,
-) -> None:
+def trace_mesh(rays: Struct, count: int, near: float, geom: int, model: RenderModel, two_sided: bool) -> None:
     """Walk the tree with the whole packet, narrowing it at each box to the run of rays that hit it."""
-    stack = rays.stack
-    stack[0, 0], stack[1, 0], stack[2, 0] = root, 0, count
+    stack, nodes, triangles = rays.stack, model.nodes, model.triangles
+    stack[0, 0], stack[1, 0], stack[2, 0] = model.geoms[geom].root, 0, count
     depth = 1
     while depth:
         depth -= 1
         node, start, stop = nodes[stack[0, depth]], unsigned(stack[1, depth]), unsigned(stack[2, depth])
         triangle = node.triangle
         if triangle != NOTHING:
-            face = triangles[triangle]
-            corner, first_side, second_side = (
-                vector(face.corner),
-                vector(face.sides[0]),
-                vector(face.sides[1]),
-            )
+            span = matrix(triangles[triangle].span)
             for i in range(start, stop):
                 origin, direction = load(rays.mesh_origin, i), load(rays.mesh_direction, i)
-                distance, u, v, facing = triangle_crossing(origin, direction, corner, first_side, second_side)
-                inside = (
-                    (min(u, v, ONE - u - v) >= -OVERLAP) & ((facing > ZERO) | two_sided) & (facing != ZERO)
-                )
+                distance, u, v, facing = triangle_crossing(origin, direction, span)
+                faces_ray = ((facing > ZERO) | two_sided) & (facing != ZERO)
+                inside = (min(u, v, ONE - u - v) >= -OVERLAP) & faces_ray
                 distance = distance if inside & (distance >= near) else HUGE
                 if distance < rays.distance[i]:
                     rays.distance[i], rays.geom[i], rays.triangle[i] = distance, geom, triangle

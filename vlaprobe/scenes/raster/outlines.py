@@ -1,31 +1,33 @@
 """Each geom's outline from the camera and from the light, so that a tile tests only those that reach it."""
 
 from vlaprobe.scenes.raster.jit import HUGE, ONE, TINY, ZERO, f32, inlined, kernel
-from vlaprobe.scenes.raster.records import Record
-from vlaprobe.scenes.raster.vectors import Matrix, Vector, along, combine, dot, minus, plus, scaled
+from vlaprobe.scenes.raster.structs import Struct
+from vlaprobe.scenes.raster.vectors import (
+    Matrix,
+    Vector,
+    along,
+    combine,
+    dot,
+    maximum,
+    minimum,
+    minus,
+    plus,
+    scaled,
+)
 
 # Outlines are this much too large, in metres, so that rounding never loses a sample.
 MARGIN = f32(1e-5)
 
 
 @inlined
-def set_bounds(bounds: Record, low: Vector, high: Vector) -> None:
+def set_bounds(bounds: Struct, low: Vector, high: Vector) -> None:
+    """Set the two corners of `bounds`."""
     bounds.low[0], bounds.low[1], bounds.low[2] = low
     bounds.high[0], bounds.high[1], bounds.high[2] = high
 
 
-@inlined
-def lowest(a: Vector, b: Vector) -> Vector:
-    return min(a[0], b[0]), min(a[1], b[1]), min(a[2], b[2])
-
-
-@inlined
-def highest(a: Vector, b: Vector) -> Vector:
-    return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])
-
-
 @kernel
-def outline_box(outline: Record, centre: Vector, axes: Matrix, half: Vector, perspective: bool) -> None:
+def outline_box(outline: Struct, centre: Vector, axes: Matrix, half: Vector, perspective: bool) -> None:
     """Outline a box, looking along -z from the origin, or without perspective from far up the z axis."""
     half = plus(half, (ONE, ONE, ONE), MARGIN)
     low, high = (HUGE, HUGE, HUGE), (-HUGE, -HUGE, -HUGE)
@@ -34,9 +36,9 @@ def outline_box(outline: Record, centre: Vector, axes: Matrix, half: Vector, per
         offset = (x if corner & 1 else -x, y if corner & 2 else -y, z if corner & 4 else -z)
         x, y, z = plus(centre, combine(axes, offset), ONE)
         shrink = ONE / max(-z, TINY) if perspective else ONE
-        low, high = lowest(low, (x * shrink, y * shrink, z)), highest(high, (x * shrink, y * shrink, z))
+        low, high = minimum(low, (x * shrink, y * shrink, z)), maximum(high, (x * shrink, y * shrink, z))
     if perspective and high[2] > -MARGIN:
-        # What lies beside the camera has no bounds in the picture; what lies wholly behind it is empty.
+        # What lies beside the camera has no bounds in the image; what lies wholly behind it is empty.
         reach = HUGE if low[2] < ZERO else -HUGE
         low, high = (-reach, -reach, low[2]), (reach, reach, high[2])
     set_bounds(outline, low, high)
@@ -59,8 +61,8 @@ def outline_box(outline: Record, centre: Vector, axes: Matrix, half: Vector, per
 
 
 @inlined
-def covers(outline: Record, region: Record) -> bool:
-    """Whether an outlined geom may come between the viewer and some of a region."""
+def covers(outline: Struct, region: Struct) -> bool:
+    """Return whether an outlined geom may come between the viewer and some of a region."""
     low, high = region.low, region.high
     apart = (outline.high[0] < low[0]) | (outline.low[0] > high[0])
     if apart | (outline.high[1] < low[1]) | (outline.low[1] > high[1]) | (outline.high[2] < low[2]):

@@ -11,6 +11,7 @@ from vlaprobe.scenes.raster.vectors import Vector, dot, plus, product, reciproca
 
 @inlined
 def plane_entry(origin: Vector, direction: Vector, half: Vector) -> float:
+    """Intersect a ray with a rectangle in the xy plane."""
     distance = -origin[2] * reciprocal(direction)[2]
     x, y, _ = plus(origin, direction, distance)
     return distance if (abs(x) <= half[0]) & (abs(y) <= half[1]) else HUGE
@@ -18,7 +19,7 @@ def plane_entry(origin: Vector, direction: Vector, half: Vector) -> float:
 
 @inlined
 def box_span(origin: Vector, inverse_direction: Vector, half: Vector) -> tuple[float, float]:
-    """The entry and the exit; the ray misses when they are out of order."""
+    """Return where a ray enters and leaves a box. It misses if they are out of order."""
     x, y, z = product(origin, inverse_direction)
     reach_x, reach_y, reach_z = product(half, inverse_direction)
     entry = max(-x - abs(reach_x), -y - abs(reach_y), -z - abs(reach_z))
@@ -27,6 +28,7 @@ def box_span(origin: Vector, inverse_direction: Vector, half: Vector) -> tuple[f
 
 @inlined
 def box_entry(origin: Vector, direction: Vector, half: Vector) -> float:
+    """Intersect a ray with a box."""
     entry, leave = box_span(origin, reciprocal(direction), half)
     return entry if entry <= leave else HUGE
 
@@ -49,6 +51,7 @@ def _tube_span(origin: Vector, direction: Vector, radius: float) -> tuple[float,
 
 @inlined
 def ellipsoid_entry(origin: Vector, direction: Vector, half: Vector) -> float:
+    """Intersect a ray with an ellipsoid or a sphere."""
     shrink = reciprocal(half)
     entry, leave = _ball_span(product(origin, shrink), product(direction, shrink), ONE)
     return entry if entry <= leave else HUGE
@@ -56,6 +59,7 @@ def ellipsoid_entry(origin: Vector, direction: Vector, half: Vector) -> float:
 
 @inlined
 def cylinder_entry(origin: Vector, direction: Vector, half: Vector) -> float:
+    """Intersect a ray with a cylinder along z."""
     entry, leave = _tube_span(origin, direction, half[0])
     inverse = reciprocal(direction)[2]
     middle, reach = -origin[2] * inverse, abs(half[2] * inverse)
@@ -65,6 +69,7 @@ def cylinder_entry(origin: Vector, direction: Vector, half: Vector) -> float:
 
 @inlined
 def capsule_entry(origin: Vector, direction: Vector, half: Vector) -> float:
+    """Intersect a ray with a capsule along z."""
     # A capsule is a swept ball. The ray first meets the ball nearest to where it enters the endless tube.
     radius, sweep = half[0], half[2] - half[0]
     height = origin[2] + direction[2] * _tube_span(origin, direction, radius)[0]

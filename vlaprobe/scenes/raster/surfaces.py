@@ -4,7 +4,7 @@ import math
 
 from vlaprobe.scenes.raster.jit import HALF, ONE, TINY, ZERO, f32, inlined, kernel, unsigned
 from vlaprobe.scenes.raster.meshes import triangle_crossing
-from vlaprobe.scenes.raster.records import BOX, CAPSULE, CYLINDER, ELLIPSOID, PLANE, Record, Table
+from vlaprobe.scenes.raster.structs import BOX, CAPSULE, CYLINDER, ELLIPSOID, PLANE, Struct, Table
 from vlaprobe.scenes.raster.tracing import local_ray
 from vlaprobe.scenes.raster.vectors import (
     Matrix,
@@ -26,13 +26,13 @@ TURN = f32(2 * math.pi)
 
 
 @inlined
-def _local_point(sight: Record, i: int, centre: Vector, axes: Matrix) -> Vector:
-    return along(axes, minus(scaled(load(sight.direction, i), sight.distance[i]), centre))
+def _local_point(rays: Struct, i: int, centre: Vector, axes: Matrix) -> Vector:
+    return along(axes, minus(scaled(load(rays.direction, i), rays.distance[i]), centre))
 
 
 @inlined
 def _normal(shape: int, point: Vector, half: Vector) -> Vector:
-    """A primitive's outward normal in its own frame, of any length."""
+    """Return a primitive's outward normal in its own frame, of any length."""
     x, y, z = point
     past_x, past_y, past_z = abs(x) - half[0], abs(y) - half[1], abs(z) - half[2]
     if shape == BOX:
@@ -48,44 +48,41 @@ def _normal(shape: int, point: Vector, half: Vector) -> Vector:
 
 
 @kernel
-def describe_primitive(work: Record, index: int, geom: Record, placed: Record) -> None:
+def primitive_normals(work: Struct, index: int, geom: Struct, placed: Struct) -> None:
+    """Fill `work.normal` at a primitive's samples."""
     centre, axes, half, shape = vector(placed.centre), matrix(placed.axes), vector(geom.half), geom.shape
     if shape == PLANE:
         for i in range(work.count):
-            if work.sight.geom[i] == index:
+            if work.camera_rays.geom[i] == index:
                 store(work.normal, i, axes[2])
         return
     for i in range(work.count):
-        normal = unit(combine(axes, _normal(shape, _local_point(work.sight, i, centre, axes), half)))
-        if work.sight.geom[i] == index:
+        normal = unit(combine(axes, _normal(shape, _local_point(work.camera_rays, i, centre, axes), half)))
+        if work.camera_rays.geom[i] == index:
             store(work.normal, i, normal)
 
 
 @kernel
-def describe_mesh(work: Record, index: int, placed: Record, triangles: Table) -> None:
+def interpolate_mesh(work: Struct, index: int, placed: Struct, triangles: Table) -> None:
     """Interpolate normals and texture coordinates across each sample's triangle."""
     centre, axes = vector(placed.centre), matrix(placed.axes)
     for i in range(work.count):
-        if work.sight.geom[i] == index:
-            face = triangles[unsigned(work.sight.triangle[i])]
-            origin, direction = local_ray(work.sight, i, centre, axes)
-            corner, first_side, second_side = (
-                vector(face.corner),
-                vector(face.sides[0]),
-                vector(face.sides[1]),
-            )
-            _, u, v, _ = triangle_crossing(origin, direction, corner, first_side, second_side)
+        if work.camera_rays.geom[i] == index:
+            face = triangles[unsigned(work.camera_rays.triangle[i])]
+            origin, direction = local_ray(work.camera_rays, i, centre, axes)
+            _, u, v, _ = triangle_crossing(origin, direction, matrix(face.span))
             weights = (ONE - u - v, u, v)
             store(work.normal, i, unit(combine(axes, combine(matrix(face.normals), weights))))
             work.uv[0, i], work.uv[1, i], _ = combine(matrix(face.uvs), weights)
 
 
 @kernel
-def apply_material(work: Record, index: int, geom: Record) -> None:
+def apply_material(work: Struct, index: int, geom: Struct) -> None:
+    """Copy a geom's material to its samples."""
     colour, emission, specular, shininess = vector(geom.colour), geom.emission, geom.specular, geom.shininess
     for i in range(work.count):
-        if work.sight.geom[i] == index:
-            store(work.paint, i, colour)
+        if work.camera_rays.geom[i] == index:
+            store(work.albedo, i, colour)
             work.emission[i], work.specular[i], work.shininess[i] = emission, specular, shininess
 
 
@@ -109,17 +106,19 @@ def _round_uv(shape: int, point: Vector, half: Vector) -> tuple[float, float]:
 
 
 @kernel
-def unwrap_primitive(work: Record, index: int, geom: Record, placed: Record) -> None:
+def primitive_uvs(work: Struct, index: int, geom: Struct, placed: Struct) -> None:
     """Find texture coordinates as MuJoCo lays them on its built-in shapes."""
     centre, axes, half, shape = vector(placed.centre), matrix(placed.axes), vector(geom.half), geom.shape
     if shape in (PLANE, BOX):
         shrink, flat = reciprocal(half), shape == PLANE
         for i in range(work.count):
-            x, y, z = product(_local_point(work.sight, i, centre, axes), shrink)
+            x, y, z = product(_local_point(work.camera_rays, i, centre, axes), shrink)
             on_top = flat | (abs(z) >= max(abs(x), abs(y)))
             work.uv[0, i] = HALF + HALF * (x if on_top | (abs(y) > abs(x)) else y)
             work.uv[1, i] = HALF - HALF * (y if on_top else z)
         return
     for i in range(work.count):
-        if work.sight.geom[i] == index:
-            work.uv[0, i], work.uv[1, i] = _round_uv(shape, _local_point(work.sight, i, centre, axes), half)
+        if work.camera_rays.geom[i] == index:
+            work.uv[0, i], work.uv[1, i] = _round_uv(
+                shape, _local_point(work.camera_rays, i, centre, axes), half
+            )

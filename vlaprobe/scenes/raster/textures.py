@@ -1,4 +1,4 @@
-"""2D textures: pyramids of ever smaller copies, and bilinear sampling from the copy that fits a pixel."""
+"""2D textures: mipmaps, and bilinear sampling from the level that fits a pixel."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from PIL import Image
 
 from vlaprobe.core.arrays import Ints, Pixels
 from vlaprobe.scenes.raster.jit import HALF, ONE, TINY, ZERO, f32, i32, inlined, kernel, unsigned
-from vlaprobe.scenes.raster.records import Record
+from vlaprobe.scenes.raster.structs import Struct
 from vlaprobe.scenes.raster.vectors import (
     Matrix,
     Vector,
@@ -22,12 +22,12 @@ from vlaprobe.scenes.raster.vectors import (
     vector,
 )
 
-# A pixel averages four samples, which blurs as well, so they read from a finer copy than one sample would.
+# A pixel averages four samples, which blurs as well, so they read from a finer level than one sample would.
 SHARPNESS = f32(0.9)
 
 
 def texture_image(model: mujoco.MjModel, texture: int) -> Pixels:
-    """A texture's RGB values as OpenGL multiplies them in."""
+    """Return a texture's RGB values as OpenGL multiplies them in."""
     height, width, channels = model.tex_height[texture], model.tex_width[texture], model.tex_nchannel[texture]
     start = model.tex_adr[texture]
     data = model.tex_data[start : start + height * width * channels].reshape(height, width, channels)
@@ -41,14 +41,14 @@ def texture_image(model: mujoco.MjModel, texture: int) -> Pixels:
 
 
 def size_bits(image: Pixels) -> tuple[int, int]:
-    """The width and height of a pyramid's first copy, as powers of two, so that a mask wraps coordinates."""
+    """Return log2 of a mipmap's width and height, which are powers of two so that a mask can wrap."""
     return (image.shape[1] - 1).bit_length(), (image.shape[0] - 1).bit_length()
 
 
-def pyramid(image: Pixels) -> Ints:
-    """Packed texels, each with its right-hand neighbour in its upper half, so that one read fetches both.
+def mipmap(image: Pixels) -> Ints:
+    """Return a mipmap in which each texel is packed with its right-hand neighbour, for one read of both.
 
-    The full copy of `n` comes first, and the copy halved `k` times starts at `2n - (2n >> k)`.
+    Level 0, of `n` texels, comes first, and level `k` starts at `2n - (2n >> k)`.
     """
     width_bits, height_bits = size_bits(image)
     room = 2 << (width_bits + height_bits)
@@ -74,7 +74,7 @@ def _mix(a: Vector, b: Vector, share: float) -> Vector:
 
 @inlined
 def _two_to(power: int) -> int:
-    """At least 1. The casts and the mask let LLVM keep to 32-bit lanes, where Numba would widen to 64."""
+    """Return `2 ** power`, at least 1. The casts and the mask keep LLVM to 32-bit lanes."""
     return i32(1 << (max(i32(power), i32(0)) & 31))
 
 
@@ -84,29 +84,25 @@ def _wrap(index: int, size: int) -> int:
 
 
 @inlined
-def _level(work: Record, i: int, texel_axes: Matrix, pixel_width: float, pixel_height: float) -> int:
-    """The pyramid level whose texels match a pixel. `texel_axes` measure a step on the geom in texels."""
-    direction, normal = load(work.sight.direction, i), load(work.normal, i)
+def _level(work: Struct, i: int, texel_axes: Matrix, pixel_width: float, pixel_height: float) -> int:
+    """Return the mipmap level that fits a pixel. `texel_axes` measure a step on the geom in texels."""
+    direction, normal = load(work.camera_rays.direction, i), load(work.normal, i)
     slide = scaled(along(texel_axes, direction), ONE / max(-dot(direction, normal), f32(1e-3)))
     # One pixel's step to the right and upwards, slid along the line of sight back onto the surface.
     right = scaled(plus(along(texel_axes, (ONE, ZERO, ZERO)), slide, normal[0]), pixel_width)
     up = scaled(plus(along(texel_axes, (ZERO, ONE, ZERO)), slide, normal[1]), pixel_height)
     square = max(dot(right, right), dot(up, up))
-    area: Any = np.float32(square * work.sight.distance[i] * work.sight.distance[i] + TINY)
+    area: Any = np.float32(square * work.camera_rays.distance[i] * work.camera_rays.distance[i] + TINY)
     return i32(i32(i32(area.view(np.int32) >> 23) - 127) >> 1)  # half of the float's exponent
 
 
 @kernel
-def locate_texels(work: Record, texture: Record, placed: Record) -> None:
+def locate_texels(work: Struct, texture: Struct, placed: Struct) -> None:
     """Turn `work.uv` into the four texels around each sample, and the sample's place between them."""
     width_bits, height_bits = texture.width_bits, texture.height_bits
     room_bits, top_level = width_bits + height_bits + 1, max(width_bits, height_bits)
-    repeat_u, repeat_v, shift_u, shift_v = (
-        texture.repeat[0],
-        texture.repeat[1],
-        texture.shift[0],
-        texture.shift[1],
-    )
+    repeat_u, repeat_v = texture.repeat[0], texture.repeat[1]
+    shift_u, shift_v = texture.shift[0], texture.shift[1]
     axes, density = matrix(placed.axes), scaled(vector(texture.texels_per_metre), SHARPNESS)
     texel_axes = scaled(axes[0], density[0]), scaled(axes[1], density[1]), scaled(axes[2], density[2])
     pixel_width, pixel_height = work.pixel_size[0], work.pixel_size[1]
@@ -123,7 +119,7 @@ def locate_texels(work: Record, texture: Record, placed: Record) -> None:
 
 
 @kernel
-def apply_texture(work: Record, index: int, texels: Ints) -> None:
+def apply_texture(work: Struct, index: int, texels: Ints) -> None:
     """Tint a geom's samples. Reading the texels has a loop of its own, so that blending them is SIMD."""
     for i in range(work.count):
         work.pair[0, i] = texels[unsigned(work.pair_index[0, i])]
@@ -131,5 +127,5 @@ def apply_texture(work: Record, index: int, texels: Ints) -> None:
     for i in range(work.count):
         above = _mix(_unpack(i32(work.pair[0, i])), _unpack(i32(work.pair[0, i] >> 32)), work.uv[0, i])
         below = _mix(_unpack(i32(work.pair[1, i])), _unpack(i32(work.pair[1, i] >> 32)), work.uv[0, i])
-        if work.sight.geom[i] == index:
+        if work.camera_rays.geom[i] == index:
             store(work.tint, i, _mix(above, below, work.uv[1, i]))

@@ -42,7 +42,7 @@ _LONGEST_STEP = 0.3  # rad, in one iteration
 _ERROR_WEIGHTS = np.array([1, 1, 1, 0.04, 0.04, 0.04])  # position comes first
 _DAMPING = 1e-6
 _DAMPING_PER_ERROR = 0.02
-_TO_READY = 2.0  # the share of the way back to the ready posture, for each metre that the hand moves
+_TO_READY = 2.0  # the share of the way back to the ready posture, for each metre that the fingertips move
 
 
 def _link(a: float, d: float, alpha_degrees: float) -> Floats:
@@ -56,7 +56,7 @@ _TOOL = np.array([[0, -_HALF, _HALF, 0], [0, -_HALF, -_HALF, 0], [1, 0, 0, _TO_F
 
 
 def _frames(joints: Floats) -> Floats:
-    """`(n, 8, 4, 4)`: each joint's frame, then the fingertips'."""
+    """Return each joint's frame and then the fingertips', `(n, 8, 4, 4)`."""
     frames = np.tile(np.vstack([_FIXED, _TOOL[None]]), (len(joints), 1, 1, 1))
     sin, cos = np.sin(joints)[..., None], np.cos(joints)[..., None]
     frames[:, :JOINTS, :, 0] = cos * _FIXED[..., 0] + sin * _FIXED[..., 1]
@@ -67,13 +67,13 @@ def _frames(joints: Floats) -> Floats:
 
 
 def forward_kinematics(joints: Floats) -> Floats:
-    """`(n, 6)` hand poses for `(n, 7)` joint angles."""
+    """Return `(n, 6)` end-effector poses for `(n, 7)` joint angles."""
     tips = _frames(joints)[:, -1]
     return np.hstack([tips[:, :3, 3], hand_rpy(tips[:, :3, :3].reshape(-1, 9))])
 
 
 def inverse_kinematics(pose: Floats, near: Floats) -> tuple[Floats, Floats]:
-    """The nearest poses that the arm can hold, and joint angles for them close to `near`.
+    """Return the nearest poses that the arm can hold, and joint angles for them close to `near`.
 
     Damped least squares. Each arm stops on its own error, so none depends on the others in the batch.
     """
@@ -93,15 +93,17 @@ def inverse_kinematics(pose: Floats, near: Floats) -> tuple[Floats, Floats]:
 
 
 def _error(tips: Floats, wanted: Floats) -> Floats:
+    """Return the weighted twist from the fingertips' frame to the wanted one."""
     turn = np.cross(tips[..., :3], wanted[..., :3], axis=1).sum(axis=2) / 2
     return np.asarray(np.hstack([wanted[..., 3] - tips[..., 3], turn]) * _ERROR_WEIGHTS)
 
 
 def _improved(joints: Floats, frames: Floats, error: Floats) -> Floats:
+    """Return the joint angles after one damped least-squares step."""
     axes, arms = frames[:, :-1, :, 2], frames[:, -1:, :, 3] - frames[:, :-1, :, 3]
     columns = np.concatenate([np.cross(axes, arms), axes], axis=2) * _ERROR_WEIGHTS
     size = np.sqrt((error**2).sum(axis=1, keepdims=True))
-    # Without this pull on the spare joint, the elbow would drift as the hand goes round in circles.
+    # Without this pull on the spare joint, the elbow would drift as the gripper goes round in circles.
     pull = _TO_READY * size * (_READY - joints)
     damping = (_DAMPING + _DAMPING_PER_ERROR * size**2)[..., None] * np.eye(6)
 

@@ -18,7 +18,7 @@ _SHOULDER = np.array([0.0, 0.0, 0.11065])
 _UPPER_ARM = math.hypot(0.04975, 0.25)
 _UPPER_ARM_LEAN = math.atan2(0.04975, 0.25)  # from the vertical, at zero
 _FOREARM = 0.25
-_HAND = 0.173  # from the wrist's centre to the fingertips
+_WRIST_TO_TIPS = 0.173  # from the wrist's centre to the fingertips
 _REACH = 0.99 * (_UPPER_ARM + _FOREARM)  # short of a straight elbow, which is singular
 # Inside the joints' limits, and clear of a straight wrist, where the forearm would have to spin.
 _JOINT_RANGE = np.array([[-3.1, -1.85, -2.1, -1.9, 0.1, -3.1], [3.1, 1.95, 1.6, 1.9, 2.14, 3.1]])
@@ -26,7 +26,7 @@ _TILT_STEPS = (0.9,) * 6 + (0.7,) * 4 + (0.0,)
 
 
 def inverse_kinematics(pose: Floats) -> tuple[Floats, Floats]:
-    """The nearest poses that the arm can hold, and the joint angles for them.
+    """Return the nearest poses that the arm can hold, and the joint angles for them.
 
     Position comes first: a tilt that the joints cannot make there is reduced.
     """
@@ -42,7 +42,7 @@ def inverse_kinematics(pose: Floats) -> tuple[Floats, Floats]:
 
 def _solve(pose: Floats) -> tuple[Floats, Floats]:
     pointing, opening = hand_axes(pose[:, 3:])
-    x, y, z = (pose[:, :3] - _HAND * pointing - _SHOULDER).T  # the wrist's centre
+    x, y, z = (pose[:, :3] - _WRIST_TO_TIPS * pointing - _SHOULDER).T  # the wrist's centre
     beyond_reach = np.maximum(1 - np.sqrt((_REACH**2 - z**2) / (x**2 + y**2)), 0)
     pose[:, 0] -= x * beyond_reach
     pose[:, 1] -= y * beyond_reach
@@ -55,7 +55,7 @@ def _solve(pose: Floats) -> tuple[Floats, Floats]:
     shoulder = np.arctan2(radius, z) - at_shoulder - _UPPER_ARM_LEAN
     elbow = math.pi / 2 + _UPPER_ARM_LEAN - at_elbow
 
-    # In the forearm's frame, the last three joints are x-y-x Euler angles of the hand.
+    # In the forearm's frame, the last three joints are x-y-x Euler angles of the end effector.
     px, py, pz = _in_forearm_frame(pointing, waist, shoulder + elbow)
     ox, oy, oz = _in_forearm_frame(opening, waist, shoulder + elbow)
     roll = np.arctan2(py, -pz)

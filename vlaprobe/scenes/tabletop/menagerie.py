@@ -1,4 +1,4 @@
-"""The makers' meshes, from MuJoCo Menagerie, laid over our own robots. They are drawn and never felt."""
+"""The makers' meshes, from MuJoCo Menagerie, laid over our own robots. They have no collisions."""
 
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from vlaprobe.core.errors import InputError
 from vlaprobe.records import reading
 from vlaprobe.scenes.robots.registry import Robot
 
-_UNDRAWN_GROUP = 3
+_HIDDEN_GROUP = 3
 _FINGERTIP = 0.012  # the length of a finger's end that grips
 _DARKEST = 0.34  # any darker, and faces that the light misses merge
 
@@ -27,7 +27,7 @@ class _Part(NamedTuple):
 
 
 def model_file(robot: Robot) -> Path:
-    """Downloaded on first use, unless `MENAGERIE_ROOT` names a checkout."""
+    """Return the maker's MJCF, which is downloaded unless `MENAGERIE_ROOT` names a checkout."""
     try:
         import mujoco_menagerie
     except ModuleNotFoundError as error:
@@ -47,7 +47,7 @@ def dress(spec: mujoco.MjSpec, robot: Robot) -> None:
     data = _opened(model, robot.start_joints[robot.joints :])
     base = model.body_parentid[model.jnt_bodyid[0]]
     for geom in spec.body(model.body(base).name).find_all(mujoco.mjtObj.mjOBJ_GEOM):
-        geom.group = _UNDRAWN_GROUP
+        geom.group = _HIDDEN_GROUP
     parts = [part._replace(vertices=part.vertices + data.xpos[base]) for part in _read(model_file(robot))]
     for number, part in enumerate(_flush_with_pads(parts, robot, model, data)):
         body = data.body(base if part.link < 0 else model.jnt_bodyid[part.link])
@@ -80,7 +80,7 @@ def _read(file: Path) -> list[_Part]:
     data = _opened(model, np.array([max(ends, key=abs) for ends in ranges]))
     parts = []
     for geom in np.flatnonzero(
-        (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH) & (model.geom_group < _UNDRAWN_GROUP)
+        (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH) & (model.geom_group < _HIDDEN_GROUP)
     ):
         mesh = model.geom_dataid[geom]
         vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
@@ -96,7 +96,7 @@ def _read(file: Path) -> list[_Part]:
 
 
 def _grey(model: mujoco.MjModel, geom: int) -> float:
-    """No hue, since only the objects that instructions name may have one."""
+    """Return a geom's brightness. Only the objects that instructions name may have a hue."""
     material = model.geom_matid[geom]
     grey = (model.geom_rgba[geom] if material < 0 else model.mat_rgba[material])[:3].mean()
     if material >= 0 and (texture := model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]) >= 0:

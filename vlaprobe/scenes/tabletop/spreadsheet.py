@@ -26,14 +26,14 @@ class _Header(NamedTuple):
 
 
 def name_key(name: str) -> str:
-    """What is left of a name without case or a full stop, with spaces, hyphens and underscores alike."""
+    """Normalise a name: no case or full stop, and spaces, hyphens and underscores alike."""
     return "_".join(
         re.findall(r"[^\s_-]+", unicodedata.normalize("NFKC", name).casefold().strip().rstrip("."))
     )
 
 
 def read_splits(file: Path, scene: Scene, known_splits: Collection[str]) -> dict[str, list[Listed]]:
-    """Each split's rows, in the file's order. A split keeps its first spelling, or that of a known one."""
+    """Return each split's rows, in the file's order. A split keeps its first or its known spelling."""
     try:
         lines = io.StringIO(file.read_text(encoding="utf-8-sig")).readlines()
     except UnicodeDecodeError as error:
@@ -49,8 +49,8 @@ def read_splits(file: Path, scene: Scene, known_splits: Collection[str]) -> dict
             splits.setdefault(spellings.setdefault(name_key(split), split), []).append(
                 Listed(
                     text=row["instruction"],
-                    object=_identity("object", row["object"], scene.objects),
-                    destination=_identity("destination", row["destination"], scene.destinations),
+                    object=_known_name("object", row["object"], scene.objects),
+                    destination=_known_name("destination", row["destination"], scene.destinations),
                 )
             )
         except InputError as error:
@@ -61,7 +61,7 @@ def read_splits(file: Path, scene: Scene, known_splits: Collection[str]) -> dict
 
 
 def _find_header(lines: list[str]) -> _Header:
-    """The first line that has the required columns, with whichever delimiter gives them."""
+    """Return the first line that has the required columns, with whichever delimiter gives them."""
     candidates = [
         _Header(number, delimiter, [name_key(cell) for cell in cells])
         for number, line in enumerate(lines, start=1)
@@ -82,7 +82,7 @@ def _find_header(lines: list[str]) -> _Header:
 
 
 def _rows(lines: list[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """Each row's first line and its cells, without empty rows and repeats of the header."""
+    """Yield each row's first line and its cells, without empty rows and repeats of the header."""
     reader = csv.reader(lines[header.line :], delimiter=header.delimiter, strict=True)
     line = header.line + 1
     try:
@@ -107,7 +107,7 @@ def _by_column(cells: list[str], header: _Header) -> dict[str, str]:
     return row
 
 
-def _identity(role: str, cell: str, valid: Collection[str]) -> str:
+def _known_name(role: str, cell: str, valid: Collection[str]) -> str:
     if name_key(cell) not in valid:
         raise UnknownNameError(role, cell, valid)
     return name_key(cell)

@@ -11,13 +11,7 @@ from vlaprobe.adapters.vp2.checkpoint import CONFIG
 from vlaprobe.adapters.vp2.planners import Affordances
 from vlaprobe.adapters.vp2.sequences import AFFORDANCE_GOAL, CAPTION_GOAL, INVALID, VALID, SequenceTree
 from vlaprobe.train.module import ModelBuilder, TrainContext
-from vlaprobe.train.vp2.module import (
-    DEFAULTS,
-    LossTerms,
-    PlannerTrainModule,
-    VisionTrainModule,
-    plan_demonstrations,
-)
+from vlaprobe.train.vp2.module import LossTerms, PlannerTrainModule, VisionTrainModule, plan_demonstrations
 
 
 class CaptionsTrainModule(VisionTrainModule):
@@ -81,7 +75,7 @@ class SayCanTrainModule(VisionTrainModule):
 class FewShotExamples(ModelBuilder):
     """Collects the demonstrations from which prompts are made."""
 
-    defaults = DEFAULTS
+    defaults = PlannerTrainModule.defaults
     takes_demos = False
 
     def __init__(self, *, language_model: str = "google/flan-t5-xxl") -> None:

@@ -26,9 +26,6 @@ from vlaprobe.train.plans import PlanDemonstration, demonstrate_plans
 Rate = Annotated[float, Field(gt=0, le=1)]
 LossTerms = list[tuple[Role, float, list[SequenceTree]]]  # the network, a weight, and its sequences
 
-DEFAULTS = TrainConfig(
-    episodes=2000, steps=1, batch=8, learning_rate=5e-5, weight_decay=1e-3
-)  # epochs decide the steps
 _PROMPT_WEIGHT_DECAY = 0.01
 _SPARE_TOKENS = 8  # for an answer longer than any that was demonstrated
 _CALIBRATION_FRAMES = 512
@@ -59,10 +56,10 @@ class PlannerTrainModule(TrainModule):
     prompt_learning_rate: Rate = 1e-2
 
     name: ClassVar[ModelName] = "ignore"
-    epochs = 50
+    epochs = 50  # which decide the steps
     takes_demos = False
     clips_gradient = False
-    defaults = DEFAULTS
+    defaults = TrainConfig(episodes=2000, steps=1, batch=8, learning_rate=5e-5, weight_decay=1e-3)
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -87,12 +84,11 @@ class PlannerTrainModule(TrainModule):
 
     def batch(self, rng: np.random.Generator, size: int) -> Batch:
         episodes = rng.choice(len(self._demos), size, replace=size > len(self._demos)).tolist()
-        return {
-            "terms": [(role, weight / size, some) for role, weight, some in self._loss_terms(episodes, rng)]
-        }
+        return {"terms": self._loss_terms(episodes, rng), "size": size}
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        losses = [weight * self._networks[role].loss(some) for role, weight, some in batch["terms"] if some]
+        terms, size = batch["terms"], batch["size"]
+        losses = [weight / size * self._networks[role].loss(some) for role, weight, some in terms if some]
         return torch.stack(losses).sum()
 
     def parameter_groups(self, config: TrainConfig) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from vlaprobe.core.arrays import Floats
 from vlaprobe.scenes.raster.jit import HUGE, NO, YES, ZERO, inlined, kernel
 from vlaprobe.scenes.raster.outlines import outline_box
-from vlaprobe.scenes.raster.records import PLANE, Record, Scenery, Table
+from vlaprobe.scenes.raster.structs import PLANE, RenderModel, Struct, Table
 from vlaprobe.scenes.raster.vectors import Matrix, along, dot, matrix, minus, vector
 
 
@@ -30,19 +30,19 @@ def _each_along(frame: Matrix, axes: Matrix) -> Matrix:
 
 @kernel
 def place_frame(
-    work: Record, placed: Table, scenery: Scenery, lens: Record, poses: Poses, frame: int
+    work: Struct, placed: Table, model: RenderModel, lens: Struct, poses: Poses, frame: int
 ) -> None:
     """Fill `placed`, and the directions of the lights in `work`."""
     eye, view = vector(poses.cam_xpos[frame, lens.camera]), _columns(poses.cam_xmat[frame, lens.camera])
     light_axes = _each_along(view, matrix(lens.light_axes))
     for k in range(3):
         work.light_axes[k, 0], work.light_axes[k, 1], work.light_axes[k, 2] = light_axes[k]
-    for index in range(len(scenery.lights)):
-        light, towards = scenery.lights[index], work.towards_light[index]
+    for index in range(len(model.lights)):
+        light, towards = model.lights[index], work.towards_light[index]
         direction = vector(light.towards)
         towards[0], towards[1], towards[2] = direction if light.on_camera else along(view, direction)
     for index in range(len(placed)):
-        geom, place = scenery.geoms[index], placed[index]
+        geom, place = model.geoms[index], placed[index]
         centre = along(view, minus(vector(poses.geom_xpos[frame, geom.id]), eye))
         axes, half = _each_along(view, _columns(poses.geom_xmat[frame, geom.id])), vector(geom.half)
         for k in range(3):
