@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vlaprobe.adapters.action_statistics import Statistics, check_bridge_actions, choose_dataset
+from vlaprobe.adapters.action_statistics import Statistics, check_actions, choose_dataset
 from vlaprobe.core.errors import InputError
 
 MASK = [True] * 6 + [False]
@@ -55,7 +55,7 @@ def test_malformed_statistics_are_refused(action):
 )
 def test_other_units_are_refused_even_by_name(statistics, message):
     with pytest.raises(InputError, match=f"another robot.*{message}"):
-        check_bridge_actions(statistics, named=True)
+        check_actions(statistics, named=True)
 
 
 def test_a_mask_of_texts_is_not_read_as_all_true():
@@ -66,13 +66,13 @@ def test_a_mask_of_texts_is_not_read_as_all_true():
 def test_positions_are_not_taken_for_steps():
     action = {"q01": [0.17, -0.1, 0.02, 0, 0, 0, 0], "q99": [0.35, 0.1, 0.2, 0.1, 0.1, 0.1, 1]}
     with pytest.raises(InputError, match="look like positions"):
-        check_bridge_actions(Statistics.parse("mine", {"action": action}, ("q01", "q99")), named=True)
+        check_actions(Statistics.parse("mine", {"action": action}, ("q01", "q99")), named=True)
 
 
 def test_another_robots_set_in_metres_has_to_be_named():
-    check_bridge_actions(bounded(BRIDGE), named=False)
-    check_bridge_actions(bounded([*BRIDGE[:3], 0, 0, 0, 1], mask=[True] * 3 + [False] * 4), named=False)
+    check_actions(bounded(BRIDGE), named=False)
+    check_actions(bounded([*BRIDGE[:3], 0, 0, 0, 1], mask=[True] * 3 + [False] * 4), named=False)
     fractal = bounded([0.22, 0.15, 0.23, 0.35, 0.45, 0.44, 1], "fractal20220817_data")
-    check_bridge_actions(fractal, named=True)
+    check_actions(fractal, named=True)
     with pytest.raises(InputError, match="dataset=fractal"):
-        check_bridge_actions(fractal, named=False)
+        check_actions(fractal, named=False)

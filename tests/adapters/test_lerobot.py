@@ -21,6 +21,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import vlaprobe as vp
+from vlaprobe.adapters.embodiments import EMBODIMENTS, Embodiment, StateFormat
 from vlaprobe.testing import assert_conforms
 
 pytestmark = pytest.mark.peers
@@ -203,6 +204,20 @@ def test_smolvla_gets_both_cameras_however_they_are_named(save, tmp_path, empty_
     folder = save("smolvla", empty_cameras=empty_cameras)
     policy = vp.load(f"lerobot:{renaming(folder, tmp_path, **renames)},preset=bridge{options}")
     np.testing.assert_allclose(actions_of(policy), actions_of(upstream_loop(folder)), atol=2e-6, rtol=0)
+
+
+def test_a_new_embodiment_names_its_cameras_and_its_state(save, monkeypatch):
+    cameras = {"main": TOP, "wrist": "observation.images.arm", "side": "observation.images.side"}
+    lab = Embodiment(
+        EMBODIMENTS["bridge"].conventions | {"state": "position"},
+        states={"position": StateFormat(lambda obs: obs.ee_pos, 3)},
+        camera_keys={"lerobot": cameras},
+    )
+    monkeypatch.setitem(EMBODIMENTS, "lab", lab)
+    policy = vp.load(f"lerobot:{save('act', tuple(cameras.values()), state=3)},preset=lab")
+    assert policy.provenance()["image_keys"] == cameras
+    policy = vp.load(f"lerobot:{save('act', (TOP, cameras['wrist']), state=3)},preset=lab")
+    assert np.isfinite(actions_of(policy)).all()
 
 
 def test_an_empty_camera_gets_no_view(save):

@@ -1,25 +1,19 @@
-"""Choose the statistics that unnormalise a model's actions, and check that they suit the Bridge robot."""
+"""Choose the statistics that unnormalise a model's actions, and check that they suit the embodiment."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from vlaprobe.core.actions import ACTION_SIZE
+from vlaprobe.adapters.embodiments import DEFAULT_PRESET, EMBODIMENTS, action_formats, preset_of
 from vlaprobe.core.arrays import Bools, Floats
 from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.scenes.action_conversion import ACTION_SPACES
 
-BRIDGE_NAMES = ("bridge_orig", "bridge_dataset")
+BRIDGE_NAMES = EMBODIMENTS[DEFAULT_PRESET].base_datasets
 FINE_TUNE = "finetune"  # the name given to a file's one set of statistics, if it has none
-
-# How the names of other robots' datasets start, in Open X-Embodiment and LIBERO.
-_OTHER_ROBOTS = (
-    "aloha", "asu_", "austin_", "bc_z", "berkeley_", "cmu_", "columbia_", "dlr_", "dobbe", "droid", "eth_",
-    "fmb", "fractal", "furniture_bench", "iamlab_", "imperialcollege_", "jaco_", "kaist_", "kuka",
-    "language_table", "libero", "maniskill_", "nyu_", "robo_net", "roboturk", "stanford_", "taco_play",
-    "tdroid_", "tokyo_", "toto", "ucsd_", "uiuc_", "usc_", "utaustin_", "utokyo_", "viola",
-)  # fmt: skip
 
 # 99% of Bridge's steps are within 0.042 m and 0.21 rad. Controller units, such as LIBERO's, reach 0.9.
 _LARGEST_STEP_METRES = 0.4
@@ -63,7 +57,7 @@ class Statistics:
         return len(self.mask)
 
     def bounds(self) -> tuple[Floats, Floats]:
-        """Where about 98% of the values lie."""
+        """Return the bounds between which about 98% of the values lie."""
         if "q01" in self.lists:
             return self["q01"], self["q99"]
         spread = _STDS_TO_99TH_PERCENTILE * self["std"]
@@ -77,7 +71,7 @@ def by_dataset(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def choose_dataset(names: Sequence[str], dataset: str | None) -> str:
-    """The named set, else the only set, else the Bridge set."""
+    """Return the named set, else the only set, else the Bridge set."""
     if dataset is not None:
         if str(dataset) not in names:
             raise UnknownNameError("dataset", dataset, sorted(names))
@@ -89,34 +83,41 @@ def choose_dataset(names: Sequence[str], dataset: str | None) -> str:
         choices = ", ".join(sorted(names))
         raise InputError(f"the checkpoint has no Bridge statistics; choose with dataset=NAME from: {choices}")
     # Some tools add a fine-tune's set to its base's, and Bridge's is then not the one it was trained on.
-    if len(names) > 1 and (libero := sorted(name for name in names if name.startswith("libero"))):
+    others = sorted(name for name in names if preset_of(name) not in (None, DEFAULT_PRESET))
+    if len(names) > 1 and others:
         raise InputError(
-            "the checkpoint has statistics for both LIBERO and Bridge; choose with dataset=NAME from: "
-            + ", ".join([*libero, candidates[0]])
+            "the checkpoint has statistics for several embodiments; choose with dataset=NAME from: "
+            + ", ".join([*others, candidates[0]])
         )
     return candidates[0]
 
 
-def check_bridge_actions(statistics: Statistics, *, named: bool, remedy: str = "") -> None:
-    """Refuse actions that the simulated WidowX would misread.
+def check_actions(
+    statistics: Statistics, preset: str = DEFAULT_PRESET, *, named: bool, remedy: str = ""
+) -> None:
+    """Refuse actions that the embodiment would misread.
 
-    A user who `named` another robot's set may use it, if its numbers could be metres and radians.
-    `remedy` is a sentence to end the refusal with.
+    A user who `named` another robot's set may use it, if its numbers fit. `remedy` ends the refusal.
     """
-    problem = _misfit(statistics)
-    if problem is None and not named and statistics.dataset.lower().startswith(_OTHER_ROBOTS):
-        problem = f"that is not a WidowX dataset (to use it anyway, pass dataset={statistics.dataset})"
-    if problem is not None:
-        raise InputError(
-            f"the actions of {statistics.dataset!r} are meant for another robot: {problem}. This one takes "
-            "Bridge's (dx, dy, dz, droll, dpitch, dyaw, grip): metres, radians, and 0 closed to 1 open"
-            + (f". {remedy}" if remedy else "")
-        )
+    embodiment, dataset = EMBODIMENTS[preset], statistics.dataset
+    space = embodiment.conventions["action_space"]
+    size, problem = ACTION_SPACES[space].size, None
+    if len(statistics) != size:
+        problem = f"they have {len(statistics)} dimensions, and {space} actions have {size}"
+    elif action_formats()[space].metric_deltas and (misfit := _misfit(statistics)):
+        problem = f"{misfit}. This one takes deltas in metres and radians, and a grip from 0 closed to 1 open"
+    elif not named and any(re.match(start, dataset, re.IGNORECASE) for start in embodiment.foreign_datasets):
+        problem = f"that is not a dataset of preset={preset} (to use it anyway, pass dataset={dataset})"
+    if problem:
+        ending = f". {remedy}" if remedy else ""
+        raise InputError(f"the actions of {dataset!r} are meant for another robot: {problem}{ending}")
+
+
+check_bridge_actions = check_actions
 
 
 def _misfit(statistics: Statistics) -> str | None:
-    if len(statistics) != ACTION_SIZE:
-        return f"they have {len(statistics)} dimensions"
+    """Return why the actions cannot be deltas in metres and radians, or None if they can."""
     low, high = statistics.bounds()
     # An unmasked dimension leaves the model as it is, within [-1, 1].
     reach = np.where(statistics.mask, np.maximum(abs(low), abs(high)), 1.0)
@@ -124,11 +125,11 @@ def _misfit(statistics: Statistics) -> str | None:
     reach[(low == high) & ~statistics.mask] = 0.0
     metres, radians = reach[:3].max(), reach[3:6].max()
     if not _SMALLEST_STEP_METRES <= metres <= _LARGEST_STEP_METRES:
-        return f"one step would move the hand by up to {metres:.2g} m"
+        return f"one step would move the end effector by up to {metres:.2g} m"
     if (least := np.maximum(low, -high)[:3].max()) > _LARGEST_DRIFT_METRES:
-        return f"every step would move the hand by {least:.2g} m or more, so they look like positions"
+        return f"every step would move the end effector by {least:.2g} m or more, so they look like positions"
     if radians > _LARGEST_STEP_RADIANS:
-        return f"one step would turn the hand by up to {radians:.2g} rad"
+        return f"one step would turn the end effector by up to {radians:.2g} rad"
     if statistics.mask[-1] and high[-1] <= 0.5:
-        return "the gripper value never passes 0.5, so the hand would never open"
+        return "the gripper value never passes 0.5, so it would never open"
     return None

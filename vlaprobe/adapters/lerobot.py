@@ -10,8 +10,9 @@ import torch
 from lerobot.processor import bind_relative_anchor, policy_output_to_transition, transition_to_policy_action
 
 from vlaprobe.adapters.devices import choose_device
-from vlaprobe.adapters.lerobot_checkpoint import FLOW_MODELS, STATE, Camera, LeRobotCheckpoint
-from vlaprobe.adapters.presets import Conventions, PresetPolicy, require_preset
+from vlaprobe.adapters.embodiments import Conventions, state_formats
+from vlaprobe.adapters.lerobot_checkpoint import FLOW_MODELS, STATE, CameraFeature, LeRobotCheckpoint
+from vlaprobe.adapters.presets import PresetPolicy, read_size, require_preset
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.core.policy import Observation
@@ -20,14 +21,13 @@ from vlaprobe.scenes.robots.registry import ROBOTS
 
 # The types whose `predict_action_chunk` is known to need nothing but its arguments.
 _BATCHED = ("act", "diffusion", *FLOW_MODELS)
-_STATE_SIZES = {"bridge": 7, "bridge_padded": 8, "simpler": 8, "libero": 8}
-_LIBERO_WRIST = "observation.images.image2"
 _KEY_OPTIONS = {"main": "image_key", "wrist": "wrist_key"}
 
 
 class LeRobotPolicy(PresetPolicy):
-    """`image_key` and `wrist_key` say which of the checkpoint's cameras is which; `none` sends no such view.
+    """Runs a LeRobot checkpoint.
 
+    `image_key` and `wrist_key` say which of the checkpoint's cameras is which; `none` sends no such view.
     With `batched=False`, and for types that are not known here, episodes run one at a time through
     `select_action`. `strict=False` accepts weights that do not fit the model.
     """
@@ -50,21 +50,18 @@ class LeRobotPolicy(PresetPolicy):
         checkpoint = LeRobotCheckpoint(source, revision, self._device)
         config = self._config = checkpoint.config
         self._pre, self._post = checkpoint.preprocessor, checkpoint.postprocessor
-        preset, cameras = require_preset(options, source), checkpoint.cameras()
-        self._image_keys = _match_cameras(cameras, {"main": image_key, "wrist": wrist_key}, preset)
+        (preset, embodiment), cameras = require_preset(options, source), checkpoint.cameras()
+        usual = embodiment.camera_keys.get("lerobot", {})
+        self._image_keys = _match_cameras(cameras, {"main": image_key, "wrist": wrist_key}, usual)
         if config.type not in FLOW_MODELS and (absent := cameras.keys() - set(self._image_keys.values())):
             raise InputError(f"the checkpoint also needs {min(absent)}; see image_key= and wrist_key=")
         if "cameras" in options:
             raise InputError(
                 "the checkpoint names its cameras; choose among them with image_key= and wrist_key="
             )
-        own = (
-            Conventions(execute_steps=None)
-            if checkpoint.state_size()
-            else Conventions(execute_steps=None, state=None)
-        )
-        self.adopt(preset, own, options)
-        size = self.cameras["main"] if "size" in options else None
+        own = embodiment.overrides.get("lerobot", {}) | Conventions(execute_steps=None)
+        self.adopt(preset, own, {} if checkpoint.state_size() else {"state": None}, options)
+        size = read_size(options["size"]) if "size" in options else None
         self.cameras = {camera: size or cameras[key].size for camera, key in self._image_keys.items()}
         self._check_sizes(checkpoint)
 
@@ -89,10 +86,8 @@ class LeRobotPolicy(PresetPolicy):
             raise InputError(
                 f"the checkpoint's actions have {actions} values, and {self.action_space} actions {size}"
             )
-        sizes, name = (
-            _STATE_SIZES | {"droid": ROBOTS[self.robot or "panda"].joints + 1},
-            self.conventions["state"],
-        )
+        joints, name = ROBOTS.get(self.robot or "", ROBOTS["panda"]).joints, self.conventions["state"]
+        sizes = {key: state.size + joints * state.has_joints for key, state in state_formats().items()}
         if (wanted := checkpoint.state_size()) != (sizes[name] if name else 0):
             fitting = " or ".join(f"state={name}" for name, size in sizes.items() if size == wanted)
             raise InputError(
@@ -115,10 +110,10 @@ class LeRobotPolicy(PresetPolicy):
         ):
             steps = self._select(obs) if self.one_at_a_time else self._predict(obs)
             chunks = torch.stack([self._post(step) for step in steps], dim=1).double().cpu().numpy()
-        return np.array([self.read_actions(chunk) for chunk in chunks])
+        return np.array([self.outputs(chunk) for chunk in chunks])
 
     def _predict(self, obs: Observation) -> list[torch.Tensor]:
-        """Whole chunks from explicit history and noise, so that the model's queues stay empty."""
+        """Predict whole chunks from explicit history and noise, so that the model's queues stay empty."""
         self._reset()
         frames = [self._pre(self._batch(obs, frame)) for frame in range(self.frame_window)]
         config, batch = self._config, frames[-1]
@@ -129,13 +124,9 @@ class LeRobotPolicy(PresetPolicy):
             batch = {key: torch.stack([one[key] for one in frames], dim=1) for key in config.input_features}
             predict = partial(predict, noise=self._noise(obs, config.horizon, config.action_feature.shape[0]))
             # DDPM adds noise at every step too, and only this inner call takes a generator for each episode.
-            sampler, generators = (
-                self.model.diffusion,
-                [torch.Generator().manual_seed(_seed(r)) for r in obs.rng],
-            )
-            sampler.conditional_sample = partial(
-                type(sampler).conditional_sample, sampler, generator=generators
-            )
+            sampler = self.model.diffusion
+            seeded = [torch.Generator().manual_seed(_seed(rng)) for rng in obs.rng]
+            sampler.conditional_sample = partial(type(sampler).conditional_sample, sampler, generator=seeded)
         return list(_actions(predict(batch))[:, : self.execute_steps].unbind(1))
 
     def _select(self, obs: Observation) -> list[torch.Tensor]:
@@ -154,7 +145,7 @@ class LeRobotPolicy(PresetPolicy):
         for camera, key in self._image_keys.items():
             pixels = torch.from_numpy(obs.window.images[camera][:, frame]).to(self._device)
             batch[key] = pixels.permute(0, 3, 1, 2).contiguous().float() / 255
-        if (states := self.states(obs.window)) is not None:
+        if (states := self.inputs.state(obs.window)) is not None:
             batch[STATE] = torch.from_numpy(states[:, frame]).float()
         return batch
 
@@ -173,20 +164,24 @@ def _actions(output: object) -> torch.Tensor:
 
 
 def _match_cameras(
-    cameras: Mapping[str, Camera], given: Mapping[str, str | None], preset: str
+    cameras: Mapping[str, CameraFeature], given: Mapping[str, str | None], usual: Mapping[str, str]
 ) -> dict[str, str]:
-    """Map our cameras to the checkpoint's keys. One of its cameras is left out only if the user says so."""
+    """Map our cameras to the checkpoint's keys: those `given`, else the embodiment's, else by their names.
+
+    One of the checkpoint's cameras is left out only if the user says so.
+    """
     matched = {ours: key for ours, key in given.items() if key and key.lower() != "none"}
     for key in matched.values():
         if key not in cameras:
             raise UnknownNameError("camera of the checkpoint", key, cameras)
     if len(set(matched.values())) < len(matched):
         raise InputError(f"image_key and wrist_key are both {given['main']}; name two different cameras")
+    spare = cameras.keys() - matched.values()
+    matched |= {ours: key for ours, key in usual.items() if ours not in given and key in spare}
     unset = [ours for ours, key in given.items() if not key]
     unmatched = [key for key in cameras if key not in matched.values()] if unset else []
     for key in unmatched:
-        on_wrist = cameras[key].on_wrist or (preset == "libero" and key == _LIBERO_WRIST)
-        ours = "wrist" if on_wrist else "main"
+        ours = "wrist" if cameras[key].on_wrist or key == usual.get("wrist") else "main"
         if ours not in unset or ours in matched:
             raise InputError(
                 f"say which camera is which with {' and '.join(f'{_KEY_OPTIONS[one]}=' for one in unset)}, "

@@ -15,7 +15,9 @@ _PROCESSORS = ("policy_preprocessor", "policy_postprocessor")
 FLOW_MODELS = ("smolvla", "pi0", "pi05")  # these mask a camera that is absent
 
 
-class Camera(NamedTuple):
+class CameraFeature(NamedTuple):
+    """One of the image inputs of a checkpoint."""
+
     size: tuple[int, int]  # height and width
     on_wrist: bool  # as far as its name says, before or after renaming
 
@@ -43,7 +45,7 @@ class LeRobotCheckpoint:
                 preprocessor_overrides={"device_processor": {"device": str(device)}},
             )
 
-    def cameras(self) -> dict[str, Camera]:
+    def cameras(self) -> dict[str, CameraFeature]:
         """Return the cameras that the model was trained with, by the keys that its preprocessor takes."""
         features = self.config.image_features
         renames = {old: new for step in self._steps("rename_map") for old, new in step.items()}
@@ -55,7 +57,7 @@ class LeRobotCheckpoint:
             if key not in renames and key not in renamed.values() and ".empty_camera_" not in key
         ]
         cameras = {
-            key: Camera(features[name].shape[1:], is_wrist_camera(key) or is_wrist_camera(name))
+            key: CameraFeature(features[name].shape[1:], is_wrist_camera(key) or is_wrist_camera(name))
             for key, name in (renamed | {key: key for key in others}).items()
         }
         if self.config.type not in FLOW_MODELS or not renamed:
@@ -68,7 +70,7 @@ class LeRobotCheckpoint:
         return trained if has_main and (seen or len(renamed) > 1) else cameras
 
     def state_size(self) -> int:
-        """By the statistics where there are some: a fine-tune's configuration may keep its base's size."""
+        """Return the state's size, by the statistics if any: a fine-tune's config may keep its base's."""
         if self.config.robot_state_feature is None:
             return 0
         sizes = [
@@ -77,6 +79,7 @@ class LeRobotCheckpoint:
         return int(sizes[0] if sizes else self.config.robot_state_feature.shape[0])
 
     def load_model(self, *, strict: bool) -> Any:
+        """Download and load the weights, and return LeRobot's policy."""
         self._files.paths(self._weights)
         if strict and self.config.type in ("act", "diffusion"):
             self.config.pretrained_backbone_weights = None  # a download that the checkpoint would overwrite
@@ -103,6 +106,7 @@ class LeRobotCheckpoint:
         return model.to(self.config.device).eval()
 
     def identity(self) -> str:
+        """Return the hub's commit, or a hash of the files used."""
         return self._files.identity()
 
     def _steps(self, attribute: str) -> list[Any]:

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Unpack, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
 
@@ -12,6 +12,14 @@ from vlaprobe.records import reading
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
 _CONSTANTS = {"true": True, "false": False, "none": None}
+Value = TypeVar("Value")
+
+
+def look_up(option: str, name: str, table: Mapping[Any, Value]) -> Value:
+    """Return the entry that an option names, or refuse and list the valid names."""
+    if name not in table:
+        raise UnknownNameError(option, name, table)
+    return table[name]
 
 
 class Options:

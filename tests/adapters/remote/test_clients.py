@@ -109,7 +109,12 @@ def test_options_replace_the_preset_s_values(tmp_path):
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ("preset=aloha", "'bridge', 'droid' or 'libero'"),
+        ("preset=aloha", "valid: bridge, droid, libero"),
+        ("preset=bridge,state=euler", "valid: bridge, bridge_padded"),
+        ("preset=bridge,action_space=torque", "unknown action_space 'torque'"),
+        ("preset=bridge,robot=ur5", "robot"),
+        ("preset=bridge,cameras=side", "camera"),
+        ("preset=bridge,cameras=main+", "cameras=main+"),
         ("preset=bridge,size=big", "size=big"),
         ("preset=bridge,size=0", "cameras"),
         ("preset=bridge,grip=1:1", "two different values"),

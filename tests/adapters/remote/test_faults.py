@@ -45,7 +45,7 @@ def test_a_server_that_is_down_is_refused_by_address(kind, tmp_path):
 
 
 def test_the_wrong_protocol_is_refused(monkeypatch):
-    monkeypatch.setattr("vlaprobe.adapters.remote.openpi._GREETING_SECONDS", 0.1)
+    monkeypatch.setattr("vlaprobe.adapters.remote.openpi._METADATA_SECONDS", 0.1)
     with OpenPi() as stub, pytest.raises(vp.InputError, match="is the server openpi's"):
         vp.load(named(stub).replace("openpi", "vla-eval"))
     with VlaEval() as stub, pytest.raises(vp.InputError, match="is it vla-eval's"):

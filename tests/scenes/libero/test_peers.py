@@ -48,7 +48,7 @@ class ByState(PresetPolicy):
         place, above, grip = memory["way"].pop(0)
         motion = (np.add(place, [0, 0, above]) - obs.ee_pos[0]) / (25 * 0.0125)
         chunk = [[*motion.tolist(), 0, 0, 0, grip]] * 25 + [[0] * 6 + [grip]] * 5
-        self.episodes[-1]["states"].append(self.states(obs)[0])
+        self.episodes[-1]["states"].append(self.inputs.state(obs)[0])
         self.episodes[-1]["actions"] += chunk
         return vp.Reply([chunk], done=[not memory["way"]])
 
@@ -99,7 +99,7 @@ class Swings(PresetPolicy):
                 memory.update(pictures=[], states=[])
                 self.episodes.append(memory)
             memory["pictures"].append([frames[i] for frames in obs.images.values()])
-            memory["states"].append(self.states(obs)[i])
+            memory["states"].append(self.inputs.state(obs)[i])
         return [self.action] * len(obs)
 
 

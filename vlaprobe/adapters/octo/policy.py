@@ -1,33 +1,34 @@
 """Octo on the simulated WidowX, by default as in upstream's Bridge evaluation."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from vlaprobe.adapters import images
-from vlaprobe.adapters.action_statistics import BRIDGE_NAMES, check_bridge_actions
+from vlaprobe.adapters.action_statistics import check_actions
+from vlaprobe.adapters.embodiments import DEFAULT_PRESET, EMBODIMENTS, StateFormat
 from vlaprobe.adapters.execution import check_declarations
 from vlaprobe.adapters.octo.model import Octo
 from vlaprobe.adapters.octo.query import Episodes, check_cameras
+from vlaprobe.adapters.options import look_up
+from vlaprobe.adapters.presets import read_size
 from vlaprobe.core.arrays import Floats, Pixels
-from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.errors import InputError
 from vlaprobe.core.policy import Observation, Policy, Window
 
-_DRAWN_SIZE = (480, 640)  # Bridge's cameras
 _OCTO_NAMES = {"main": "primary", "wrist": "wrist"}
-
-_PROPRIO: dict[str, Callable[[Window], list[Floats]]] = {  # each is followed by the gripper's opening
-    "pose": lambda window: [window.ee_pos, window.ee_rpy],
-    "padded_pose": lambda window: [window.ee_pos, window.ee_rpy, np.zeros_like(window.gripper)[..., None]],
-    "joints": lambda window: [window.joints],
+_BRIDGE = EMBODIMENTS[DEFAULT_PRESET]
+_PROPRIO = {
+    "pose": _BRIDGE.states["bridge"],
+    "padded_pose": _BRIDGE.states["bridge_padded"],
+    "joints": StateFormat(lambda obs: np.concatenate([obs.joints, obs.gripper[..., None]], axis=-1), 7),
 }
-_PROPRIO_SIZES = {"pose": 7, "padded_pose": 8, "joints": 7}
 
 
 class OctoPolicy(Policy):
-    """`docs/octo.md` describes the settings."""
+    """Runs an Octo checkpoint. `docs/octo.md` describes the settings."""
 
     def __init__(
         self,
@@ -64,13 +65,13 @@ class OctoPolicy(Policy):
         )
         architecture = self.model.architecture
         statistics = self.model.action_statistics(dataset)
-        check_bridge_actions(statistics, named=dataset is not None)
+        check_actions(statistics, named=dataset is not None)
         self.dataset, self.crop, self.goal_image = statistics.dataset, crop, goal_image
         self.max_batch = self.model.backend.max_batch
         self.frame_window = _count("window", window, architecture.config.max_horizon) or architecture.window
         self.execute_steps = _count("execute_steps", execute_steps, architecture.head.action_horizon)
         self.ensemble_decay = 0.0 if ensemble_decay is None and execute_steps is None else ensemble_decay
-        self.cameras = dict.fromkeys(self._choose_cameras(wrist), _DRAWN_SIZE)
+        self.cameras = dict.fromkeys(self._choose_cameras(wrist), read_size(_BRIDGE.render_size))
         self.proprio = self._choose_proprio(proprio)
         self._goal_cameras = [name for name in self.cameras if _OCTO_NAMES[name] in architecture.goal_cameras]
         if goal_image and not self._goal_cameras:
@@ -87,19 +88,17 @@ class OctoPolicy(Policy):
         return self.model.predict(**self.inputs(obs))
 
     def inputs(self, obs: Observation) -> dict[str, Any]:
-        """The arguments of `Octo.predict`."""
-        goals = state = None
+        """Return the arguments of `Octo.predict`."""
+        goals = None
         if self.goal_image:
             goals = {_OCTO_NAMES[camera]: obs.goal_images[camera] for camera in self._goal_cameras}
-        if self.proprio:
-            state = read_proprio(self.proprio, obs.window)
         return {
             "frames": {_OCTO_NAMES[camera]: obs.window.images[camera] for camera in self.cameras},
             "instructions": [None] * len(obs) if self.goal_image else obs.instruction,
             "dataset": self.dataset,
             "real_frames": obs.window.real,
             "goal_images": goals,
-            "proprio": state,
+            "proprio": read_proprio(self.proprio, obs.window) if self.proprio else None,
             "episodes": Episodes(obs.rng, obs.memory),
         }
 
@@ -124,7 +123,7 @@ class OctoPolicy(Policy):
     def _choose_cameras(self, wrist: bool | None) -> list[str]:
         architecture = self.model.architecture
         # Bridge has no wrist camera. A model of one other dataset gets the cameras that its data had.
-        own_data = len(self.model.normalization.entries) == 1 and self.dataset not in BRIDGE_NAMES
+        own_data = len(self.model.normalization.entries) == 1 and self.dataset not in _BRIDGE.base_datasets
         trained_with = architecture.shown_cameras if own_data else {"primary"}
         if others := sorted(set(trained_with) - set(_OCTO_NAMES.values())):
             raise InputError(f"this checkpoint needs the camera {others[0]}, which this robot does not have")
@@ -143,16 +142,15 @@ class OctoPolicy(Policy):
         size = len(statistics)
         if layout is None and (size == 7 or (size == 8 and statistics["std"][6] == 0)):
             return "pose" if size == 7 else "padded_pose"  # Bridge's state, as versions 1.5 and 1.0 read it
-        if layout is not None and layout not in _PROPRIO:
-            raise UnknownNameError("proprio", layout, _PROPRIO)
-        if layout is None or _PROPRIO_SIZES[layout] != size:
-            choices = ", ".join(f"proprio={name} ({count})" for name, count in _PROPRIO_SIZES.items())
+        if layout is None or look_up("proprio", layout, _PROPRIO).size != size:
+            choices = ", ".join(f"proprio={name} ({state.size})" for name, state in _PROPRIO.items())
             raise InputError(f"this checkpoint reads {size} numbers of proprio; this robot gives {choices}")
         return layout
 
 
 def read_proprio(layout: str, window: Window) -> Floats:
-    return np.concatenate([*_PROPRIO[layout](window), window.gripper[..., None]], axis=-1)
+    """Return the state vectors in the layout that `proprio=` names."""
+    return _PROPRIO[layout].encode(window)
 
 
 def _count(name: str, value: int | None, most: int) -> int | None:

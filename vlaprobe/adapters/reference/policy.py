@@ -15,7 +15,6 @@ from vlaprobe.assets import ASSETS
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.policy import Observation, Policy
 from vlaprobe.records import Record, reading
-from vlaprobe.scenes.tabletop.scene import CameraName
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _BLOCK = 8
@@ -24,7 +23,7 @@ _BLOCK = 8
 class Config(Record):
     format: Literal["vlaprobe-reference-1"] = "vlaprobe-reference-1"
     text_encoder: str  # a hub id or a folder; its weights are not in the checkpoint
-    cameras: dict[CameraName, tuple[int, int]] = {"main": (96, 128), "wrist": (48, 64)}
+    cameras: dict[str, tuple[int, int]] = {"main": (96, 128), "wrist": (48, 64)}
 
 
 class NetworkPolicy(Policy):
@@ -32,7 +31,7 @@ class NetworkPolicy(Policy):
 
     def __init__(self, config: Config) -> None:
         self.config, self.encoder = config, SentenceEncoder(config.text_encoder)
-        self.cameras = {str(camera): size for camera, size in config.cameras.items()}
+        self.cameras = config.cameras
         self.network = Network(self.cameras, self.encoder.width)
 
     def inputs(self, obs: Observation) -> Inputs:

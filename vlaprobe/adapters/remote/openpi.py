@@ -6,33 +6,35 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from vlaprobe.adapters.presets import PRESETS, Conventions, as_chunk, require_preset
+from vlaprobe.adapters.embodiments import EMBODIMENTS, Conventions
+from vlaprobe.adapters.options import look_up
+from vlaprobe.adapters.presets import InputTransform, OutputTransform, require_preset
 from vlaprobe.adapters.remote import served
-from vlaprobe.adapters.remote.client import Client, ClientOptions
+from vlaprobe.adapters.remote.client import ClientOptions, RemotePolicy
 from vlaprobe.adapters.remote.codecs import OPENPI
-from vlaprobe.adapters.remote.pool import Request
-from vlaprobe.adapters.remote.websocket import WebSocket
-from vlaprobe.core.arrays import Floats, Pixels
+from vlaprobe.adapters.remote.pool import Payload
+from vlaprobe.adapters.remote.websocket import WebSocketConnection
+from vlaprobe.core.arrays import Floats
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.policy import Observation, Reply
 from vlaprobe.records import reading
+from vlaprobe.scenes.action_conversion import ACTION_SPACES
 from vlaprobe.scenes.tabletop.suite import Training
 
-_GREETING_SECONDS = 5.0  # openpi's server speaks as soon as it has accepted one
-_DROID_IMAGE_KEYS = {"main": "observation/exterior_image_1_left", "wrist": "observation/wrist_image_left"}
+_METADATA_SECONDS = 5.0  # openpi's server speaks as soon as it has accepted one
 
 
-class _Connection(WebSocket):
+class _Connection(WebSocketConnection):
     async def open(self) -> None:
         await super().open()
         try:
-            metadata = OPENPI.unpack(await asyncio.wait_for(self.receive(), _GREETING_SECONDS))
+            metadata = OPENPI.unpack(await asyncio.wait_for(self.receive(), _METADATA_SECONDS))
         except TimeoutError:
             raise ConnectionError("it sent no metadata, as openpi's servers do; is it vla-eval's?") from None
-        self.greeting = metadata.get(served.METADATA_KEY)
-        self.stateful = self.greeting is not None
+        self.metadata = metadata.get(served.METADATA_KEY)
+        self.stateful = self.metadata is not None
 
-    async def ask(self, request: Request) -> dict[str, Any]:
+    async def infer(self, request: Payload) -> dict[str, Any]:
         await self.send(OPENPI.pack(request))
         frame = await self.receive()
         if isinstance(frame, str):  # a traceback, whose last line says the most
@@ -43,8 +45,8 @@ class _Connection(WebSocket):
         return reply
 
 
-class OpenPiPolicy(Client):
-    """`image_key`, `wrist_key` and `state_key` replace the names under which the preset sends each."""
+class OpenPiPolicy(RemotePolicy):
+    """Queries an openpi server. The `_key` options replace the names under which the preset sends each."""
 
     connection = _Connection
     key_scheme = "Api-Key"
@@ -59,35 +61,33 @@ class OpenPiPolicy(Client):
         **options: Unpack[ClientOptions],
     ) -> None:
         conventions = self.connect(url, options)
-        named = {"image_key": image_key, "wrist_key": wrist_key, "state_key": state_key}
-        given = [option for option, key in named.items() if key]
-        self._served: served.Description | None = None
-        if self.pool.greeting is not None:
-            self._follow_server(conventions, given)
+        self._served: served.ServerMetadata | None = None
+        if self.pool.metadata is not None:
+            keys = {"image_key": image_key, "wrist_key": wrist_key, "state_key": state_key}
+            self._follow_server(conventions, [option for option, key in keys.items() if key])
             return
-        preset = require_preset(conventions, f"the server at {self.address}")
-        self.adopt(preset, {"cameras": "main+wrist"} if wrist_key else {}, conventions)
-        keys = _DROID_IMAGE_KEYS if preset == "droid" else served.IMAGE_KEYS
-        self._image_keys = {"main": image_key or keys["main"], "wrist": wrist_key or keys["wrist"]}
-        self._state_key = state_key
-        self.check_keys(
-            {
-                "image_key": self._image_keys["main"],
-                "wrist_key": self._image_keys["wrist"],
-                "state_key": state_key or "observation/state",
-            },
-            given,
+        preset, embodiment = require_preset(conventions, f"the server at {self.address}")
+        cameras = embodiment.conventions["cameras"]
+        own = Conventions(
+            cameras=f"{cameras}+wrist" if wrist_key and "wrist" not in cameras.split("+") else cameras
         )
+        self.adopt(preset, own, embodiment.overrides.get("openpi", {}), conventions)
+        defaults = {camera: served.image_key(camera) for camera in self.cameras}
+        defaults |= {"state": "observation/state", **embodiment.camera_keys.get("openpi", {})}
+        self._keys = self.choose_keys(defaults, main=image_key, wrist=wrist_key, state=state_key)
+        self._state_key = state_key
 
     def _follow_server(self, conventions: Conventions, keys_given: list[str]) -> None:
         with reading(f"{self.address} runs another version of vlaprobe"):
-            description = self._served = served.Description.model_validate(self.pool.greeting)
+            metadata = self._served = served.ServerMetadata.model_validate(self.pool.metadata)
+            look_up("action_space", space := metadata.action_space, ACTION_SPACES)
         preset = conventions.pop("preset", None)
-        if preset and PRESETS[preset]["action_space"] != description.action_space:
-            raise InputError(f"{self.address} serves {description.action_space} actions, not {preset}'s")
+        if preset is not None and look_up("preset", preset, EMBODIMENTS).conventions["action_space"] != space:
+            raise InputError(f"{self.address} serves {space} actions, not {preset}'s")
         if needless := [*conventions, *keys_given]:
             raise InputError(f"{self.address} declares what its policy needs; leave out {needless[0]}=")
-        vars(self).update({name: getattr(description, name) for name in served.DECLARATIONS})
+        vars(self).update({name: getattr(metadata, name) for name in served.DECLARATIONS})
+        self.inputs, self.outputs = InputTransform(), OutputTransform(space)
 
     def study(self, training: Training) -> None:
         super().study(training)
@@ -97,36 +97,27 @@ class OpenPiPolicy(Client):
                 "serve it with this --suite and --draw"
             )
 
-    def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
-        return frame if self._served else super().prepare_frame(camera, frame)
-
     def provenance(self) -> Mapping[str, object]:
         return {"served": self._served.identity} if self._served else super().provenance()
 
     def act(self, obs: Observation) -> Floats | Reply:
         if self._served is None:
-            chunks = self.pool.ask(
-                self._requests(obs), obs.memory, lambda reply: self.read_actions(reply["actions"])
+            requests = self._requests(obs)
+            return np.array(
+                self.pool.infer(requests, obs.memory, lambda reply: self.outputs(reply["actions"]))
             )
-            return np.array(chunks)
         requests = [served.write_request(obs, i) for i in range(len(obs))]
-        actions, done, intents = zip(*self.pool.ask(requests, obs.memory, self._read_served), strict=True)
+        actions, done, intents = zip(*self.pool.infer(requests, obs.memory, self._read_served), strict=True)
         return Reply(np.array(actions), done, intents)
 
     def _read_served(self, reply: dict[str, Any]) -> tuple[object, ...]:
-        return (
-            as_chunk(reply["actions"], self.action_space),
-            reply["done"],
-            served.read_intent(reply["intent"]),
-        )
+        return self.outputs(reply["actions"]), reply["done"], served.read_intent(reply["intent"])
 
-    def _requests(self, obs: Observation) -> list[Request]:
-        columns: dict[str, Any] = {self._image_keys[camera]: obs.images[camera] for camera in self.cameras}
-        if (states := self.states(obs)) is not None:
-            if self.conventions["state"] == "droid" and self._state_key is None:
-                columns["observation/joint_position"] = states[:, :-1]
-                columns["observation/gripper_position"] = states[:, -1:]
-            else:
-                columns[self._state_key or "observation/state"] = states
+    def _requests(self, obs: Observation) -> list[Payload]:
+        columns: dict[str, Any] = {self._keys[camera]: obs.images[camera] for camera in self.cameras}
+        if layout := self.inputs.state_format:
+            states = layout.encode(obs)
+            parts = {f"observation/{name}": states[:, part] for name, part in layout.parts.items()}
+            columns |= {self._state_key: states} if self._state_key else parts
         columns["prompt"] = obs.instruction
         return [{key: column[i] for key, column in columns.items()} for i in range(len(obs))]

@@ -1,4 +1,4 @@
-"""The client of OpenVLA's `deploy.py`: one picture and one instruction in JSON, for one action."""
+"""The client of OpenVLA's `deploy.py`: one image and one instruction in JSON, for one action."""
 
 import asyncio
 import base64
@@ -13,19 +13,18 @@ from typing import Any, Unpack
 import numpy as np
 
 from vlaprobe.adapters import images
-from vlaprobe.adapters.action_statistics import BRIDGE_NAMES
-from vlaprobe.adapters.presets import Conventions, PresetName, require_preset
+from vlaprobe.adapters.embodiments import Conventions, action_formats, preset_of
+from vlaprobe.adapters.presets import require_preset
 from vlaprobe.adapters.remote.address import Address
-from vlaprobe.adapters.remote.client import Client, ClientOptions
+from vlaprobe.adapters.remote.client import ClientOptions, RemotePolicy
 from vlaprobe.adapters.remote.codecs import array_from
-from vlaprobe.adapters.remote.pool import Connection, Request
+from vlaprobe.adapters.remote.pool import Connection, Payload
 from vlaprobe.core.arrays import Floats, Pixels
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.policy import Observation
 
 _MODEL_SIZE = (224, 224)
 _LARGEST_REPLY = 1 << 20
-_DRAWN: dict[PresetName, str] = {"bridge": "480x640", "libero": "256"}  # as in upstream's evaluations
 _GATEWAY_TROUBLE = (502, 503, 504)
 
 
@@ -44,7 +43,7 @@ class _Connection(Connection):
     async def open(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._connect))
 
-    async def ask(self, request: Request) -> object:
+    async def infer(self, request: Payload) -> object:
         status, body = await asyncio.wrap_future(self._thread.submit(self._post, _encode(request)))
         if status != http.HTTPStatus.OK:
             kind = ConnectionError if status in _GATEWAY_TROUBLE else ValueError
@@ -83,8 +82,8 @@ class _Connection(Connection):
             raise ConnectionError(f"{type(error).__name__}: {error}") from None
 
 
-def _encode(request: Request) -> bytes:
-    """json-numpy's form. The picture's text is spliced in, since `json` would scan it all for escapes."""
+def _encode(request: Payload) -> bytes:
+    """json-numpy's form. The image's text is spliced in, since `json` would scan it all for escapes."""
     image = request["image"]
     described = {"image": {"__numpy__": "", "dtype": image.dtype.str, "shape": image.shape}}
     before, after = json.dumps(described | request["text"]).encode().split(b'""', 1)
@@ -97,8 +96,11 @@ def _decode(found: dict[str, Any]) -> object:
     return array_from(base64.b64decode(found["__numpy__"]), found["dtype"], found["shape"])
 
 
-class OpenVLARestPolicy(Client):
-    """`dataset` names the action statistics. `jpeg` and `crop` are upstream's evaluation-time image steps."""
+class OpenVLARestPolicy(RemotePolicy):
+    """Queries OpenVLA's REST server.
+
+    `dataset` names the action statistics. `jpeg` and `crop` are upstream's evaluation-time image steps.
+    """
 
     connection = _Connection
     scheme = "http"
@@ -114,29 +116,26 @@ class OpenVLARestPolicy(Client):
         **options: Unpack[ClientOptions],
     ) -> None:
         conventions = self.connect(url, options)
-        for name in _DRAWN:
-            if dataset and dataset.startswith(name):
-                conventions.setdefault("preset", name)
-        preset = require_preset(conventions, f"the server at {self.address}")
-        if preset not in _DRAWN:
-            raise InputError(f"OpenVLA gives no joint velocities, so preset={preset} does not fit it")
+        if revealed := preset_of(dataset):
+            conventions.setdefault("preset", revealed)
+        preset, embodiment = require_preset(conventions, f"the server at {self.address}")
         if conventions.get("state") or "+" in conventions.get("cameras", ""):
             raise InputError("OpenVLA's server takes one camera and no state")
-        self.adopt(
-            preset, Conventions(cameras="main", size=_DRAWN[preset], state=None, grip="1:0"), conventions
-        )
+        own = Conventions(cameras="main", size=embodiment.render_size, state=None, grip="1:0")
+        self.adopt(preset, own, embodiment.overrides.get("openvla-rest", {}), conventions)
+        if "joints" in action_formats()[embodiment.conventions["action_space"]].dim_specs:
+            raise InputError(f"OpenVLA gives no joint velocities, so preset={preset} does not fit it")
         self._statistics = {} if dataset is None else {"unnorm_key": dataset}
-        if crop is None and preset == "bridge" and dataset not in (None, *BRIDGE_NAMES):
+        if crop is None and not embodiment.cropped and dataset not in (None, *embodiment.base_datasets):
             raise InputError(
                 f"the server at {self.address} does not say whether its model of {dataset} was trained with "
                 "image augmentation. Add crop=true if it was, which is the default of OpenVLA's finetune.py, "
                 "or crop=false if it was not"
             )
-        # Upstream's LIBERO checkpoints were trained with random crops.
-        self._jpeg, self._crop = jpeg, preset == "libero" if crop is None else crop
+        self._jpeg, self._crop = jpeg, embodiment.cropped if crop is None else crop
 
     def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
-        frame = super().prepare_frame(camera, frame)
+        frame = self.inputs.image(frame)
         frame = images.resize(images.jpeg_round_trip(frame) if self._jpeg else frame, _MODEL_SIZE)
         return images.centre_crop(frame) if self._crop else frame
 
@@ -146,4 +145,4 @@ class OpenVLARestPolicy(Client):
             {"image": frame, "text": {"instruction": instruction} | self._statistics}
             for frame, instruction in zip(frames, obs.instruction, strict=True)
         ]
-        return np.array(self.pool.ask(requests, obs.memory, self.read_actions))
+        return np.array(self.pool.infer(requests, obs.memory, self.outputs))

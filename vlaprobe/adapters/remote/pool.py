@@ -17,7 +17,7 @@ from vlaprobe.adapters.remote.restarts import RestartCheck
 from vlaprobe.core.errors import InputError
 
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
-Request = dict[str, Any]
+Payload = dict[str, Any]
 
 _PAUSE_SECONDS = 1.0  # before connecting again after a refusal; it doubles
 _LONGEST_PAUSE_SECONDS = 30.0
@@ -25,13 +25,13 @@ _TIMEOUTS_TO_GIVE_UP = 2.5  # an episode that hangs the server takes up to two: 
 _MESSAGE_LENGTH = 4000
 
 
-class Patience(TypedDict, total=False):
+class RetryConfig(TypedDict, total=False):
     timeout: Seconds  # without a reply on any connection
     first_timeout: Seconds  # for the first action, which may need a compilation
     retries: Annotated[int, Field(ge=0, le=10)]  # of a request whose connection was lost
 
 
-_DEFAULTS = Patience(timeout=60.0, first_timeout=900.0, retries=2)
+_DEFAULTS = RetryConfig(timeout=60.0, first_timeout=900.0, retries=2)
 
 
 class ServerError(Exception):
@@ -42,7 +42,7 @@ class Connection(ABC):
     """Raises OSError when the connection is lost, which may be retried; any other exception is final."""
 
     stateful = False  # the server keeps an episode's state with the connection
-    greeting: Any = None  # what the server said of itself, which must not change during a run
+    metadata: Any = None  # what the server said of itself, which must not change during a run
 
     def __init__(self, address: Address) -> None:
         self.address = address
@@ -51,7 +51,7 @@ class Connection(ABC):
     async def open(self) -> None: ...
 
     @abstractmethod
-    async def ask(self, request: Request) -> Any: ...
+    async def infer(self, request: Payload) -> Any: ...
 
     async def end_episode(self) -> None:
         """Called before another episode gets this connection."""
@@ -74,47 +74,47 @@ class _Lease:
             self._release(self.connection)
 
 
-class Pool:
+class ConnectionPool:
     """Connects once when made, and refuses a server that is not there. It closes when it is dropped."""
 
-    def __init__(self, address: Address, kind: type[Connection], patience: Patience) -> None:
+    def __init__(self, address: Address, kind: type[Connection], retry: RetryConfig) -> None:
         self._address, self._kind = address, kind
-        self._patience = _DEFAULTS | patience
+        self._retry = _DEFAULTS | retry
         self._idle: list[Connection] = []
         self._loop = background.loop()
         weakref.finalize(self, self._loop.call_soon_threadsafe, _close_all, self._idle)
         self._restarts = RestartCheck(partial(kind, address))
-        self.start_afresh()
-        limit = max(self._patience["timeout"], CONNECT_SECONDS)
+        self.reset()
+        limit = max(self._retry["timeout"], CONNECT_SECONDS)
         try:
             first = background.run(asyncio.wait_for(self._open(), limit))
         except Exception as error:
             raise InputError(self._describe("cannot connect to", error)) from None
-        self.greeting = first.greeting
+        self.metadata = first.metadata
         self._idle.append(first)
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         """Forget earlier failures, as at the start of a run."""
         self._wasted = 0.0  # seconds in calls that failed, since the last good reply
         self._warm = False
         self._last_failure = ""
         self._restarts.forget()
 
-    def ask(
-        self, requests: Sequence[Request], memories: Sequence[dict[Any, Any]], read: Callable[[Any], Any]
+    def infer(
+        self, requests: Sequence[Payload], memories: Sequence[dict[Any, Any]], read: Callable[[Any], Any]
     ) -> list[Any]:
         """Send all at once, and `read` each reply.
 
         The runner repeats a failed call for each episode. So that waits don't multiply, a server that has
         used up its time without one good reply is not asked again.
         """
-        if self._wasted > _TIMEOUTS_TO_GIVE_UP * self._patience["timeout"]:
+        if self._wasted > _TIMEOUTS_TO_GIVE_UP * self._retry["timeout"]:
             raise ServerError(self._last_failure)
         for memory in memories:
             if self not in memory:
                 memory[self] = _Lease(self._release)
         started = time.monotonic()
-        replies = background.run(self._ask_all(requests, [memory[self] for memory in memories], read))
+        replies = background.run(self._infer_all(requests, [memory[self] for memory in memories], read))
         failures = [reply for reply in replies if isinstance(reply, ServerError)]
         if len(failures) < len(replies):
             self._wasted, self._warm = 0.0, True
@@ -125,17 +125,17 @@ class Pool:
             raise ServerError(self._last_failure)
         return replies
 
-    async def _ask_all(
-        self, requests: Sequence[Request], leases: Sequence[_Lease], read: Callable[[Any], Any]
+    async def _infer_all(
+        self, requests: Sequence[Payload], leases: Sequence[_Lease], read: Callable[[Any], Any]
     ) -> list[Any]:
-        timeout = self._patience["timeout"]
-        wait = timeout if self._warm else max(timeout, self._patience["first_timeout"] - self._wasted)
+        timeout = self._retry["timeout"]
+        wait = timeout if self._warm else max(timeout, self._retry["first_timeout"] - self._wasted)
         replies: dict[int, Any] = {}
 
-        async def ask(number: int) -> None:
+        async def infer(number: int) -> None:
             try:
                 is_first = not leases[number].begun
-                replies[number] = read(await self._ask(requests[number], leases[number]))
+                replies[number] = read(await self._infer(requests[number], leases[number]))
                 if is_first:
                     self._restarts.remember(requests[number], replies[number], read)
             except Exception as error:
@@ -149,27 +149,27 @@ class Pool:
         with suppress(TimeoutError):
             async with asyncio.timeout(wait) as silence, asyncio.TaskGroup() as group:
                 for number in range(len(requests)):
-                    group.create_task(ask(number))
+                    group.create_task(infer(number))
         option = "timeout" if self._warm or replies else "first_timeout"
-        limit = timeout if option == "timeout" else self._patience["first_timeout"]
+        limit = timeout if option == "timeout" else self._retry["first_timeout"]
         hung = ServerError(f"no answer from {self._address} in {limit:g} s; if it is slow, raise {option}=")
         return [replies.get(number, hung) for number in range(len(requests))]
 
-    async def _ask(self, request: Request, lease: _Lease) -> Any:
+    async def _infer(self, request: Payload, lease: _Lease) -> Any:
         connection, lease.connection = lease.connection or (self._idle.pop() if self._idle else None), None
         # A connection that has lain idle may have been closed for that alone, which costs no retry.
         failures = -1 if connection else 0
         while True:
             try:
                 connection = connection or await self._reopen()
-                reply = await connection.ask(request)
+                reply = await connection.infer(request)
             except BaseException as error:
                 if connection:
                     connection.close()
                 elif isinstance(error, OSError):
                     self._restarts.note_outage()
                 state_lost = connection is not None and connection.stateful and lease.begun
-                if not isinstance(error, OSError) or state_lost or failures == self._patience["retries"]:
+                if not isinstance(error, OSError) or state_lost or failures == self._retry["retries"]:
                     raise
                 if connection is None and self._wasted < _PAUSE_SECONDS:  # pause once for each outage
                     await asyncio.sleep(min(_PAUSE_SECONDS * 2**failures, _LONGEST_PAUSE_SECONDS))
@@ -190,7 +190,7 @@ class Pool:
     async def _reopen(self) -> Connection:
         connection = await self._open()
         try:
-            if connection.greeting != self.greeting or await self._restarts.model_has_changed():
+            if connection.metadata != self.metadata or await self._restarts.model_has_changed():
                 raise ValueError("it now serves another policy than at the start")
         except BaseException:
             connection.close()
@@ -198,9 +198,9 @@ class Pool:
         return connection
 
     def _release(self, connection: Connection) -> None:
-        asyncio.run_coroutine_threadsafe(self._take_back(connection), self._loop)
+        asyncio.run_coroutine_threadsafe(self._recycle(connection), self._loop)
 
-    async def _take_back(self, connection: Connection) -> None:
+    async def _recycle(self, connection: Connection) -> None:
         try:
             await connection.end_episode()
         except OSError:

@@ -37,9 +37,9 @@ class RestartCheck:
             if self._was_down:
                 self._changed = False
                 for request, reply, read in self._earlier:
-                    if _same(reply, now := read(await self._ask(request))):
+                    if _same(reply, now := read(await self._infer(request))):
                         continue
-                    self._changed = _same(now, read(await self._ask(request)))
+                    self._changed = _same(now, read(await self._infer(request)))
                     if not self._changed:
                         logging.getLogger("vlaprobe").warning(
                             "The server was down for a while. Its replies are noisy, so it could not be "
@@ -49,10 +49,10 @@ class RestartCheck:
                 self._was_down = False
         return self._changed
 
-    async def _ask(self, request: Any) -> Any:
+    async def _infer(self, request: Any) -> Any:
         with closing(self._new_connection()) as connection:
             await connection.open()
-            return await connection.ask(request)
+            return await connection.infer(request)
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -13,27 +13,26 @@ from vlaprobe.core.errors import InputError
 from vlaprobe.core.policy import NO_PARSE, Intent, Observation, Policy, Window
 from vlaprobe.core.task import Goal
 from vlaprobe.records import Record
-from vlaprobe.scenes.action_conversion import ActionSpaceName
-from vlaprobe.scenes.robots.registry import RobotName
 from vlaprobe.scenes.tabletop.suite import Training
 
 METADATA_KEY = "vlaprobe"
-IMAGE_KEYS = {"main": "observation/image", "wrist": "observation/wrist_image"}
-_GOAL_KEYS = {"main": "goal/image", "wrist": "goal/wrist_image"}
-_SENSES: dict[str, tuple[int, ...]] = {"ee_pos": (3,), "ee_rpy": (3,), "gripper": (), "joints": (-1,)}
-_SENSES["libero_state"] = (8,)
-_KEYS = {name: f"observation/{name}" for name in (*_SENSES, "real")} | {"step": "step", "memory": "step"}
+_STATE_SHAPES: dict[str, tuple[int, ...]] = {"ee_pos": (3,), "ee_rpy": (3,), "gripper": (), "joints": (-1,)}
+_STATE_SHAPES["libero_state"] = (8,)
+_KEYS = {name: f"observation/{name}" for name in (*_STATE_SHAPES, "real")} | {
+    "step": "step",
+    "memory": "step",
+}
 _MOST_IN_FLIGHT = 64
 
 
-class Description(Record):
+class ServerMetadata(Record):
     """The server's metadata. It runs `prepare_frame`, `execute_steps` and ensembling itself."""
 
     cameras: dict[str, tuple[int, int]]
     goal_image: bool
     frame_window: int
-    action_space: ActionSpaceName
-    robot: RobotName | None
+    action_space: str
+    robot: str | None
     control_hz: float
     max_batch: int
     one_at_a_time: bool
@@ -51,10 +50,16 @@ class Description(Record):
         )
 
 
-DECLARATIONS = [name for name in Description.model_fields if name not in ("identity", "training")]
+DECLARATIONS = [name for name in ServerMetadata.model_fields if name not in ("identity", "training")]
+
+
+def image_key(camera: str, group: str = "observation") -> str:
+    """Return the key of a camera's image, as in openpi's LIBERO example."""
+    return f"{group}/image" if camera == "main" else f"{group}/{camera}_image"
 
 
 def training_digest(training: Training) -> str:
+    """Return a hash of what a policy may study."""
     return digest(repr(training))
 
 
@@ -63,17 +68,17 @@ def write_request(obs: Observation, i: int) -> dict[str, Any]:
     window = obs.window
     row = (i, 0) if window.real.shape[1] == 1 else (i,)
     request = {"prompt": obs.instruction[i], "step": obs.step[i]}
-    request |= {IMAGE_KEYS[camera]: frames[row] for camera, frames in window.images.items()}
-    request |= {_GOAL_KEYS[camera]: frames[i] for camera, frames in obs.goal_images.items()}
-    senses = {name: getattr(window, name) for name in (*_SENSES, "real")}
-    request |= {_KEYS[name]: values[row] for name, values in senses.items() if values is not None}
+    request |= {image_key(camera): frames[row] for camera, frames in window.images.items()}
+    request |= {image_key(camera, "goal"): frames[i] for camera, frames in obs.goal_images.items()}
+    state = {name: getattr(window, name) for name in (*_STATE_SHAPES, "real")}
+    request |= {_KEYS[name]: values[row] for name, values in state.items() if values is not None}
     if obs.step[i] == 0:
         request["rng"] = json.dumps(obs.rng[i].bit_generator.state)  # msgpack has no 128-bit integers
     return request
 
 
 @dataclass(frozen=True)
-class Query:
+class InferenceRequest:
     """A request that has been checked."""
 
     prompt: str
@@ -81,7 +86,7 @@ class Query:
     rng: str | None
     images: dict[str, NDArray[Any]]  # (window, height, width, 3)
     goal_images: dict[str, NDArray[Any]]
-    senses: dict[str, NDArray[Any]]  # (window, ...), for those that were sent
+    state: dict[str, NDArray[Any]]  # (window, ...), for those that were sent
 
     @classmethod
     def read(cls, request: Mapping[str, Any], policy: Policy) -> Self:
@@ -93,21 +98,21 @@ class Query:
             raise InputError(f"`step` counts an episode's control steps from 0, so it cannot be {step!r}")
         images, goal_images = {}, {}
         for camera, size in policy.cameras.items():
-            frames = _array(request, IMAGE_KEYS[camera], (*window, *size, 3), np.uint8)
+            frames = _array(request, image_key(camera), (*window, *size, 3), np.uint8)
             images[camera] = frames if window else frames[None]
             if policy.goal_image:
-                goal_images[camera] = _array(request, _GOAL_KEYS[camera], (*size, 3), np.uint8)
-        senses = {} if window else {"real": np.ones(1, bool)}
-        for name, shape in (_SENSES | {"real": ()}).items():
+                goal_images[camera] = _array(request, image_key(camera, "goal"), (*size, 3), np.uint8)
+        state = {} if window else {"real": np.ones(1, bool)}
+        for name, shape in (_STATE_SHAPES | {"real": ()}).items():
             if _KEYS[name] in request:
                 values = _array(request, _KEYS[name], (*window, *shape), bool if name == "real" else float)
-                senses[name] = values if window else values[None]
-        return cls(prompt, step, request.get("rng"), images, goal_images, senses)
+                state[name] = values if window else values[None]
+        return cls(prompt, step, request.get("rng"), images, goal_images, state)
 
     @property
     def form(self) -> object:
         """Equal for queries that can share a batch."""
-        return self.step is None, {name: values.shape for name, values in self.senses.items()}
+        return self.step is None, {name: values.shape for name, values in self.state.items()}
 
     def new_rng(self) -> np.random.Generator:
         rng = np.random.default_rng()
@@ -148,7 +153,7 @@ class _PartialWindow(_Partial, Window): ...
 
 
 def observe(
-    queries: Sequence[Query],
+    queries: Sequence[InferenceRequest],
     memories: Sequence[dict[Any, Any]],
     rngs: Sequence[np.random.Generator],
     prepare: Callable[[str, Any], Any],
@@ -159,7 +164,7 @@ def observe(
         camera: np.array([[prepare(camera, frame.copy()) for frame in one.images[camera]] for one in queries])
         for camera in first.images
     }
-    senses = {name: np.array([one.senses[name] for one in queries]) for name in first.senses}
+    state = {name: np.array([one.state[name] for one in queries]) for name in first.state}
     # Without `step` there is no telling where one episode ends and the next begins.
     episodic = {} if first.step is None else {"step": np.array([q.step for q in queries]), "memory": memories}
     return _PartialObservation(
@@ -169,9 +174,9 @@ def observe(
             camera: np.array([prepare(camera, one.goal_images[camera].copy()) for one in queries])
             for camera in first.goal_images
         },
-        window=_PartialWindow(images=images, **senses),
+        window=_PartialWindow(images=images, **state),
         rng=rngs,
-        **{name: values[:, -1].copy() for name, values in senses.items() if name in _SENSES},
+        **{name: values[:, -1].copy() for name, values in state.items() if name in _STATE_SHAPES},
         **episodic,
     )
 

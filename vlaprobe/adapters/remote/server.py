@@ -43,7 +43,7 @@ class _Episode:
 
 @dataclass
 class _Job:
-    query: served.Query
+    query: served.InferenceRequest
     episode: _Episode | None  # None at an episode's start
     reply: "asyncio.Future[dict[str, object] | Exception]"
 
@@ -73,7 +73,7 @@ class Server:
             )
         policy.study(training)
         check_declarations(policy)
-        description = served.Description.of(policy, training)
+        description = served.ServerMetadata.of(policy, training)
         self._policy, self._key = policy, key
         self._metadata = OPENPI.pack({served.METADATA_KEY: description.model_dump()})
         self._batch = 1 if policy.one_at_a_time else batch or description.max_batch
@@ -150,10 +150,10 @@ class Server:
     async def _listen(self, host: str, port: int) -> websockets.Server:
         pixels = sum(height * width for height, width in self._policy.cameras.values())
         return await websockets.serve(
-            self._converse,
+            self._handle,
             host,
             port,
-            process_request=self._screen,
+            process_request=self._check_request,
             origins=[None],  # a web page may not use a server on its reader's loopback
             compression=None,
             max_size=3 * pixels * (self._policy.frame_window + 1) + _SPARE_BYTES,
@@ -169,7 +169,7 @@ class Server:
         self._listener.close()
         await asyncio.sleep(0)  # closing is a task of its own
 
-    def _screen(self, connection: websockets.ServerConnection, request: Request) -> Response | None:
+    def _check_request(self, connection: websockets.ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
             return connection.respond(HTTPStatus.OK, "OK\n")
         shown = ",".join(request.headers.get_all("Authorization")).encode(errors="replace")
@@ -177,13 +177,13 @@ class Server:
             return connection.respond(HTTPStatus.UNAUTHORIZED, "Send Authorization: Api-Key KEY\n")
         return None
 
-    async def _converse(self, connection: websockets.ServerConnection) -> None:
+    async def _handle(self, connection: websockets.ServerConnection) -> None:
         self._clients += 1
         episode = None
         try:
             await connection.send(self._metadata)
             async for frame in connection:
-                job = self._job(served.Query.read(OPENPI.unpack(frame), self._policy), episode)
+                job = self._job(served.InferenceRequest.read(OPENPI.unpack(frame), self._policy), episode)
                 self._jobs.put(job)
                 if isinstance(reply := await job.reply, Exception):
                     raise reply
@@ -200,7 +200,7 @@ class Server:
         finally:
             self._clients -= 1
 
-    def _job(self, query: served.Query, episode: _Episode | None) -> _Job:
+    def _job(self, query: served.InferenceRequest, episode: _Episode | None) -> _Job:
         if query.step is None and (self._policy.one_at_a_time or self._policy.ensemble_decay is not None):
             raise InputError("the policy keeps state through an episode, so each request needs `step`")
         if query.step and (episode is None or episode.step is None or query.step <= episode.step):

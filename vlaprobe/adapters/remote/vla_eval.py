@@ -3,65 +3,60 @@
 import time
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 
-from vlaprobe.adapters.presets import Conventions, PresetName, require_preset
-from vlaprobe.adapters.remote.client import Client, ClientOptions
+from vlaprobe.adapters.embodiments import Conventions
+from vlaprobe.adapters.presets import require_preset
+from vlaprobe.adapters.remote.client import ClientOptions, RemotePolicy
 from vlaprobe.adapters.remote.codecs import VLA_EVAL
-from vlaprobe.adapters.remote.pool import Request
+from vlaprobe.adapters.remote.pool import Payload
 from vlaprobe.adapters.remote.vla_eval_hello import Hello
-from vlaprobe.adapters.remote.websocket import WebSocket
+from vlaprobe.adapters.remote.websocket import WebSocketConnection
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.policy import Observation
 from vlaprobe.records import reading
 
 PROTOCOL_VERSION = 1
 _HELLO = {"harness_version": f"vlaprobe {version('vlaprobe')}", "protocol_version": PROTOCOL_VERSION}
-_DESCRIPTION = ("model_server", "observation_params", "action_spec", "observation_spec")
-# What the harness's own SimplerEnv and LIBERO benchmarks send. Its servers resize for themselves.
-_AS_THE_HARNESS: dict[PresetName, Conventions] = {
-    "bridge": {"size": "480x640", "state": "simpler"},
-    "droid": {},
-    "libero": {"size": "256"},
-}
+_METADATA_FIELDS = ("model_server", "observation_params", "action_spec", "observation_spec")
 _SHARES_HISTORY = ("LeRobotModelServer",)  # with use_select_action, one queue serves all its connections
 
 
-class _Connection(WebSocket):
+class _Connection(WebSocketConnection):
     stateful = True
     _sequence = 0
     _queries = 0  # in this episode
 
     async def open(self) -> None:
         await super().open()
-        await self._tell("hello", _HELLO)
-        hello = await self._hear("hello")
+        await self._send_message("hello", _HELLO)
+        hello = await self._receive_message("hello")
         if (theirs := hello.get("protocol_version")) != PROTOCOL_VERSION:
             raise ValueError(f"it speaks version {theirs} of the protocol, not {PROTOCOL_VERSION}")
-        self.greeting = {key: hello[key] for key in _DESCRIPTION if key in hello}
+        self.metadata = {key: hello[key] for key in _METADATA_FIELDS if key in hello}
 
-    async def ask(self, request: Request) -> object:
+    async def infer(self, request: Payload) -> object:
         if not self._queries:
-            await self._tell("episode_start", {"task": request["task"]})
+            await self._send_message("episode_start", {"task": request["task"]})
         self._queries += 1
-        await self._tell("observation", request["observation"])
-        payload = await self._hear("action")
+        await self._send_message("observation", request["observation"])
+        payload = await self._receive_message("action")
         if (actions := payload.get("actions", payload.get("action"))) is None:
             raise ValueError(f"the reply has no actions, only {list(payload)}")
         return actions
 
     async def end_episode(self) -> None:
         queries, self._queries = self._queries, 0
-        await self._tell("episode_end", {"metrics": {}, "steps": queries})
+        await self._send_message("episode_end", {"metrics": {}, "steps": queries})
 
-    async def _tell(self, kind: str, payload: Mapping[str, object]) -> None:
+    async def _send_message(self, kind: str, payload: Mapping[str, object]) -> None:
         self._sequence += 1
         envelope = {"type": kind, "payload": payload, "seq": self._sequence, "timestamp": time.time()}
         await self.send(VLA_EVAL.pack(envelope))
 
-    async def _hear(self, kind: str) -> dict[str, Any]:
+    async def _receive_message(self, kind: str) -> dict[str, Any]:
         message = VLA_EVAL.unpack(await self.receive())
         if not isinstance(payload := message.get("payload"), dict):
             raise ValueError("the message is not in vla-eval's envelope; is the server openpi's?")
@@ -72,7 +67,7 @@ class _Connection(WebSocket):
         return payload
 
 
-class VlaEvalPolicy(Client):
+class VlaEvalPolicy(RemotePolicy):
     """Runs a model behind a vla-eval server, and refuses one whose declarations it cannot follow.
 
     `image_key` and `wrist_key` name the cameras. `task_suite` is for servers with settings by suite.
@@ -93,27 +88,24 @@ class VlaEvalPolicy(Client):
         **options: Unpack[ClientOptions],
     ) -> None:
         conventions = self.connect(url, options)
-        self._hello = hello = self.pool.greeting
+        self._hello = hello = self.pool.metadata
         with reading(f"{self.address} sent an invalid hello"):
             declared = Hello.model_validate(hello)
-        preset = require_preset(conventions, f"the server at {self.address}")
+        preset, embodiment = require_preset(conventions, f"the server at {self.address}")
         # Run folders record the default of `wrist_key`, so it cannot become None to show that it is unset.
-        given = {option for option in ("image_key", "wrist_key") if self._arguments[1].get(option)}
+        given_wrist = wrist_key if "wrist_key" in self._arguments[1] else None
+        usual = {"main": "primary", **embodiment.camera_keys.get("vla-eval", {})}
         with reading(f"the server at {self.address} cannot be used as it is"):
             # Servers use whatever cameras arrive, so a wrist view goes only to those that ask for one.
-            wanted = declared.cameras(wrist_key_given="wrist_key" in given)
-            cameras = cast(Conventions, {"cameras": "+".join(wanted)})
-            self.adopt(preset, _AS_THE_HARNESS[preset], cameras, conventions)
-            declared.check_params(
-                preset, self.action_space, ignore_params.split("+") if ignore_params else []
-            )
+            wanted = declared.cameras(usual, wrist_key_given=bool(given_wrist))
+            own = Conventions(cameras="+".join(wanted), size=embodiment.render_size)  # its servers resize
+            self.adopt(preset, own, embodiment.overrides.get("vla-eval", {}), conventions)
+            ignored = ignore_params.split("+") if ignore_params else []
+            declared.check_params(embodiment, self.action_space, ignored)
             declared.check_actions(self.action_space, conventions)
             declared.check_observations(self.conventions["state"], conventions)
-        main_key = image_key or wanted.get("main") or ("agentview" if preset == "libero" else "primary")
-        if "wrist_key" not in given:
-            wrist_key = wanted.get("wrist") or wrist_key
-        self.check_keys({"image_key": main_key, "wrist_key": wrist_key}, given)
-        self._image_keys = {"main": main_key, "wrist": wrist_key}
+        defaults = usual | {camera: key for camera, key in wanted.items() if key}
+        self._keys = self.choose_keys(defaults, main=image_key, wrist=given_wrist)
         self._task = {} if task_suite is None else {"suite": task_suite}
         shares_history = hello.get("model_server") in _SHARES_HISTORY
         self.one_at_a_time = shares_history if one_at_a_time is None else one_at_a_time
@@ -122,11 +114,11 @@ class VlaEvalPolicy(Client):
         return {**super().provenance(), "server": self._hello}
 
     def act(self, obs: Observation) -> Floats:
-        states, requests = self.states(obs), []
+        states, requests = self.inputs.state(obs), []
         for i, instruction in enumerate(obs.instruction):
-            images = {self._image_keys[camera]: obs.images[camera][i] for camera in self.cameras}
+            images = {self._keys[camera]: obs.images[camera][i] for camera in self.cameras}
             observation: dict[str, object] = {"images": images, "task_description": instruction}
             if states is not None:  # its benchmarks send the first name, and its types recommend the second
                 observation |= {"states": states[i], "state": states[i]}
             requests.append({"task": {"name": instruction} | self._task, "observation": observation})
-        return np.array(self.pool.ask(requests, obs.memory, self.read_actions))
+        return np.array(self.pool.infer(requests, obs.memory, self.outputs))

@@ -3,36 +3,23 @@
 Every declaration that changes the meaning of an action or an observation is followed or refused.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from pydantic import BaseModel, field_validator
 
-from vlaprobe.adapters.presets import GRIPS, Conventions, PresetName, StateName, is_wrist_camera
+from vlaprobe.adapters.embodiments import Conventions, Embodiment, action_formats, state_formats
+from vlaprobe.adapters.presets import is_wrist_camera
 from vlaprobe.core.errors import InputError
-from vlaprobe.scenes.action_conversion import ActionSpaceName
 
 _UNSPECIFIED = ("", "raw")
 _IMAGE = "rgb_hwc_uint8"
 _GENERIC_CAMERAS = ("image", "images", "wrist_image")  # servers that use these take cameras in order
 _STATE_KEYS = ("state", "states")
-_STATES: dict[str, StateName] = {
-    "eef_pos3_axisangle3_gripper2": "libero",
-    "eef_pos3_quat4_gripper1": "simpler",
-    "joint_positions": "droid",
-}
 _GRIPS = {
     "binary_close_positive": "-1:1",
     "binary_close_negative": "1:-1",
     "continuous_01": "1:0",
     "binary_close_01": "0:1",
-}
-# A small turn reads the same as a rotation vector or as Euler angles. A whole orientation does not.
-_DELTA_FORMATS = {"position": ("delta_xyz",), "rotation": ("euler_xyz", "axis_angle")}
-_ACTION_FORMATS: dict[ActionSpaceName, dict[str, tuple[str, ...]]] = {
-    "bridge": _DELTA_FORMATS,
-    "libero": _DELTA_FORMATS,
-    "absolute": {"position": ("absolute_xyz",), "rotation": ("euler_xyz",)},
-    "droid": {"joints": ("joint_velocities",)},
 }
 
 # These set up the harness's own episodes. Here the suite and the run's options do that.
@@ -51,8 +38,8 @@ _FIXED_PARAMS = {
 }
 
 
-class Component(BaseModel):
-    """One part of an action or an observation. vla-eval calls this a `DimSpec`."""
+class DimSpec(BaseModel):
+    """One part of an action or an observation."""
 
     format: str = ""
     accepts: list[str] | None = None
@@ -62,17 +49,19 @@ class Hello(BaseModel):
     """The declarations in a server's hello message. A check raises InputError with the option to add."""
 
     observation_params: dict[str, object] = {}
-    action_spec: dict[str, Component] = {}
-    observation_spec: dict[str, Component] = {}
+    action_spec: dict[str, DimSpec] = {}
+    observation_spec: dict[str, DimSpec] = {}
 
     @field_validator("*", mode="before")
     @classmethod
     def _read_nil_as_empty(cls, value: object) -> object:
         return {} if value is None else value
 
-    def cameras(self, *, wrist_key_given: bool) -> dict[str, str | None]:
+    def cameras(self, usual: Mapping[str, str], *, wrist_key_given: bool) -> dict[str, str | None]:
         """Return our cameras that the server wants, each with the name that it expects, if it has one."""
         names = [name for name, part in self.observation_spec.items() if part.format == _IMAGE]
+        further = {ours: key for ours, key in usual.items() if ours not in ("main", "wrist") and key in names}
+        names = [name for name in names if name not in further.values()]
         wrists = [name for name in names if is_wrist_camera(name)]
         others = [name for name in names if name not in wrists]
         wants_wrist = wrist_key_given or self.observation_params.get("send_wrist_image")
@@ -88,19 +77,17 @@ class Hello(BaseModel):
             wanted["main"] = _specific_name(others)
         if wrists or wants_wrist:
             wanted["wrist"] = _specific_name(wrists)
-        return wanted
+        return wanted | further
 
-    def check_params(
-        self, preset: PresetName, action_space: ActionSpaceName, ignored: Collection[str]
-    ) -> None:
+    def check_params(self, embodiment: Embodiment, action_space: str, ignored: Collection[str]) -> None:
         """Refuse `observation_params` that this client does not follow, or does not know."""
         if self.observation_params.get("absolute_action"):
-            if preset == "libero":
+            if embodiment.world_frame:
                 raise InputError(
-                    "it asks for absolute_action, so it answers with poses in LIBERO's world frame. These "
-                    "are not supported, and would be run as deltas. Serve a model that answers with deltas"
+                    f"it asks for absolute_action, so it answers with poses in {embodiment.world_frame}. "
+                    "They are not supported, and would run as deltas. Serve a model that answers with deltas"
                 )
-            if action_space != "absolute":
+            if "absolute_xyz" not in action_formats()[action_space].dim_specs.get("position", ()):
                 raise InputError(
                     f"it asks for absolute_action, so it answers with poses, and {action_space} actions are "
                     "not poses. If they are x, y, z, roll, pitch and yaw in the robot's base frame, add "
@@ -119,7 +106,7 @@ class Hello(BaseModel):
                     f"neither actions nor observations, add ignore_params={'+'.join([*ignored, name])}"
                 )
 
-    def check_actions(self, action_space: ActionSpaceName, given: Conventions) -> None:
+    def check_actions(self, action_space: str, given: Conventions) -> None:
         """Refuse an `action_spec` that the action space would misread. `given` holds the user's options."""
         for name, part in self.action_spec.items():
             if part.format in _UNSPECIFIED:
@@ -127,13 +114,13 @@ class Hello(BaseModel):
             if name == "gripper":
                 if "grip" not in given:
                     _check_gripper(part.format, action_space)
-            elif part.format not in _ACTION_FORMATS[action_space].get(name, ()):
+            elif part.format not in action_formats()[action_space].dim_specs.get(name, ()):
                 raise InputError(
                     f"it answers with {part.format} {name.removesuffix('s')}s, which {action_space} actions "
                     "do not have; choose another preset= or action_space=, if one fits"
                 )
 
-    def check_observations(self, state: StateName | None, given: Conventions) -> None:
+    def check_observations(self, state: str | None, given: Conventions) -> None:
         """Refuse an `observation_spec` that asks for something else than what would be sent."""
         for name, part in self.observation_spec.items():
             if name in _STATE_KEYS:
@@ -150,25 +137,28 @@ def _specific_name(names: list[str]) -> str | None:
     return next((name for name in names if name not in _GENERIC_CAMERAS), None)
 
 
-def _check_gripper(declared: str, action_space: ActionSpaceName) -> None:
+def _check_gripper(declared: str, action_space: str) -> None:
     # Some servers declare LIBERO's grip whatever they send, so a mismatch is for the user to settle.
-    values, usual = _GRIPS.get(declared), GRIPS[action_space]
+    values, usual = _GRIPS.get(declared), action_formats()[action_space].grip
     if values != usual:
+        remedy = (
+            f"OPEN:CLOSED: grip={values} if that is true, or grip={usual}" if values else "grip=OPEN:CLOSED"
+        )
         raise InputError(
-            f"it declares its gripper as {declared}, unlike {action_space} actions. Give its values as "
-            + (
-                f"OPEN:CLOSED: grip={values} if that is true, or grip={usual}"
-                if values
-                else "grip=OPEN:CLOSED"
-            )
+            f"it declares its gripper as {declared}, unlike {action_space} actions. "
+            f"Give its values as {remedy}"
         )
 
 
-def _check_state(accepted: list[str], state: StateName | None) -> None:
-    if any(name in _UNSPECIFIED or _STATES.get(name) == state for name in accepted):
+def _check_state(accepted: list[str], state: str | None) -> None:
+    fitting = [name for spec in accepted for name, one in state_formats().items() if one.dim_spec == spec]
+    if state in fitting or any(spec in _UNSPECIFIED for spec in accepted):
         return
-    fitting = next((_STATES[name] for name in accepted if name in _STATES), None)
     raise InputError(
         f"it expects its state as {' or '.join(accepted)}, and the preset sends state={state}. "
-        + (f"Add state={fitting}" if fitting else "If a state in docs/servers.md fits, choose it with state=")
+        + (
+            f"Add state={fitting[0]}"
+            if fitting
+            else "If a state in docs/servers.md fits, choose it with state="
+        )
     )

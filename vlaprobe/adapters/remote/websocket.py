@@ -13,11 +13,11 @@ from vlaprobe.adapters.remote.pool import Connection
 _LARGEST_REPLY = 64 << 20
 
 
-class WebSocket(Connection):
+class WebSocketConnection(Connection):
     _socket: ClientConnection | None = None
 
     async def open(self) -> None:
-        with _as_lost():
+        with _as_connection_error():
             self._socket = await connect(
                 self.address.parts.geturl(),
                 sock=await asyncio.to_thread(self.address.connect),
@@ -32,12 +32,12 @@ class WebSocket(Connection):
 
     async def send(self, frame: bytes) -> None:
         assert self._socket is not None
-        with _as_lost():
+        with _as_connection_error():
             await self._socket.send(frame)
 
     async def receive(self) -> bytes | str:
         assert self._socket is not None
-        with _as_lost():
+        with _as_connection_error():
             return await self._socket.recv()
 
     def close(self) -> None:
@@ -46,7 +46,7 @@ class WebSocket(Connection):
 
 
 @contextmanager
-def _as_lost() -> Iterator[None]:
+def _as_connection_error() -> Iterator[None]:
     try:
         yield
     except WebSocketException as error:
