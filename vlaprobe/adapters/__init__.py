@@ -1,1 +1,1 @@
-"""What is judged: the policy interface and the policies behind it."""
+"""The policies that can be evaluated, and the loading of users' own."""

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
@@ -31,7 +31,7 @@ _HTTP_ADVICE = {
 
 @dataclass
 class Checkpoint:
-    """Made by `open`. Files on the hub are downloaded when they are asked for."""
+    """A checkpoint's files, made by `open`. Those on the hub are downloaded when they are asked for."""
 
     source: str
     folder: Path
@@ -43,7 +43,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, source: str | os.PathLike[str], revision: str | None = None) -> "Checkpoint":
-        """`source` is a folder, or else a hub id, whose `revision` is a branch, tag or commit."""
+        """Open a folder, or else a hub id, whose `revision` is a branch, tag or commit."""
         source = str(source)
         folder = Path(os.path.expanduser(source))
         if source and folder.is_dir():
@@ -54,27 +54,27 @@ class Checkpoint:
             raise InputError(f"{source} is a file; name the checkpoint's folder")
         if not _HUB_ID.fullmatch(source):
             raise InputError(f"no checkpoint folder at {source!r}, and it is not a hub id (owner/name)")
-        with _asking_hub(f"{source} is not a folder here, and the Hugging Face hub did not supply it"):
+        with refusing(f"{source} is not a folder here, and the Hugging Face hub did not supply it", _explain):
             snapshot = _find_snapshot(source, None if revision is None else str(revision))
         try:
             listed = _list_commit(source, snapshot.name)
-        except Exception as error:  # many clusters are offline, and the cache may have all that is needed
-            return cls(source, snapshot, _list_folder(snapshot), snapshot.name, revision, _hub_failure(error))
+        except Exception as error:  # the cache may suffice, and `require_listing` reports this if not
+            return cls(source, snapshot, _list_folder(snapshot), snapshot.name, revision, _explain(error))
         return cls(source, snapshot, listed, snapshot.name, revision)
 
     @property
     def name(self) -> str:
-        """The folder's or the repository's own name."""
+        """Return the folder's or the repository's own name."""
         return checkpoint_name(self.location)
 
     @property
     def location(self) -> str:
-        """What opens it again, from any directory: the hub id, or the folder's absolute path."""
+        """Return what opens it again from any directory: the hub id, or the folder's absolute path."""
         return self.source if self.revision else str(self.folder.resolve())
 
     @property
     def used(self) -> list[str]:
-        """The files asked for so far."""
+        """Return the names of the files asked for so far."""
         return sorted(self._used)
 
     def has(self, name: str, remedy: str) -> bool:
@@ -99,7 +99,7 @@ class Checkpoint:
         return paths
 
     def peek(self, name: str) -> Path:
-        """Like `path`, for a file that only shows the kind of model, and so is left out of `identity`."""
+        """Fetch a file that only shows the kind of model, and leave it out of `identity`."""
         return self._fetch([name])[0]
 
     def _fetch(self, names: Sequence[str]) -> list[Path]:
@@ -107,7 +107,7 @@ class Checkpoint:
             self.require_listing(f"whether it has {_some(absent)}", "name a complete local folder")
             raise InputError(f"the checkpoint {self.source} has no {_some(absent)}")
         if self.revision and (remote := [name for name in names if not (self.folder / name).exists()]):
-            with _asking_hub(f"could not download {_some(remote)} of {self.source}"):
+            with refusing(f"could not download {_some(remote)} of {self.source}", _explain):
                 huggingface_hub.snapshot_download(self.source, revision=self.revision, allow_patterns=remote)
         paths = [self.folder / name for name in names]
         for path in paths:
@@ -115,13 +115,15 @@ class Checkpoint:
         return paths
 
     def path(self, name: str) -> Path:
+        """Fetch one file, as `paths` does."""
         return self.paths([name])[0]
 
     def json(self, name: str) -> dict[str, Any]:
+        """Fetch and parse a file that holds a JSON object."""
         return read_json(self.path(name))
 
     def identity(self) -> str:
-        """The hub's commit, or a hash of every byte of the files asked for so far."""
+        """Return the hub's commit, or a hash of every byte of the files asked for so far."""
         if self.revision:
             return f"revision:{self.revision}"
         return f"sha256-blocks:{_hash_files(self.folder, self.used)}"
@@ -136,6 +138,7 @@ def checkpoint_name(location: str) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Parse a file that holds a JSON object, or refuse it."""
     _check_content(path)
     with parsing(path):
         content = json.loads(path.read_bytes())
@@ -149,19 +152,24 @@ def parsing(path: Path) -> contextlib.AbstractContextManager[None]:
     return refusing(f"{path} is cut off or damaged")
 
 
+def shapes_of(tensors: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each tensor, by name."""
+    return {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+
+
 def check_tensors(
     expected: Mapping[str, Sequence[int]], found: Mapping[str, Sequence[int]], source: str
 ) -> None:
     """Refuse unless the two maps from name to shape agree."""
-    misshapen = [
+    misshapen = {
         f"{name} is {list(found[name])}, not {list(expected[name])}"
         for name in expected.keys() & found.keys()
         if tuple(found[name]) != tuple(expected[name])
-    ]
+    }
     faults = {
         "missing": expected.keys() - found.keys(),
         "unexpected": found.keys() - expected.keys(),
-        "wrong shape": set(misshapen),
+        "wrong shape": misshapen,
     }
     lines = [f"\n  {fault}: {_some(sorted(names))}" for fault, names in faults.items() if names]
     if lines:
@@ -169,14 +177,15 @@ def check_tensors(
 
 
 @contextlib.contextmanager
-def refusing(problem: str) -> Iterator[None]:
+def refusing(problem: str, explain: Callable[[Exception], str] = str) -> Iterator[None]:
+    """Turn a library's failure into a refusal that states `problem` and the cause."""
     # Parsers and HTTP clients share no narrower base class, and tokenizers raises Exception itself.
     try:
         yield
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        cause = f"found no {error}" if isinstance(error, KeyError) else error
+        cause = f"found no {error}" if isinstance(error, KeyError) else explain(error)
         raise InputError(f"{problem}: {cause}") from error
 
 
@@ -194,7 +203,7 @@ def _list_folder(folder: Path) -> frozenset[str]:
 
 
 def _find_snapshot(source: str, revision: str | None) -> Path:
-    """The cache's folder for that commit, found by fetching the one file that is sure to be needed."""
+    """Return the cache's folder for that commit, by fetching the one file that is sure to be needed."""
     try:
         config = huggingface_hub.hf_hub_download(source, "config.json", revision=revision)
     except LocalEntryNotFoundError:  # the hub gave no answer, but a LoRA folder may be in the cache
@@ -209,6 +218,7 @@ def _find_snapshot(source: str, revision: str | None) -> Path:
 
 def _list_commit(source: str, commit: str) -> frozenset[str]:
     # A commit never changes, so the list that an earlier download cached is as good as the hub's.
+    # Upstream Octo's environment has a client too old to keep one.
     with contextlib.suppress(Exception):
         return frozenset(file.path for file in huggingface_hub.get_cached_repo_tree(source, revision=commit))
     # The client sets no timeout on this request. This pool's thread does not keep the process alive.
@@ -220,15 +230,7 @@ def _list_commit(source: str, commit: str) -> frozenset[str]:
         return frozenset(listing.get())
 
 
-@contextlib.contextmanager
-def _asking_hub(problem: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise InputError(f"{problem}: {_hub_failure(error)}") from error
-
-
-def _hub_failure(error: BaseException) -> str:
+def _explain(error: BaseException) -> str:
     """Say what went wrong. The client reports most failures as a file that is not in the cache."""
     while isinstance(error, LocalEntryNotFoundError) and error.__cause__:
         error = error.__cause__
@@ -249,7 +251,7 @@ def _check_content(path: Path) -> None:
 
 
 def _hash_files(folder: Path, names: Sequence[str]) -> str:
-    """Blocks are hashed apart, so that every core helps."""
+    """Hash the files in separate blocks, so that every core helps."""
 
     def digest(block: tuple[str, int]) -> bytes:
         name, start = block

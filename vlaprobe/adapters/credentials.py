@@ -17,6 +17,7 @@ _SHORTEST = 4  # hiding every "1" in a message would only garble it
 
 
 def is_secret(name: str) -> bool:
+    """Return whether an option of this name holds a credential."""
     return bool(_SECRET_NAME.search(name)) and not _FIELD_NAME.search(name)
 
 
@@ -31,7 +32,7 @@ def redact(text: str) -> str:
 
 
 def secrets_in(text: str) -> set[str]:
-    """What `redact` hides, whole and in the parts and spellings in which another program may repeat it."""
+    """Return what `redact` hides, whole and in the parts and spellings that a program may repeat."""
     found = set()
     for start, end in _spans(text):
         whole = text[start:end]
@@ -41,6 +42,7 @@ def secrets_in(text: str) -> set[str]:
 
 
 def scrub(message: str, secrets: Iterable[str]) -> str:
+    """Return the message with each of the secrets hidden."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST:
             message = message.replace(secret, HIDDEN)

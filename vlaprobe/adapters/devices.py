@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import psutil
 import torch
 
+from vlaprobe.adapters.options import look_up
 from vlaprobe.core.errors import InputError, UnknownNameError
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -14,34 +15,32 @@ _GIB = 1 << 30
 
 
 def choose_device(name: str | None) -> torch.device:
-    """A name such as `cpu` or `cuda:1`. By default, CUDA where there is one."""
+    """Return the device of a name such as `cpu` or `cuda:1`; by default CUDA where there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     valid = ["cpu"]
     if accelerator := torch.accelerator.current_accelerator(check_available=True):
-        valid += [
-            accelerator.type,
-            *(f"{accelerator.type}:{i}" for i in range(torch.accelerator.device_count())),
-        ]
+        indexed = [f"{accelerator.type}:{i}" for i in range(torch.accelerator.device_count())]
+        valid += [accelerator.type, *indexed]
     if name not in valid:
         raise UnknownNameError("device", name, valid)
     return torch.device(name)
 
 
 def choose_dtype(name: str) -> torch.dtype:
-    if name not in DTYPES:
-        raise UnknownNameError("dtype", name, DTYPES)
-    return DTYPES[name]
+    """Return the floating-point type of this name."""
+    return look_up("dtype", name, DTYPES)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
+    """Return whether the device multiplies bfloat16 in hardware."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def free_bytes(device: torch.device) -> int:
-    """Memory that this process could still take. Devices other than CUDA are taken to share the host's."""
+    """Return the memory that this process could still take: the host's, on any device but CUDA."""
     if device.type != "cuda":
         return int(psutil.virtual_memory().available)
     free, total = torch.cuda.mem_get_info(device)
@@ -51,6 +50,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def require_memory(device: torch.device, needed: int, what: str) -> None:
+    """Refuse to load `what` unless the device has `needed` bytes free."""
     if needed > (free := free_bytes(device)):
         raise InputError(
             f"not enough memory on {device} for {what}: {needed / _GIB:.1f} GiB needed, "
@@ -59,7 +59,7 @@ def require_memory(device: torch.device, needed: int, what: str) -> None:
 
 
 def fit_batch(device: torch.device, bytes_per_query: int, most: int) -> int:
-    """The largest batch, from 1 to `most`, that fits in what is free now. Call it once the weights are in."""
+    """Return the largest batch, from 1 to `most`, that fits in free memory once the weights are in."""
     return max(1, min(most, int(free_bytes(device) * _USABLE_SHARE) // bytes_per_query))
 
 

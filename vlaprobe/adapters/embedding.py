@@ -10,7 +10,7 @@ from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Training
 
 
 class EmbeddingParser(Parser):
-    """Cosine similarity of mean-pooled tokens. Knows synonyms, and cannot name a held-out goal."""
+    """Matches by the cosine of mean-pooled tokens. It knows synonyms, and cannot name a held-out goal."""
 
     def __init__(self, *, model: str = MINILM) -> None:
         self._encoder = SentenceEncoder(model)

@@ -67,7 +67,7 @@ class FunctionPolicy(Policy):
         )
 
     def provenance(self) -> Mapping[str, object]:
-        """The source, and the settings that a `partial` or a closure holds."""
+        """Return hashes of the source, and the settings that a `partial` or a closure holds."""
         bare, function = self._bare(), self.function
         closure = inspect.getclosurevars(bare).nonlocals if inspect.isfunction(bare) else {}
         settings = {name: value for name, value in closure.items() if np.isscalar(value)}
@@ -83,5 +83,11 @@ class FunctionPolicy(Policy):
 
 
 def policy(**declarations: object) -> Callable[[Function], Policy]:
-    """Decorate a function to declare what a `Policy` class would, such as `cameras` or `control_hz`."""
+    """Decorate a function to declare what a `Policy` class would, such as `cameras` or `control_hz`.
+
+    Example:
+        @vp.policy(cameras={"main": (256, 256)}, control_hz=10)
+        def mine(obs):
+            return model(obs.images["main"], obs.instruction)
+    """
     return lambda function: FunctionPolicy(function, declarations, {})

@@ -37,34 +37,35 @@ _DECLARATIONS = (
 
 
 def digest(content: str | bytes) -> str:
+    """Return a short SHA-256 hash."""
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:16]
 
 
-def arguments_of(thing: Configured) -> dict[str, object]:
-    """Its constructor's arguments by name, defaults included."""
-    args, kwargs = thing._arguments
-    bound = inspect.signature(type(thing).__init__).bind_partial(thing, *args, **kwargs)
+def arguments_of(instance: Configured) -> dict[str, object]:
+    """Return its constructor's arguments by name, defaults included."""
+    args, kwargs = instance._arguments
+    bound = inspect.signature(type(instance).__init__).bind_partial(instance, *args, **kwargs)
     bound.apply_defaults()
     return dict(list(bound.arguments.items())[1:])
 
 
-def identify(thing: Configured) -> dict[str, object]:
-    """The class, its arguments and, for users' own classes, a hash of the source."""
-    kind, arguments = type(thing), arguments_of(thing)
+def identify(instance: Configured) -> dict[str, object]:
+    """Return its class, its arguments and, for users' own classes, a hash of the source."""
+    kind, arguments = type(instance), arguments_of(instance)
     identity = {"class": kind.__qualname__, "arguments": _plain(arguments)}
     if not kind.__module__.startswith("vlaprobe."):
         identity |= {"source": source_digest(kind), "weights": weights_in(arguments)}
-    if isinstance(thing, Policy):
-        identity |= {name: _plain(getattr(thing, name)) for name in _DECLARATIONS}
-        identity |= {name: _plain(value) for name, value in thing.provenance().items()}
-    if isinstance(thing, Planner):
-        identity["planner"] = {"uses": sorted(thing.uses), "noise_mm": thing.noise_mm}
-        identity |= {"other_images": True} if thing.other_images else {}
+    if isinstance(instance, Policy):
+        identity |= {name: _plain(getattr(instance, name)) for name in _DECLARATIONS}
+        identity |= {name: _plain(value) for name, value in instance.provenance().items()}
+    if isinstance(instance, Planner):
+        identity["planner"] = {"uses": sorted(instance.uses), "noise_mm": instance.noise_mm}
+        identity |= {"other_images": True} if instance.other_images else {}
     return identity
 
 
 def source_digest(definition: Callable[..., object]) -> str | None:
-    """A hash of the whole file, if that was loaded as a policy's, else of the definition alone."""
+    """Hash the whole file, if that was loaded as a policy's, else the definition alone."""
     # A script that calls `run` holds more than the policy.
     module, offered = definition.__module__ or "", plugins("policies").values()
     whole_file = module.startswith(USER_MODULE_PREFIX) or any(one.startswith(f"{module}:") for one in offered)
@@ -74,7 +75,7 @@ def source_digest(definition: Callable[..., object]) -> str | None:
 
 
 def weights_in(arguments: Mapping[str, object]) -> dict[str, str]:
-    """Hashes of the checkpoints that arguments name. Other files, such as logs, may change during a run."""
+    """Hash the checkpoints that arguments name. Other files, such as logs, may change during a run."""
     hashes: dict[str, str] = {}
     for name, value in arguments.items():
         if isinstance(value, dict):  # **kwargs
@@ -98,7 +99,7 @@ def _weight_files(path: Path, named_so: bool) -> list[Path]:
 
 
 def _plain(value: object, name: str = "") -> object:
-    """`value` as JSON, with secrets hashed and other objects reduced to their type."""
+    """Return `value` as JSON, with secrets hashed and other objects reduced to their type."""
     match value:
         case str() if _MAYBE_SECRET.search(name) or is_secret(name):
             return f"sha256:{digest(value)}"

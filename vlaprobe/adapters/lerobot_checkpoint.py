@@ -23,7 +23,7 @@ class CameraFeature(NamedTuple):
 
 
 class LeRobotCheckpoint:
-    """Reads the small files when made, so that what they can refuse is refused before a long download."""
+    """A checkpoint. It reads the small files first, so that a refusal precedes a long download."""
 
     def __init__(self, source: str, revision: str | None, device: torch.device) -> None:
         files = self._files = Checkpoint.open(source, revision)

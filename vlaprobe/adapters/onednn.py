@@ -8,29 +8,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-AVAILABLE = (
-    hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
+# These operators are the ones that torch.compile emits, and every build with oneDNN has them.
+_BUILT = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+AVAILABLE = _BUILT and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def suits(x: Tensor) -> bool:
-    # Its operator has no gradient, and costs more to call than it saves on a few rows.
-    return (
-        AVAILABLE
-        and x.is_cpu
-        and x.dtype != torch.float16
-        and not torch.is_grad_enabled()
-        and x.numel() >= 4 * x.shape[-1]
-    )
+    """Return whether to use oneDNN, which has no gradient and costs more than it saves on a few rows."""
+    supported = AVAILABLE and x.is_cpu and x.dtype != torch.float16
+    return supported and not torch.is_grad_enabled() and x.numel() >= 4 * x.shape[-1]
 
 
 def packed(weight: Tensor) -> Tensor:
-    """Only `linear` can read it, and only where oneDNN `suits` it."""
+    """Return the weight in oneDNN's layout, which only `linear` can read."""
     rearranged: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
     return rearranged
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
+    """Apply a linear layer, and then GELU's tanh form if asked, through oneDNN where that `suits`."""
     if weight.is_mkldnn or suits(x):
         activation, form = ("gelu", "tanh") if gelu else ("none", "")
         y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], form)

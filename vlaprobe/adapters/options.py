@@ -23,7 +23,7 @@ def look_up(option: str, name: str, table: Mapping[Any, Value]) -> Value:
 
 
 class Options:
-    """What a constructor takes after `self`, or a function after its observation.
+    """The options that a constructor takes after `self`, or a function after its observation.
 
     A built-in's options are keyword-only, and their annotations are checked.
     """
@@ -44,7 +44,7 @@ class Options:
                 self.annotations[parameter.name] = parameter.annotation
 
     def read(self, texts: Mapping[str, str], *, also_valid: tuple[str, ...] = ()) -> dict[str, Any]:
-        """`also_valid` names options that the caller has taken out, for the list in a refusal."""
+        """Convert and check options. A refusal also lists `also_valid`, which the caller has taken out."""
         for key in texts:
             if key not in self.annotations and not self._takes_any:
                 raise UnknownNameError("option", key, [*self.annotations, *also_valid, "label"])
@@ -63,7 +63,7 @@ class Options:
 
 
 def _wants_text(annotation: object) -> bool:
-    """Whether it allows `str` and no number. It may be postponed, and then is text itself."""
+    """Return whether an annotation, which may be a postponed one, allows `str` and no number."""
     names = set(re.findall(r"\w+", str(annotation)))
     return "str" in names and not names & {"int", "float", "bool"}
 

@@ -16,22 +16,22 @@ Label = TypeVar("Label", str, Goal)
 
 
 class Parser(Configured, ABC):
-    """Write `parse`. In a run, the scripted controller carries out the goal that it returns."""
+    """The base of language-only policies. Write `parse`; the scripted controller carries out its goal."""
 
     def study(self, training: Training) -> None:
-        """Called before a run, with the part of the suite that is not held out."""
+        """Learn from the part of the suite that is not held out, before a run."""
 
     def provenance(self) -> Mapping[str, object]:
-        """JSON values that decide this parser's behaviour, as for a policy."""
+        """Return JSON values that decide this parser's behaviour, as for a policy."""
         return {}
 
     @abstractmethod
     def parse(self, text: str) -> Goal | None:
-        """The goal that `text` names, or None if none is found."""
+        """Return the goal that `text` names, or None if none is found."""
 
 
 def words_of(text: str) -> list[str]:
-    """The words of `text`, without case or punctuation."""
+    """Return the words of `text`, without case or punctuation."""
     return re.findall(r"[^\W_]+", text.casefold())
 
 
@@ -44,11 +44,11 @@ class KeywordParser(Parser):
 
     def parse(self, text: str) -> Goal | None:
         words = set(words_of(text))
-        thing, place = (
+        target, place = (
             next((name for name, keywords in table.items() if keywords <= words), None)
             for table in (self._objects, self._destinations)
         )
-        return Goal(thing, place) if thing and place else None
+        return Goal(target, place) if target and place else None
 
 
 class JointBayesParser(Parser):
@@ -73,7 +73,7 @@ class FactoredBayesParser(Parser):
 
 
 class NaiveBayes(Generic[Label]):
-    """Multinomial, over word counts, with add-one smoothing. Unseen words have no vote."""
+    """Multinomial naive Bayes over word counts, with add-one smoothing. Unseen words have no vote."""
 
     def __init__(self, examples: Sequence[tuple[str, Label]]) -> None:
         if not examples:
@@ -93,6 +93,7 @@ class NaiveBayes(Generic[Label]):
         self._log_likelihood = np.log(counts / counts.sum(axis=1, keepdims=True))
 
     def classify(self, text: str) -> Label:
+        """Return the most probable label."""
         scores = self._log_prior + self._log_likelihood[:, self._columns(words_of(text))].sum(axis=1)
         return self._labels[int(scores.argmax())]
 

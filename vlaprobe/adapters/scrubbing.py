@@ -8,6 +8,7 @@ from vlaprobe.core.policy import Policy
 
 
 def without_keys(message: str, policy: Policy) -> str:
+    """Return the message without the credentials among the policy's arguments."""
     return scrub(message, _secrets(arguments_of(policy)))
 
 

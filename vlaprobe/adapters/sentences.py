@@ -15,7 +15,7 @@ _FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_confi
 
 
 class SentenceEncoder:
-    """`embed` gives the mean of a text's tokens, at length 1."""
+    """Embeds texts. `embed` gives the mean of a text's tokens, at length 1."""
 
     def __init__(self, source: str) -> None:
         self.checkpoint = Checkpoint.open(source)
@@ -36,7 +36,7 @@ class SentenceEncoder:
 
     @torch.inference_mode()
     def _embed(self, text: str) -> Floats:
-        """One text at a time, so that no padding or batch can tip a near tie."""
+        """Embed one text at a time, so that no padding or batch can tip a near tie."""
         tokens = self._tokenizer(text, truncation=True, return_tensors="pt")
         with self._threads.limit(limits=1):  # too little work to share, and the same sums for any --workers
             mean = self._encoder(**tokens).last_hidden_state[0].mean(dim=0).double().numpy()

@@ -76,4 +76,5 @@ def attach(policy: Policy, messages: list[str]) -> None:
 
 
 def attached(policy: Policy) -> list[str]:
+    """Return the warnings that `attach` kept with the policy."""
     return list(vars(policy).get("_warning_log", []))

@@ -11,7 +11,7 @@ import torch
 
 from vlaprobe.adapters.octo import storage
 from vlaprobe.adapters.octo.architecture import Architecture
-from vlaprobe.adapters.octo.config import Config
+from vlaprobe.adapters.octo.config import OctoConfig
 from vlaprobe.adapters.octo.network import Network
 from vlaprobe.adapters.octo.storage import write_msgpack
 
@@ -50,7 +50,7 @@ def editing(path):
 
 
 def expected_shapes(folder, t5_weights):
-    config = Config.model_validate_json((folder / "config.json").read_text())
+    config = OctoConfig.model_validate_json((folder / "config.json").read_text())
     example = storage.read_msgpack(folder / "example_batch.msgpack")
     with torch.device("meta"):
         return Network(Architecture.bind(config.model, example, t5_weights)).shapes()

@@ -164,7 +164,7 @@ def test_on_a_cpu_batching_changes_no_bit(load, dtype):
     ("width", "native", "dtype"), [(24, True, "float32"), (192, False, "float32"), (192, True, "bfloat16")]
 )
 def test_auto_lowers_the_precision_only_where_it_pays(load, tmp_path, monkeypatch, width, native, dtype):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     folder = files.copy_fixture("legacy", tmp_path)
     with files.editing(folder / "config.json") as config:
         config["model"]["token_embedding_size"] = width

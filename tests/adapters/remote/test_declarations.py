@@ -83,6 +83,12 @@ def test_a_server_gets_the_cameras_that_it_or_the_user_names(tmp_path, hello, op
         (OpenPi, "bridge,state_key=observation/image", "image_key and state_key are both"),
         (OpenPi, "libero,cameras=main,wrist_key=hand", "wrist_key=hand names a value that is not sent"),
         (OpenPi, "libero,state=none,state_key=q", "state_key=q names a value that is not sent"),
+        (
+            OpenPi,
+            "droid,image_key=observation/joint_position",
+            "two values would be sent as observation/joint",
+        ),
+        (OpenPi, "bridge,state_key=prompt", "two values would be sent as prompt"),
         (VlaEval, "libero,wrist_key=agentview", "image_key and wrist_key are both"),
         (VlaEval, "libero,cameras=wrist,image_key=top", "image_key=top names a value that is not sent"),
     ],

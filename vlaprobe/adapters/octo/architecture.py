@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vlaprobe.adapters.octo.config import Head, ImageTokenizer, ModelConfig, ProprioTokenizer, Stem
+from vlaprobe.adapters.octo.config import Head, ImageTokenizer, ModelConfig, ProprioTokenizer, StemConfig
 from vlaprobe.adapters.octo.storage import Arrays
 from vlaprobe.adapters.octo.text import T5Sizes
 from vlaprobe.core.errors import InputError
@@ -19,7 +19,7 @@ class ImageGroup:
 
     name: str
     tokens: int
-    stem: Stem
+    stem: StemConfig
     cameras: tuple[str, ...]
     goal_cameras: tuple[str, ...]
     maskable: bool
@@ -27,12 +27,16 @@ class ImageGroup:
 
 @dataclass(frozen=True)
 class ProprioGroup:
+    """The tokens made from the robot's state, one for each value."""
+
     name: str
     tokens: int
 
 
 @dataclass(frozen=True)
 class TextGroup:
+    """The tokens made from the instruction."""
+
     name: str
     tokens: int
     t5: T5Sizes
@@ -41,6 +45,8 @@ class TextGroup:
 
 @dataclass(frozen=True)
 class Architecture:
+    """A network's config, with the inputs that it reads and their sizes."""
+
     config: ModelConfig
     window: int  # the history it was trained with
     cameras: Mapping[str, tuple[int, int]]  # (height, width)
@@ -51,7 +57,7 @@ class Architecture:
 
     @classmethod
     def bind(cls, config: ModelConfig, example: Mapping[str, Any], weights: Arrays) -> "Architecture":
-        """`example` holds the leaves of `example_batch.msgpack`, which is the authority on shapes."""
+        """Size the inputs by `example`, the leaves of `example_batch.msgpack`."""
         example = {re.sub("^tasks/", "task/", path): leaf for path, leaf in example.items()}
         shapes = {
             path.removeprefix("observation/"): leaf.shape
@@ -80,10 +86,12 @@ class Architecture:
 
     @property
     def head(self) -> Head:
+        """Return the action head's settings."""
         return self.config.heads.action
 
     @property
     def goal_cameras(self) -> list[str]:
+        """Return the cameras that take a goal image."""
         return [camera for group in self.images for camera in group.goal_cameras]
 
 
@@ -94,7 +102,7 @@ def _matching(patterns: Iterable[re.Pattern[str]], keys: Iterable[str]) -> list[
 def _image_groups(
     name: str, tokenizer: ImageTokenizer, shapes: Mapping[str, tuple[int, ...]]
 ) -> list[ImageGroup]:
-    """One group, or none where the tokenizer found nothing to read in training."""
+    """Return one group, or none where the tokenizer found nothing to read in training."""
     frames, goals = _matching(tokenizer.obs_stack_keys, shapes), _matching(tokenizer.task_stack_keys, shapes)
     if not frames:
         return []

@@ -8,6 +8,7 @@ from pydantic import AliasChoices, Field, NonNegativeInt, PositiveFloat, Positiv
 from vlaprobe.records import Record
 
 STEM_GROUPS = 32
+_BY_NAME = Field(discriminator="name")
 _Patterns = tuple[re.Pattern[str], ...]
 
 # Settings of training, or of features that are refused.
@@ -49,7 +50,9 @@ class _Component(_Settings):
         return {**arguments, "name": name}
 
 
-class Stem(_Component):
+class StemConfig(_Component):
+    """The sizes of an image encoder's convolutions."""
+
     only: ClassVar = {"use_film": False, "img_norm_type": "default", "patch_size": 16}
 
     name: Literal["SmallStem16"]
@@ -59,19 +62,13 @@ class Stem(_Component):
     padding: tuple[NonNegativeInt, ...] = (1, 1, 1, 1)
     num_features: PositiveInt = 512
 
-    @model_validator(mode="before")
-    @classmethod
-    def _name_other_encoders(cls, settings: Any) -> Any:
-        if isinstance(settings, dict) and settings.get("name") != "SmallStem16":
-            raise ValueError(f"the encoder {settings.get('name')} is not supported, only SmallStem16")
-        return settings
-
     @property
     def layers(self) -> list[tuple[int, int, int, int]]:
-        """`(features, kernel size, stride, padding)`, as many as the shortest list has."""
+        """Return each `(features, kernel size, stride, padding)`, as many as the shortest list has."""
         return list(zip(self.features, self.kernel_sizes, self.strides, self.padding, strict=False))
 
     def tokens(self, height: int, width: int) -> int:
+        """Return the number of tokens that an image of this size gives."""
         for _, size, stride, padding in self.layers:
             height, width = ((side + 2 * padding - size) // stride + 1 for side in (height, width))
         return height * width
@@ -82,15 +79,19 @@ class _Tokenizer(_Component):
 
 
 class ImageTokenizer(_Tokenizer):
+    """The settings that turn some cameras' images into tokens."""
+
     only: ClassVar = {"use_token_learner": False, "task_film_keys": []}
 
     name: Literal["ImageTokenizer"]
-    encoder: Stem
+    encoder: Annotated[StemConfig, _BY_NAME]
     obs_stack_keys: _Patterns = (re.compile("image_.*"), re.compile("depth_.*"))
     task_stack_keys: _Patterns = ()
 
 
 class ProprioTokenizer(_Tokenizer):
+    """The settings that turn the robot's state into tokens."""
+
     only: ClassVar = {"discretize": False}
 
     name: Literal["LowdimObsTokenizer"]
@@ -98,6 +99,8 @@ class ProprioTokenizer(_Tokenizer):
 
 
 class LanguageTokenizer(_Tokenizer):
+    """The settings that turn the instruction into tokens."""
+
     name: Literal["LanguageTokenizer"]
     encoder: str
 
@@ -121,15 +124,21 @@ class _Head(_Component):
 
 
 class ContinuousHead(_Head):
+    """The settings of a regression head."""
+
     name: Literal["ContinuousActionHead"]
 
 
 class PooledHead(_Head):
+    """The settings of a regression head that pools by attention."""
+
     name: Literal["L1ActionHead", "MSEActionHead"]
     use_map: bool = True
 
 
 class DiffusionHead(_Head):
+    """The settings of a diffusion head."""
+
     name: Literal["DiffusionActionHead"]
     diffusion_steps: PositiveInt = 20
     time_dim: PositiveInt = 32
@@ -142,10 +151,14 @@ Head = ContinuousHead | PooledHead | DiffusionHead
 
 
 class Heads(Record):
-    action: Annotated[Head, Field(discriminator="name")]
+    """The heads, of which only the one for actions is supported."""
+
+    action: Annotated[Head, _BY_NAME]
 
 
 class TransformerSizes(_Settings):
+    """The sizes of the transformer."""
+
     only: ClassVar = {"add_position_embedding": False}
 
     num_layers: PositiveInt
@@ -154,12 +167,10 @@ class TransformerSizes(_Settings):
 
 
 class ModelConfig(Record):
-    observation_tokenizers: dict[
-        str, Annotated[ImageTokenizer | ProprioTokenizer, Field(discriminator="name")]
-    ]
-    task_tokenizers: Annotated[
-        dict[str, Annotated[LanguageTokenizer, Field(discriminator="name")]], Field(max_length=1)
-    ]
+    """The settings of the whole network."""
+
+    observation_tokenizers: dict[str, Annotated[ImageTokenizer | ProprioTokenizer, _BY_NAME]]
+    task_tokenizers: Annotated[dict[str, Annotated[LanguageTokenizer, _BY_NAME]], Field(max_length=1)]
     heads: Heads
     readouts: dict[str, PositiveInt]
     token_embedding_size: PositiveInt
@@ -176,6 +187,8 @@ class ModelConfig(Record):
 
 
 class TextProcessor(_Component):
+    """The name of the text tokenizer."""
+
     only: ClassVar = {"encode_with_model": False}
 
     name: Literal["HFTokenizer"]
@@ -183,6 +196,8 @@ class TextProcessor(_Component):
     tokenizer_kwargs: dict[str, Any] = Field(default_factory=dict)  # the example batch gives the length
 
 
-class Config(Record, extra="ignore"):
+class OctoConfig(Record, extra="ignore"):
+    """The whole of `config.json`."""
+
     model: ModelConfig
-    text_processor: Annotated[TextProcessor, Field(discriminator="name")] | None = None
+    text_processor: Annotated[TextProcessor, _BY_NAME] | None = None

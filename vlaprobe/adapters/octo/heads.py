@@ -22,7 +22,7 @@ class _Head(nn.Module):
         self.map_head = _AttentionPool(width) if sizes.use_map else None
 
     def pool(self, readout: Tensor) -> Tensor:
-        """`(n, tokens, width)` to `(n, width)`."""
+        """Pool `(n, tokens, width)` to `(n, width)`."""
         return readout.mean(dim=1) if self.map_head is None else self.map_head.forward(readout)
 
 
@@ -39,6 +39,8 @@ class RegressionHead(_Head):
 
 
 class DiffusionHead(_Head):
+    """The head that samples a chunk by DDPM."""
+
     def __init__(self, sizes: config.DiffusionHead, width: int) -> None:
         super().__init__(sizes, width)
         self.diffusion_model = NoisePredictor(sizes, width)
@@ -71,13 +73,15 @@ class DiffusionHead(_Head):
 
 
 def cosine_schedule(steps: int) -> Floats:
-    """The variance of the noise that each step adds."""
+    """Return the variance of the noise that each step adds."""
     signal = np.cos(np.pi / 2 * (np.arange(steps + 1) / steps + 0.008) / 1.008) ** 2
     betas: Floats = np.clip(1 - signal[1:] / signal[:-1], 0, 0.999)
     return betas
 
 
 class NoisePredictor(nn.Module):
+    """Predicts the noise in a chunk from the diffusion step and the readout."""
+
     def __init__(self, sizes: config.DiffusionHead, width: int) -> None:
         super().__init__()
         time = sizes.time_dim
@@ -86,6 +90,7 @@ class NoisePredictor(nn.Module):
         self.reverse_network = _ResidualMlp(time + width + sizes.size, sizes)
 
     def embed_time(self, time: Tensor) -> Tensor:
+        """Embed diffusion steps through learned Fourier features."""
         angles = 2 * math.pi * time[:, None] * self.time_preprocess["kernel"][:, 0]
         return self.cond_encoder.forward(torch.cat([angles.cos(), angles.sin()], dim=-1))
 
@@ -93,19 +98,14 @@ class NoisePredictor(nn.Module):
         return self.reverse_network.forward(torch.cat([embedded_time, embedding, noisy], dim=-1))
 
 
-class _SwishMlp(nn.Module):
-    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
-        super().__init__()
-        self.Dense_0 = Dense(inputs, hidden)
-        self.Dense_1 = Dense(hidden, outputs)
-
+class _SwishMlp(Mlp):
     def forward(self, x: Tensor) -> Tensor:
         return self.Dense_1.forward(functional.silu(self.Dense_0(x)))
 
 
 class _ResidualBlock(_SwishMlp):
     def __init__(self, width: int, *, norm: bool) -> None:
-        super().__init__(width, 4 * width, width)
+        super().__init__(width, 4 * width)
         self.LayerNorm_0 = Norm(width) if norm else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:

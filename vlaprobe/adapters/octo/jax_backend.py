@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, shapes_of
 from vlaprobe.adapters.octo.architecture import Architecture
 from vlaprobe.adapters.octo.query import Query
 from vlaprobe.adapters.octo.storage import Arrays
@@ -29,6 +29,9 @@ except (ImportError, AttributeError, RuntimeError) as error:  # the last two: ve
 
 
 class JaxBackend:
+    """Samples actions with upstream's `OctoModel`, one row at a time."""
+
+    settings: Mapping[str, object]
     max_batch = 1  # upstream draws a whole batch's noise from one key, and compiles again for each size
 
     def __init__(
@@ -60,14 +63,8 @@ class JaxBackend:
         module = OctoModule.create(**config["model"])
         inputs = example["observation"], example["task"], example["observation"]["timestep_pad_mask"]
         expected = jax.eval_shape(functools.partial(module.init, train=False), jax.random.PRNGKey(0), *inputs)
-        check_tensors(
-            {
-                name: leaf.shape
-                for name, leaf in traverse_util.flatten_dict(expected["params"], sep="/").items()
-            },
-            {name: array.shape for name, array in weights.items()},
-            checkpoint.source,
-        )
+        parameters = traverse_util.flatten_dict(expected["params"], sep="/")
+        check_tensors(shapes_of(parameters), shapes_of(weights), checkpoint.source)
         self._reads_text = text is not None
         self._model = OctoModel(
             module=module,
@@ -77,11 +74,7 @@ class JaxBackend:
             example_batch=jax.device_put(example),
             dataset_statistics=None,
         )
-        self.settings: Mapping[str, object] = {
-            "backend": "jax",
-            "dtype": "float32",
-            "device": jax.default_backend(),
-        }
+        self.settings = {"backend": "jax", "dtype": "float32", "device": jax.default_backend()}
 
     def sample(self, query: Query) -> Floats:
         if query.noise is not None:
@@ -112,7 +105,7 @@ class JaxBackend:
 
 
 def _use_upstreams_classes(model: dict[str, Any]) -> None:
-    """Upstream imports whatever module a configuration names. The classes' names are already checked."""
+    """Pin each module, since upstream imports any that a config names. Class names are already checked."""
     for tokenizer in [*model["observation_tokenizers"].values(), *model["task_tokenizers"].values()]:
         tokenizer["module"] = "octo.model.components.tokenizers"
         if tokenizer["name"] == "ImageTokenizer":

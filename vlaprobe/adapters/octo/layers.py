@@ -18,12 +18,12 @@ EPSILON = 1e-6  # Flax's, in every norm; PyTorch's is 1e-5
 
 
 def parameter(*shape: int) -> nn.Parameter:
-    """A parameter for a checkpoint to fill."""
+    """Return an empty parameter for a checkpoint to fill."""
     return nn.Parameter(torch.empty(shape))
 
 
 def numbered(parent: nn.Module, prefix: str, children: Sequence[nn.Module]) -> Sequence[nn.Module]:
-    """TaskIndex `children` as `<prefix>_0`, `<prefix>_1` and so on."""
+    """Register `children` as `<prefix>_0`, `<prefix>_1` and so on."""
     for index, child in enumerate(children):
         parent.add_module(f"{prefix}_{index}", child)
     return children
@@ -35,6 +35,7 @@ class Prepared(nn.Module):
     prepared: Tensor | None = None
 
     def prepare(self) -> None:
+        """Compute `prepared` from the kernel."""
         raise NotImplementedError
 
     def train(self, mode: bool = True) -> Self:
@@ -81,10 +82,12 @@ class Norm(nn.Module):
 
 
 class Mlp(nn.Module):
-    def __init__(self, width: int, hidden: int) -> None:
+    """Two dense layers with GELU between them."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int | None = None) -> None:
         super().__init__()
-        self.Dense_0 = Dense(width, hidden)
-        self.Dense_1 = Dense(hidden, width)
+        self.Dense_0 = Dense(inputs, hidden)
+        self.Dense_1 = Dense(hidden, outputs or inputs)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.Dense_1.forward(self.Dense_0(x, gelu=True))
@@ -95,6 +98,8 @@ Span = tuple[slice, Tensor]
 
 
 class Attention(nn.Module):
+    """Multi-head attention."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.split = (heads, width // heads)
@@ -103,12 +108,12 @@ class Attention(nn.Module):
         self.value = Dense(width, self.split)
         self.out = Dense(self.split, width)
 
-    def forward(self, asking: Tensor, context: Tensor, spans: list[Span]) -> Tensor:
+    def forward(self, queries: Tensor, context: Tensor, spans: list[Span]) -> Tensor:
         """Attend from `(n, queries, width)` to `(n, keys, width)`. The spans cover the queries in order."""
-        asking, context = asking.to(self.key.kernel.dtype), context.to(self.key.kernel.dtype)
+        queries, context = queries.to(self.key.kernel.dtype), context.to(self.key.kernel.dtype)
         query, key, value = (
             x.unflatten(-1, self.split).transpose(1, 2)
-            for x in (self.query(asking), self.key(context), self.value(context))
+            for x in (self.query(queries), self.key(context), self.value(context))
         )
         parts = []
         for rows, bias in spans:
@@ -118,7 +123,7 @@ class Attention(nn.Module):
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """`(n, heads, tokens, width)` in, `(n, queries, heads, width)` out."""
+    """Attend over `(n, heads, tokens, width)`, and return `(n, queries, heads, width)`."""
     if query.shape[2] < 64 or not onednn.suits(query):
         return functional.scaled_dot_product_attention(query, key, value, bias[:, None]).transpose(1, 2)
     # One head's scores stay in the cache, and its two products can go through oneDNN.

@@ -12,7 +12,7 @@ from vlaprobe.adapters import checkpoints
 from vlaprobe.adapters.action_statistics import Statistics
 from vlaprobe.adapters.octo import storage
 from vlaprobe.adapters.octo.architecture import Architecture
-from vlaprobe.adapters.octo.config import Config, DiffusionHead
+from vlaprobe.adapters.octo.config import DiffusionHead, OctoConfig
 from vlaprobe.adapters.octo.normalization import Normalization
 from vlaprobe.adapters.octo.query import Backend, Episodes, Query, check_cameras, checked
 from vlaprobe.adapters.octo.text import TextTokenizer, find_tokenizer
@@ -24,7 +24,12 @@ BACKENDS = ("torch", "jax")
 
 @dataclass(frozen=True)
 class Octo:
-    """Made by `load`."""
+    """An Octo checkpoint, ready to predict.
+
+    Example:
+        octo = Octo.load("rail-berkeley/octo-small-1.5")
+        actions = octo.predict({"primary": frames}, ["put the spoon on the towel"])
+    """
 
     checkpoint: checkpoints.Checkpoint
     step: int
@@ -100,15 +105,7 @@ class Octo:
             episodes: each row's own generator and memory, when called step after step.
         """
         query = self.query(
-            frames,
-            instructions,
-            dataset,
-            real_frames,
-            goal_images,
-            noise,
-            proprio=proprio,
-            real_cameras=real_cameras,
-            episodes=episodes,
+            frames, instructions, dataset, real_frames, goal_images, noise, proprio, real_cameras, episodes
         )
         statistics = self.action_statistics(dataset)
         if not len(query):
@@ -123,22 +120,21 @@ class Octo:
         real_frames: ArrayLike | None = None,
         goal_images: Mapping[str, ArrayLike] | None = None,
         noise: ArrayLike | None = None,
-        *,
         proprio: ArrayLike | None = None,
         real_cameras: Mapping[str, ArrayLike] | None = None,
         episodes: Episodes | None = None,
     ) -> Query:
-        """The arguments of `predict`, checked, tokenised and normalised."""
+        """Check, tokenise and normalise the arguments of `predict`."""
         texts = np.array(instructions, dtype=object)
         if texts.ndim != 1 or not all(isinstance(text, str | None) for text in texts):
             raise InputError("instructions should be a list with a text, or None, for each row")
         statistics = self.action_statistics(dataset)
         pixels = self._frames(frames, len(instructions))
         steps = next(iter(pixels.values())).shape[:2]
-        real_cameras = real_cameras or {}
-        if unknown := real_cameras.keys() - pixels.keys():
-            raise UnknownNameError("camera in real_cameras", min(unknown), pixels)
         everywhere = np.ones(steps, bool)
+        masks = {**dict.fromkeys(pixels, everywhere), **(real_cameras or {})}
+        if unknown := masks.keys() - pixels.keys():
+            raise UnknownNameError("camera in real_cameras", min(unknown), pixels)
         real_frames = everywhere if real_frames is None else real_frames
         goals = self._goal_images(goal_images or {}, pixels)
         text_ids, text_mask = self._text(instructions, goals)
@@ -146,12 +142,7 @@ class Octo:
             frames=pixels,
             goal_images=goals,
             real_frames=checked("real_frames", real_frames, steps, bool),
-            real_cameras={
-                camera: checked(
-                    f"real_cameras[{camera!r}]", real_cameras.get(camera, everywhere), steps, bool
-                )
-                for camera in pixels
-            },
+            real_cameras={key: checked(f"real_cameras[{key!r}]", masks[key], steps, bool) for key in pixels},
             proprio=self._proprio(proprio, steps, dataset),
             text_ids=text_ids,
             text_mask=text_mask,
@@ -162,6 +153,7 @@ class Octo:
         )
 
     def action_statistics(self, dataset: str | None = None) -> Statistics:
+        """Return a dataset's action statistics, or refuse them if the head is too narrow."""
         statistics, most = self.normalization.statistics(dataset), self.architecture.head.action_dim
         if len(statistics) > most:
             raise InputError(
@@ -171,6 +163,7 @@ class Octo:
         return statistics
 
     def proprio_statistics(self, dataset: str | None = None) -> Statistics:
+        """Return a dataset's state statistics, or refuse them if their size is wrong."""
         statistics, group = self.normalization.statistics(dataset, "proprio"), self.architecture.proprio
         if group and len(statistics) != group.tokens:
             raise InputError(f"the proprio statistics have {len(statistics)} dimensions, not {group.tokens}")
@@ -232,7 +225,7 @@ class Octo:
         return checked("noise", noise, (n, 1 + head.diffusion_steps, head.size), np.float32)
 
 
-def _read_config(checkpoint: checkpoints.Checkpoint) -> Config:
+def _read_config(checkpoint: checkpoints.Checkpoint) -> OctoConfig:
     if "config.json" not in checkpoint.files and checkpoint.name.isdecimal():
         raise InputError(
             f"{checkpoint.source} is one training step: name the folder above it, with step={checkpoint.name}"
@@ -241,4 +234,4 @@ def _read_config(checkpoint: checkpoints.Checkpoint) -> Config:
     if "model" not in settings:
         raise InputError(f"{path} has no key 'model', so this is not an Octo checkpoint")
     with records.reading(path):
-        return Config.model_validate(settings)
+        return OctoConfig.model_validate(settings)

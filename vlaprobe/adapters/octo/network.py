@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from vlaprobe.adapters.checkpoints import check_tensors
+from vlaprobe.adapters.checkpoints import check_tensors, shapes_of
 from vlaprobe.adapters.octo import config
 from vlaprobe.adapters.octo.architecture import Architecture
 from vlaprobe.adapters.octo.heads import DiffusionHead, RegressionHead
@@ -17,6 +17,8 @@ from vlaprobe.adapters.octo.transformer import Group, Transformer
 
 
 class Network(nn.Module):
+    """Octo's backbone and action head."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         head, width = architecture.head, architecture.config.token_embedding_size
@@ -29,21 +31,21 @@ class Network(nn.Module):
 
     @classmethod
     def load(cls, architecture: Architecture, weights: Arrays, source: str) -> "Network":
-        """Refuse unless `weights` has every parameter, in its shape, and nothing else."""
+        """Build the network, or refuse unless `weights` has every parameter, in its shape, and no other."""
         with torch.device("meta"):
             network = cls(architecture)
-        check_tensors(network.shapes(), {name: array.shape for name, array in weights.items()}, source)
+        check_tensors(network.shapes(), shapes_of(weights), source)
         state = {name.replace("/", "."): torch.tensor(array) for name, array in weights.items()}
         network.load_state_dict(state, assign=True)
         return network
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """By their paths in a checkpoint."""
+        """Return the parameters' shapes, by their paths in a checkpoint."""
         return {name.replace(".", "/"): tuple(value.shape) for name, value in self.named_parameters()}
 
 
 class Backbone(nn.Module):
-    """Inputs to readout tokens. The `embed` methods are apart from `forward` so that they can be cached."""
+    """Maps inputs to readout tokens. The `embed` methods are separate so that they can be cached."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -70,23 +72,23 @@ class Backbone(nn.Module):
         self.BlockTransformer_0 = nn.ModuleDict({"Transformer_0": Transformer(model)})
 
     def embed_text(self, name: str, ids: Tensor, attention_mask: Tensor) -> Tensor:
-        """`(n, tokens)` to `(n, tokens, width)`, positions included."""
+        """Embed `(n, tokens)` as `(n, tokens, width)`, positions included."""
         encoded = self.get_submodule(f"task_tokenizers_{name}.hf_model")(ids, attention_mask)
         return self._project(f"task_{name}", encoded) + self._positions(f"task_{name}")
 
     def embed_frames(self, name: str, pixels: Tensor) -> Tensor:
-        """`(n, height, width, channels)`, frames and then goal images, to `(n, tokens, width)`."""
+        """Embed `(n, height, width, channels)`, frames and then goal images, as `(n, tokens, width)`."""
         stem = self.get_submodule(f"observation_tokenizers_{name}.SmallStem16_0")
         return self._project(f"obs_{name}", stem(pixels))
 
     def embed_proprio(self, name: str, values: Tensor) -> Tensor:
-        """`(..., size)` to `(..., size, width)`."""
+        """Embed `(..., size)` as `(..., size, width)`."""
         return self._project(f"obs_{name}", values[..., None])
 
     def forward(
         self, text: Group | None, observations: Mapping[str, Group], *, every_step: bool = False
     ) -> Tensor:
-        """The last step's readout for the action head, `(n, tokens, width)`, or `(n, window, ...)`."""
+        """Return the last step's readout for the action head, `(n, tokens, width)`, or `(n, window, ...)`."""
         window = next(iter(observations.values())).valid.shape[1]
         groups = [
             Group(group.tokens + self._positions(f"obs_{name}")[:window], group.valid)

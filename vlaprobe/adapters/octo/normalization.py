@@ -7,8 +7,8 @@ import numpy as np
 
 from vlaprobe.adapters.action_statistics import FINE_TUNE, Statistics, by_dataset, choose_dataset
 from vlaprobe.adapters.checkpoints import Checkpoint
+from vlaprobe.adapters.options import look_up
 from vlaprobe.core.arrays import Floats
-from vlaprobe.core.errors import UnknownNameError
 
 _LISTS = {"normal": ("mean", "std"), "bounds": ("mean", "std", "p01", "p99")}
 _EPSILON = 1e-8
@@ -23,17 +23,19 @@ class Normalization:
 
     @classmethod
     def read(cls, checkpoint: Checkpoint, kind: str | None) -> "Normalization":
+        """Read a checkpoint's statistics. `kind` is by default the one that it records."""
         entries = by_dataset(checkpoint.json("dataset_statistics.json"))
         kind = _recorded_kind(checkpoint, FINE_TUNE in entries) if kind is None else kind
-        if kind not in _LISTS:
-            raise UnknownNameError("normalization", kind, _LISTS)
+        look_up("normalization", kind, _LISTS)
         return cls(kind, entries)
 
     def statistics(self, dataset: str | None, part: str = "action") -> Statistics:
+        """Return one dataset's statistics for `part`, which is `action` or `proprio`."""
         name = choose_dataset(list(self.entries), dataset)
         return Statistics.parse(name, self.entries[name], _LISTS[self.kind], part)
 
     def normalize(self, values: Floats, statistics: Statistics) -> Floats:
+        """Convert from the robot's units to the network's."""
         if self.kind == "normal":
             scaled = (values - statistics["mean"]) / (statistics["std"] + _EPSILON)
         else:
@@ -42,7 +44,7 @@ class Normalization:
         return np.where(statistics.mask, scaled, values).astype(np.float32)
 
     def unnormalize(self, values: Floats, statistics: Statistics) -> Floats:
-        """Dimensions beyond the statistics' are padding, and are dropped."""
+        """Convert to the robot's units, and drop the dimensions that are padding."""
         values = values[..., : len(statistics)]
         if self.kind == "normal":
             scaled = values * statistics["std"] + statistics["mean"]

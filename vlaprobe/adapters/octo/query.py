@@ -22,6 +22,8 @@ class Episodes:
 
 @dataclass(frozen=True)
 class Query:
+    """One batch of checked inputs."""
+
     frames: Mapping[str, Pixels]  # camera -> (n, window, height, width, 3)
     goal_images: Mapping[str, Pixels]  # camera -> (n, height, width, 3)
     real_frames: Bools  # (n, window)
@@ -38,14 +40,14 @@ class Query:
         return len(self.real_frames)
 
     def visible(self, group: ImageGroup) -> Bools:
-        """`(n, window)`: where other tokens may read this group's."""
+        """Return where other tokens may read this group's, as `(n, window)`."""
         if not group.maskable:
             return self.real_frames
         shown: Bools = self.real_frames & np.any([self.real_cameras[name] for name in group.cameras], axis=0)
         return shown
 
     def stem_images(self, group: ImageGroup) -> list[Pixels]:
-        """What a stem reads together, each shaped as frames. Without a goal, upstream shows a black one."""
+        """Return what a stem reads together, each shaped as frames. A missing goal is black, as upstream."""
         goals = [
             np.broadcast_to(
                 self.goal_images[camera][:, None] if camera in self.goal_images else np.uint8(0),
@@ -56,19 +58,22 @@ class Query:
         return [*(self.frames[camera] for camera in group.cameras), *goals]
 
     def generators(self) -> Sequence[np.random.Generator]:
+        """Return each row's generator, unseeded outside an episode."""
         return self.episodes.rng if self.episodes else [np.random.default_rng()] * len(self)
 
 
 class Backend(Protocol):
+    """What runs the network: PyTorch, or upstream's JAX code."""
+
     settings: Mapping[str, object]  # what decides its arithmetic
     max_batch: int
 
     def sample(self, query: Query) -> Floats:
-        """Normalised actions, `(n, horizon, the head's dimensions)`."""
+        """Return normalised actions, `(n, horizon, the head's dimensions)`."""
 
 
 def checked(what: str, values: ArrayLike, shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
-    """Refuse a wrong shape, and values that are not what `dtype` stands for."""
+    """Return `values` as an array, or refuse a wrong shape and values that do not suit `dtype`."""
     array = np.asarray(values)
     if array.shape != shape:
         raise InputError(f"{what} should have the shape {shape}, not {array.shape}")
@@ -93,4 +98,5 @@ def check_cameras(architecture: Architecture, cameras: Collection[str]) -> None:
 
 
 def shown_groups(architecture: Architecture, cameras: Collection[str]) -> list[ImageGroup]:
+    """Return the image groups that these cameras fill."""
     return [group for group in architecture.images if group.cameras[0] in cameras]

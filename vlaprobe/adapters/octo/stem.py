@@ -9,7 +9,9 @@ from vlaprobe.adapters.octo.layers import EPSILON, Dense, Norm, Prepared, number
 
 
 class Stem(nn.Module):
-    def __init__(self, sizes: config.Stem, channels: int) -> None:
+    """The convolutional image encoder."""
+
+    def __init__(self, sizes: config.StemConfig, channels: int) -> None:
         super().__init__()
         convolutions = []
         for features, size, stride, padding in sizes.layers:
@@ -20,7 +22,7 @@ class Stem(nn.Module):
         self.embedding = Dense((1, 1, channels), sizes.num_features)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """`(n, height, width, channels)` uint8 to `(n, tokens, features)`."""
+        """Encode `(n, height, width, channels)` uint8 as `(n, tokens, features)`."""
         x = pixels.float().div_(127.5).sub_(1).permute(0, 3, 1, 2)
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             x = norm(convolution(x)).relu_()
@@ -50,7 +52,7 @@ class _StandardisedConv(Prepared):
 
 
 class _GroupNorm(Norm):
-    """In two passes. With channels last, PyTorch's own takes one, and loses two digits on flat pictures."""
+    """Group norm in two passes. PyTorch's takes one with channels last, and loses two digits."""
 
     def forward(self, x: Tensor) -> Tensor:
         centred = x - _group_means(x)
@@ -59,6 +61,6 @@ class _GroupNorm(Norm):
 
 
 def _group_means(x: Tensor) -> Tensor:
-    """For each channel of `(n, channels, height, width)`, the mean over its group."""
+    """Return the mean over its group for each channel of `(n, channels, height, width)`."""
     groups = x.mean(dim=(2, 3)).view(len(x), config.STEM_GROUPS, -1)
     return groups.mean(dim=2, keepdim=True).expand_as(groups).reshape(len(x), -1, 1, 1)

@@ -18,12 +18,13 @@ _PLACEHOLDER = "PLACEHOLDER://"
 
 
 def read_msgpack(path: Path) -> dict[str, Any]:
-    """The leaves of a nested document, by path."""
+    """Return the leaves of a nested document, by path."""
     with parsing(path):
         return dict(_leaves(msgpack.unpackb(path.read_bytes(), ext_hook=_decode_array)))
 
 
 def write_msgpack(path: Path, leaves: Mapping[str, Any]) -> None:
+    """Write leaves, by path, as a nested document."""
     tree: dict[str, Any] = {}
     for name, leaf in leaves.items():
         *parents, last = name.split("/")
@@ -35,7 +36,7 @@ def write_msgpack(path: Path, leaves: Mapping[str, Any]) -> None:
 
 
 def choose_step(checkpoint: Checkpoint, step: int | None) -> str:
-    """The folder of that training step, by default the latest."""
+    """Return the folder of that training step, by default the latest."""
     if step is None and not checkpoint.source.startswith("rail-berkeley/"):  # each of those has one step
         checkpoint.require_listing("which training step is the latest", "add step=N")
     folders = {name.partition("/")[0] for name in checkpoint.files if "/" in name}
@@ -50,7 +51,7 @@ def choose_step(checkpoint: Checkpoint, step: int | None) -> str:
 
 
 def read_weights(checkpoint: Checkpoint, step: str) -> Arrays:
-    """Every parameter of one step, as float32."""
+    """Return every parameter of one step, as float32."""
     item = f"{step}/default"
     files = checkpoint.paths(name for name in checkpoint.files if name.startswith(f"{item}/"))
     has_store = any(file.parent != checkpoint.folder / item for file in files)

@@ -23,7 +23,7 @@ _PAD, _END = 0, 1
 
 @dataclass(frozen=True)
 class T5Sizes:
-    """Named as in transformers' `T5Config`."""
+    """The encoder's sizes, named as in transformers' `T5Config`."""
 
     vocab_size: int
     d_model: int
@@ -34,6 +34,8 @@ class T5Sizes:
 
     @classmethod
     def measure(cls, weights: Arrays, prefix: str) -> "T5Sizes":
+        """Read the sizes from the shapes of the weights under `prefix`."""
+
         def matrix(name: str) -> tuple[int, ...]:
             array = weights.get(f"{prefix}/{name}")
             if array is None or array.ndim != 2 or not array.size:
@@ -50,7 +52,7 @@ class T5Sizes:
 
 
 def find_tokenizer(checkpoint: Checkpoint, trained_with: str, source: str | os.PathLike[str] | None) -> Path:
-    """The file or checkpoint that the user names, else one beside the weights, else the hub's."""
+    """Return the tokenizer that the user names, else one beside the weights, else the hub's."""
     if source is not None:
         file = Path(os.path.expanduser(source))
         return file if file.is_file() else Checkpoint.open(source).path(TOKENIZER_FILE)
@@ -66,6 +68,8 @@ def find_tokenizer(checkpoint: Checkpoint, trained_with: str, source: str | os.P
 
 
 class TextTokenizer:
+    """Turns instructions into T5's ids, cut or padded to the length in training."""
+
     def __init__(self, file: Path, length: int, vocabulary: int) -> None:
         with parsing(file):
             content = file.read_bytes()
@@ -78,7 +82,7 @@ class TextTokenizer:
         self.identity = f"sha256:{hashlib.sha256(content).hexdigest()}"
 
     def __call__(self, texts: Sequence[str]) -> tuple[Ints, Ints]:
-        """Ids and attention mask, each `(n, length)`."""
+        """Return the ids and attention mask, each `(n, length)`."""
         ids = np.full((len(texts), self._length), _PAD, np.int32)
         attention_mask = np.zeros_like(ids)
         for row, text in enumerate(texts):

@@ -31,11 +31,13 @@ _ROWS_A_GPU = 128  # so that launching the sampler's many small kernels is a sma
 
 @dataclass
 class _Frame:
-    pixels: list[bytes]  # compared rather than trusted, so that a changed picture is never served stale
+    pixels: list[bytes]  # compared rather than trusted, so that a changed image is never served stale
     tokens: Tensor
 
 
 class TorchBackend:
+    """Samples actions with the PyTorch port of the network."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -108,7 +110,7 @@ class TorchBackend:
         return groups
 
     def _embed_frames(self, group: ImageGroup, query: Query, rows: range, valid: Bools) -> Tensor:
-        """`(rows, window, tokens, width)`. An episode remembers the frames of its last window."""
+        """Return `(rows, window, tokens, width)`. An episode remembers the frames of its last window."""
         blank = torch.zeros(group.tokens, self.architecture.config.token_embedding_size, device=self.device)
         frames, new, windows = [], [], []
         for row, shown in zip(rows, valid, strict=True):
@@ -139,7 +141,7 @@ class TorchBackend:
 
 @contextlib.contextmanager
 def _one_thread_an_operator() -> Iterator[int]:
-    """Yields the number of threads that PyTorch was allowed."""
+    """Limit PyTorch to one thread, and yield the number that it had."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -160,7 +162,7 @@ def _prepare(backbone: Backbone, precision: torch.dtype) -> None:
 
 
 def _fastest_dtype(architecture: Architecture, device: torch.device) -> str:
-    """bfloat16 only where it pays: a wide network, on a CPU that multiplies it twice as fast."""
+    """Choose bfloat16 only where it pays: a wide network, on a CPU that multiplies it twice as fast."""
     wide = architecture.config.token_embedding_size >= _WIDTH_WORTH_BFLOAT16
     return "bfloat16" if wide and device.type == "cpu" and devices.has_fast_bfloat16(device) else "float32"
 
@@ -171,7 +173,7 @@ def _channels(group: ImageGroup, query: Query, row: int, frame: int) -> list[byt
 
 
 def _bytes_per_query(architecture: Architecture) -> int:
-    """An upper bound: the stem's input and first layer, a block's activations, and its attention scores."""
+    """Bound a query's memory: the stem's input and first layer, a block's activations and its scores."""
     config, sizes = architecture.config, architecture.config.transformer_kwargs
     groups = [*architecture.images, architecture.proprio, architecture.text, architecture.text]
     tokens = architecture.window * (

@@ -29,6 +29,8 @@ class _Sequence:
 
 
 class Transformer(nn.Module):
+    """The transformer blocks, with Octo's attention rules."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         width, sizes = config.token_embedding_size, config.transformer_kwargs
@@ -46,7 +48,7 @@ class Transformer(nn.Module):
         *,
         every_step: bool = False,
     ) -> Tensor:
-        """The last step's tokens of `readouts[wanted]`, or each step's, which training needs.
+        """Return the last step's tokens of `readouts[wanted]`, or each step's, which training needs.
 
         Each readout is `(window, count, width)`.
         """
@@ -59,15 +61,11 @@ class Transformer(nn.Module):
         def read(step: int) -> Tensor:
             (rows, bias), readout = spans[step], sequence.wanted[step]
             bias = bias[:, readout.start - rows.start : readout.stop - rows.start]
-            return self.encoder_norm.forward(
-                self.blocks[-1](x[:, : rows.stop], readout, [(slice(None), bias)])
-            )
+            tokens = self.blocks[-1](x[:, : rows.stop], readout, [(slice(None), bias)])
+            return self.encoder_norm.forward(tokens)
 
-        return (
-            torch.stack([read(step) for step in range(-len(sequence.wanted), 0)], 1)
-            if every_step
-            else read(-1)
-        )
+        steps = range(-len(sequence.wanted), 0)
+        return torch.stack([read(step) for step in steps], 1) if every_step else read(-1)
 
     def _assemble(
         self, prefix: Group | None, observations: Sequence[Group], readouts: Sequence[Tensor], wanted: int
@@ -97,7 +95,7 @@ class Transformer(nn.Module):
 
 
 def _spans(steps: Tensor, owners: Tensor, valid: Tensor, device: torch.device) -> list[Span]:
-    """Each step attends to the tokens up to its own end, so later ones are never scored."""
+    """Return each step's span. It ends with the step's own tokens, so later ones are never scored."""
     ends = torch.bincount(steps - steps[0]).cumsum(0).tolist()
     owners, valid, positions = owners.to(device), valid.to(device), torch.arange(len(steps), device=device)
     spans = []
@@ -119,7 +117,7 @@ class _Block(nn.Module):
         self.MlpBlock_0 = Mlp(width, hidden)
 
     def forward(self, x: Tensor, rows: slice, spans: list[Span]) -> Tensor:
-        """The new values of `x[:, rows]`, in float32 whatever the matrices' precision."""
+        """Return the new values of `x[:, rows]`, in float32 whatever the matrices' precision."""
         normed = self.LayerNorm_0(x)
         x = x[:, rows] + self.MultiHeadDotProductAttention_0.forward(normed[:, rows], normed, spans)
         return x + self.MlpBlock_0.forward(self.LayerNorm_1(x))

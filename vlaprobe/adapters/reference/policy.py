@@ -1,4 +1,4 @@
-"""The reference network as a policy. It sees pictures, its own hand and the instruction, and nothing else."""
+"""The reference network as a policy. It sees only images, its own state and the instruction."""
 
 import math
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from vlaprobe.adapters import checkpoints
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, parsing, shapes_of
 from vlaprobe.adapters.reference.network import MOVE_SPREAD, Inputs, Network
 from vlaprobe.adapters.sentences import SentenceEncoder
 from vlaprobe.assets import ASSETS
@@ -21,13 +21,15 @@ _BLOCK = 8
 
 
 class Config(Record):
+    """The content of a checkpoint's `config.json`."""
+
     format: Literal["vlaprobe-reference-1"] = "vlaprobe-reference-1"
     text_encoder: str  # a hub id or a folder; its weights are not in the checkpoint
     cameras: dict[str, tuple[int, int]] = {"main": (96, 128), "wrist": (48, 64)}
 
 
 class NetworkPolicy(Policy):
-    """A network as it stands, trained or not."""
+    """Runs a reference network, trained or not."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.encoder = config, SentenceEncoder(config.text_encoder)
@@ -35,6 +37,7 @@ class NetworkPolicy(Policy):
         self.network = Network(self.cameras, self.encoder.width)
 
     def inputs(self, obs: Observation) -> Inputs:
+        """Return the network's inputs for an observation."""
         sentences = np.array([self.encoder.embed(text) for text in obs.instruction], np.float32)
         return Inputs(
             images={camera: torch.from_numpy(pixels) for camera, pixels in obs.images.items()},
@@ -51,25 +54,25 @@ class NetworkPolicy(Policy):
         return np.column_stack([outputs[:, :-1] * MOVE_SPREAD, outputs[:, -1] > 0])
 
     def save(self, folder: Path) -> None:
+        """Write a checkpoint that `ReferencePolicy` loads."""
         config = self.config.model_copy(update={"text_encoder": self.encoder.checkpoint.location})
         (folder / _CONFIG).write_text(config.model_dump_json(indent=1) + "\n")
         (folder / _WEIGHTS).write_bytes(safetensors.torch.save(self.network.state_dict()))
 
 
 class ReferencePolicy(NetworkPolicy):
-    """The shipped weights, or those that `vlaprobe train reference` left in `source`."""
+    """Runs the shipped weights, or those that `vlaprobe train reference` left in `source`."""
 
     def __init__(self, source: str | None = None) -> None:
         source = source or str(ASSETS / "reference")  # as a default, its path would be in the run's identity
-        self._checkpoint = checkpoint = checkpoints.Checkpoint.open(source)
+        self._checkpoint = checkpoint = Checkpoint.open(source)
         content = checkpoint.json(_CONFIG)
         with reading(f"{source} is not a checkpoint of reference"):
             config = Config.model_validate(content)
-        with checkpoints.parsing(file := checkpoint.path(_WEIGHTS)):
+        with parsing(file := checkpoint.path(_WEIGHTS)):
             weights = safetensors.torch.load_file(file)
         super().__init__(config)
-        expected = {name: tensor.shape for name, tensor in self.network.state_dict().items()}
-        checkpoints.check_tensors(expected, {name: tensor.shape for name, tensor in weights.items()}, source)
+        check_tensors(shapes_of(self.network.state_dict()), shapes_of(weights), source)
         self.network.load_state_dict(weights)
 
     def provenance(self) -> dict[str, object]:

@@ -12,7 +12,7 @@ CONNECT_SECONDS = 5.0
 
 
 class Address:
-    """`scheme` is the plain one, `ws` or `http`. `key_env` names the variable that holds a key."""
+    """A server's URL. `scheme` is the plain one, `ws` or `http`, and `key_env` names a key's variable."""
 
     def __init__(self, url: str, scheme: str, key_env: str | None, key_scheme: str = "Bearer") -> None:
         self._secrets = secrets_in(url)
@@ -40,10 +40,11 @@ class Address:
         return self._shown
 
     def scrub(self, message: str) -> str:
+        """Return the message without this address's credentials."""
         return scrub(message, self._secrets)
 
     def connect(self) -> socket.socket:
-        """Straight to the host, so that neither a proxy nor a redirect takes the key elsewhere."""
+        """Open a socket straight to the host, so that no proxy or redirect takes the key elsewhere."""
         connection = socket.create_connection((self.host, self.port), CONNECT_SECONDS)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         return connection
@@ -54,7 +55,7 @@ class Address:
 
 
 def read_key(variable: str) -> str:
-    """The messages leave out the variable's name, which may be the key itself, typed by mistake."""
+    """Return the key in an environment variable. Refusals omit its name, which may be a mistyped key."""
     key = os.environ.get(variable, "").strip()
     if not key:
         raise InputError("key_env takes the name of an environment variable, and that one is not set")

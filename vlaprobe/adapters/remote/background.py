@@ -15,6 +15,7 @@ SILENT = logging.Logger("vlaprobe.silent", logging.CRITICAL + 1)
 
 
 def loop() -> asyncio.AbstractEventLoop:
+    """Return this process's network loop, and start it if need be."""
     return _loop_of(os.getpid())  # a forked child has the loop but not its thread
 
 

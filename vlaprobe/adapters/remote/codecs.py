@@ -11,7 +11,7 @@ _NUMERIC = "biuf"
 
 
 def array_from(data: bytes, dtype: str, shape: list[int]) -> NDArray[Any]:
-    """Read-only, and numbers only: a buffer read as objects would be followed as pointers."""
+    """Return a read-only array, of numbers only: a buffer read as objects would be followed as pointers."""
     if np.dtype(dtype).kind not in _NUMERIC:
         raise ValueError(f"an array of dtype {dtype!r} is not numbers")
     return np.frombuffer(data, dtype).reshape(shape)
@@ -19,13 +19,17 @@ def array_from(data: bytes, dtype: str, shape: list[int]) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class Codec:
+    """One protocol's encoding of messages."""
+
     array_keys: tuple[Any, Any, Any, Any]  # the marker, then data, dtype and shape
 
     def pack(self, message: object) -> bytes:
+        """Encode a message that may hold arrays."""
         packed: bytes = msgpack.packb(message, default=self._encode)
         return packed
 
     def unpack(self, frame: bytes | str) -> dict[str, Any]:
+        """Decode a message, or raise ValueError unless it is a map."""
         try:
             message = msgpack.unpackb(frame, object_hook=self._decode)
         except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:

@@ -75,7 +75,12 @@ class OpenPiPolicy(RemotePolicy):
         defaults = {camera: served.image_key(camera) for camera in self.cameras}
         defaults |= {"state": "observation/state", **embodiment.camera_keys.get("openpi", {})}
         self._keys = self.choose_keys(defaults, main=image_key, wrist=wrist_key, state=state_key)
-        self._state_key = state_key
+        parts = self.inputs.state_format.parts if self.inputs.state_format else {}
+        split = {f"observation/{name}": part for name, part in parts.items()}
+        self._state_parts = {state_key: slice(None)} if state_key else split
+        sent = ["prompt", *self._state_parts, *(self._keys[camera] for camera in self.cameras)]
+        if sent.count(repeated := max(sent, key=sent.count)) > 1:
+            raise InputError(f"two values would be sent as {repeated}; choose a different key")
 
     def _follow_server(self, conventions: Conventions, keys_given: list[str]) -> None:
         with reading(f"{self.address} runs another version of vlaprobe"):
@@ -115,9 +120,7 @@ class OpenPiPolicy(RemotePolicy):
 
     def _requests(self, obs: Observation) -> list[Payload]:
         columns: dict[str, Any] = {self._keys[camera]: obs.images[camera] for camera in self.cameras}
-        if layout := self.inputs.state_format:
-            states = layout.encode(obs)
-            parts = {f"observation/{name}": states[:, part] for name, part in layout.parts.items()}
-            columns |= {self._state_key: states} if self._state_key else parts
+        if (states := self.inputs.state(obs)) is not None:
+            columns |= {key: states[:, part] for key, part in self._state_parts.items()}
         columns["prompt"] = obs.instruction
         return [{key: column[i] for key, column in columns.items()} for i in range(len(obs))]

@@ -26,6 +26,8 @@ _MESSAGE_LENGTH = 4000
 
 
 class RetryConfig(TypedDict, total=False):
+    """The options that say how long to wait for a server, and how often to try again."""
+
     timeout: Seconds  # without a reply on any connection
     first_timeout: Seconds  # for the first action, which may need a compilation
     retries: Annotated[int, Field(ge=0, le=10)]  # of a request whose connection was lost
@@ -39,7 +41,7 @@ class ServerError(Exception):
 
 
 class Connection(ABC):
-    """Raises OSError when the connection is lost, which may be retried; any other exception is final."""
+    """One connection. OSError means that it was lost, and may be retried; any other error is final."""
 
     stateful = False  # the server keeps an episode's state with the connection
     metadata: Any = None  # what the server said of itself, which must not change during a run
@@ -48,21 +50,23 @@ class Connection(ABC):
         self.address = address
 
     @abstractmethod
-    async def open(self) -> None: ...
+    async def open(self) -> None:
+        """Connect, and set `metadata`."""
 
     @abstractmethod
-    async def infer(self, request: Payload) -> Any: ...
+    async def infer(self, request: Payload) -> Any:
+        """Send one request, and return the server's reply."""
 
     async def end_episode(self) -> None:
-        """Called before another episode gets this connection."""
+        """Tell the server that the episode is over, before another gets this connection."""
 
     @abstractmethod
     def close(self) -> None:
-        """At once, whatever state it is in."""
+        """Close at once, whatever state it is in."""
 
 
 class _Lease:
-    """Lies in an episode's memory. When that is dropped, the episode is over and its connection is free."""
+    """An episode's hold on a connection. It lies in the episode's memory, and ends with it."""
 
     def __init__(self, release: Callable[[Connection], None]) -> None:
         self.connection: Connection | None = None
@@ -75,7 +79,7 @@ class _Lease:
 
 
 class ConnectionPool:
-    """Connects once when made, and refuses a server that is not there. It closes when it is dropped."""
+    """The connections to one server. It refuses a server that is not there, and closes when dropped."""
 
     def __init__(self, address: Address, kind: type[Connection], retry: RetryConfig) -> None:
         self._address, self._kind = address, kind
@@ -87,7 +91,7 @@ class ConnectionPool:
         self.reset()
         limit = max(self._retry["timeout"], CONNECT_SECONDS)
         try:
-            first = background.run(asyncio.wait_for(self._open(), limit))
+            first = background.run(asyncio.wait_for(self._open(again=False), limit))
         except Exception as error:
             raise InputError(self._describe("cannot connect to", error)) from None
         self.metadata = first.metadata
@@ -95,20 +99,20 @@ class ConnectionPool:
 
     def reset(self) -> None:
         """Forget earlier failures, as at the start of a run."""
-        self._wasted = 0.0  # seconds in calls that failed, since the last good reply
-        self._warm = False
+        self._failed_seconds = 0.0  # in calls that failed, since the last good reply
+        self._has_replied = False
         self._last_failure = ""
-        self._restarts.forget()
+        self._restarts.reset()
 
     def infer(
         self, requests: Sequence[Payload], memories: Sequence[dict[Any, Any]], read: Callable[[Any], Any]
     ) -> list[Any]:
-        """Send all at once, and `read` each reply.
+        """Send all the requests at once, and `read` each reply.
 
         The runner repeats a failed call for each episode. So that waits don't multiply, a server that has
         used up its time without one good reply is not asked again.
         """
-        if self._wasted > _TIMEOUTS_TO_GIVE_UP * self._retry["timeout"]:
+        if self._failed_seconds > _TIMEOUTS_TO_GIVE_UP * self._retry["timeout"]:
             raise ServerError(self._last_failure)
         for memory in memories:
             if self not in memory:
@@ -117,9 +121,9 @@ class ConnectionPool:
         replies = background.run(self._infer_all(requests, [memory[self] for memory in memories], read))
         failures = [reply for reply in replies if isinstance(reply, ServerError)]
         if len(failures) < len(replies):
-            self._wasted, self._warm = 0.0, True
+            self._failed_seconds, self._has_replied = 0.0, True
         else:
-            self._wasted += time.monotonic() - started
+            self._failed_seconds += time.monotonic() - started
         if failures:
             self._last_failure = str(failures[0])
             raise ServerError(self._last_failure)
@@ -129,7 +133,11 @@ class ConnectionPool:
         self, requests: Sequence[Payload], leases: Sequence[_Lease], read: Callable[[Any], Any]
     ) -> list[Any]:
         timeout = self._retry["timeout"]
-        wait = timeout if self._warm else max(timeout, self._retry["first_timeout"] - self._wasted)
+        wait = (
+            timeout
+            if self._has_replied
+            else max(timeout, self._retry["first_timeout"] - self._failed_seconds)
+        )
         replies: dict[int, Any] = {}
 
         async def infer(number: int) -> None:
@@ -150,7 +158,7 @@ class ConnectionPool:
             async with asyncio.timeout(wait) as silence, asyncio.TaskGroup() as group:
                 for number in range(len(requests)):
                     group.create_task(infer(number))
-        option = "timeout" if self._warm or replies else "first_timeout"
+        option = "timeout" if self._has_replied or replies else "first_timeout"
         limit = timeout if option == "timeout" else self._retry["first_timeout"]
         hung = ServerError(f"no answer from {self._address} in {limit:g} s; if it is slow, raise {option}=")
         return [replies.get(number, hung) for number in range(len(requests))]
@@ -161,7 +169,7 @@ class ConnectionPool:
         failures = -1 if connection else 0
         while True:
             try:
-                connection = connection or await self._reopen()
+                connection = connection or await self._open(again=True)
                 reply = await connection.infer(request)
             except BaseException as error:
                 if connection:
@@ -171,26 +179,18 @@ class ConnectionPool:
                 state_lost = connection is not None and connection.stateful and lease.begun
                 if not isinstance(error, OSError) or state_lost or failures == self._retry["retries"]:
                     raise
-                if connection is None and self._wasted < _PAUSE_SECONDS:  # pause once for each outage
+                if connection is None and self._failed_seconds < _PAUSE_SECONDS:  # pause once for each outage
                     await asyncio.sleep(min(_PAUSE_SECONDS * 2**failures, _LONGEST_PAUSE_SECONDS))
                 connection, failures = None, failures + 1
             else:
                 lease.connection, lease.begun = connection, True
                 return reply
 
-    async def _open(self) -> Connection:
+    async def _open(self, *, again: bool) -> Connection:
         connection = self._kind(self._address)
         try:
             await connection.open()
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    async def _reopen(self) -> Connection:
-        connection = await self._open()
-        try:
-            if connection.metadata != self.metadata or await self._restarts.model_has_changed():
+            if again and (connection.metadata != self.metadata or await self._restarts.model_has_changed()):
                 raise ValueError("it now serves another policy than at the start")
         except BaseException:
             connection.close()

@@ -18,21 +18,24 @@ class RestartCheck:
 
     def __init__(self, new_connection: Callable[[], Any]) -> None:
         self._new_connection, self._lock = new_connection, asyncio.Lock()
-        self.forget()
+        self.reset()
 
-    def forget(self) -> None:
+    def reset(self) -> None:
+        """Forget earlier replies and outages."""
         self._earlier: list[tuple[Any, Any, Callable[[Any], Any]]] = []
         self._was_down = self._changed = False
 
     def remember(self, request: Any, reply: Any, read: Callable[[Any], Any]) -> None:
+        """Keep an episode's first request and its reply, unless there are enough already."""
         if len(self._earlier) < _REMEMBERED:
             self._earlier.append((request, reply, read))
 
     def note_outage(self) -> None:
+        """Have the next `model_has_changed` ask the server again."""
         self._was_down = True
 
     async def model_has_changed(self) -> bool:
-        """A server that gives two different replies to one request is noisy, and cannot be checked."""
+        """Return whether the replies differ since an outage. A server that samples cannot be checked."""
         async with self._lock:
             if self._was_down:
                 self._changed = False
@@ -56,6 +59,6 @@ class RestartCheck:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """A reply is a chunk of actions, or a tuple that starts with one."""
+    """Compare two replies, each a chunk of actions or a tuple that starts with one."""
     first, second = (reply[0] if isinstance(reply, tuple) else reply for reply in (first, second))
     return np.shape(first) == np.shape(second) and bool(np.allclose(first, second, rtol=0, atol=TOLERANCE))

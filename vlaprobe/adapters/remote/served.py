@@ -16,17 +16,13 @@ from vlaprobe.records import Record
 from vlaprobe.scenes.tabletop.suite import Training
 
 METADATA_KEY = "vlaprobe"
-_STATE_SHAPES: dict[str, tuple[int, ...]] = {"ee_pos": (3,), "ee_rpy": (3,), "gripper": (), "joints": (-1,)}
-_STATE_SHAPES["libero_state"] = (8,)
-_KEYS = {name: f"observation/{name}" for name in (*_STATE_SHAPES, "real")} | {
-    "step": "step",
-    "memory": "step",
-}
+_SHAPES = {"ee_pos": (3,), "ee_rpy": (3,), "gripper": (), "joints": (-1,), "libero_state": (8,), "real": ()}
+_KEYS = {name: f"observation/{name}" for name in _SHAPES} | {"step": "step", "memory": "step"}
 _MOST_IN_FLIGHT = 64
 
 
 class ServerMetadata(Record):
-    """The server's metadata. It runs `prepare_frame`, `execute_steps` and ensembling itself."""
+    """What the server declares. It runs `prepare_frame`, `execute_steps` and ensembling itself."""
 
     cameras: dict[str, tuple[int, int]]
     goal_image: bool
@@ -41,6 +37,7 @@ class ServerMetadata(Record):
 
     @classmethod
     def of(cls, policy: Policy, training: Training) -> Self:
+        """Describe a policy that has studied `training`."""
         values = {name: getattr(policy, name) for name in DECLARATIONS}
         values["max_batch"] = min(policy.max_batch or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT)
         return cls(
@@ -64,13 +61,13 @@ def training_digest(training: Training) -> str:
 
 
 def write_request(obs: Observation, i: int) -> dict[str, Any]:
-    """With a `frame_window` above 1, every `observation/` value starts with that axis."""
+    """Return episode `i`'s request. A `frame_window` above 1 is the first axis of each observation."""
     window = obs.window
     row = (i, 0) if window.real.shape[1] == 1 else (i,)
     request = {"prompt": obs.instruction[i], "step": obs.step[i]}
     request |= {image_key(camera): frames[row] for camera, frames in window.images.items()}
     request |= {image_key(camera, "goal"): frames[i] for camera, frames in obs.goal_images.items()}
-    state = {name: getattr(window, name) for name in (*_STATE_SHAPES, "real")}
+    state = {name: getattr(window, name) for name in _SHAPES}
     request |= {_KEYS[name]: values[row] for name, values in state.items() if values is not None}
     if obs.step[i] == 0:
         request["rng"] = json.dumps(obs.rng[i].bit_generator.state)  # msgpack has no 128-bit integers
@@ -90,6 +87,7 @@ class InferenceRequest:
 
     @classmethod
     def read(cls, request: Mapping[str, Any], policy: Policy) -> Self:
+        """Check a client's request against what the policy declares."""
         window = () if policy.frame_window == 1 else (policy.frame_window,)
         prompt, step = request.get("prompt"), request.get("step")
         if not isinstance(prompt := prompt.decode() if isinstance(prompt, bytes) else prompt, str):
@@ -103,18 +101,19 @@ class InferenceRequest:
             if policy.goal_image:
                 goal_images[camera] = _array(request, image_key(camera, "goal"), (*size, 3), np.uint8)
         state = {} if window else {"real": np.ones(1, bool)}
-        for name, shape in (_STATE_SHAPES | {"real": ()}).items():
+        for name, shape in _SHAPES.items():
             if _KEYS[name] in request:
                 values = _array(request, _KEYS[name], (*window, *shape), bool if name == "real" else float)
                 state[name] = values if window else values[None]
         return cls(prompt, step, request.get("rng"), images, goal_images, state)
 
     @property
-    def form(self) -> object:
-        """Equal for queries that can share a batch."""
+    def batch_key(self) -> object:
+        """Return a value that is equal for requests that can share a batch."""
         return self.step is None, {name: values.shape for name, values in self.state.items()}
 
     def new_rng(self) -> np.random.Generator:
+        """Return the episode's generator, unseeded if the client sent none."""
         rng = np.random.default_rng()
         if self.rng is not None:
             rng.bit_generator.state = json.loads(self.rng)
@@ -122,7 +121,7 @@ class InferenceRequest:
 
 
 def _array(request: Mapping[str, Any], key: str, shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
-    """-1 in `shape` is any length. Pictures are never converted, since their range would be a guess."""
+    """Return a checked array; -1 in `shape` is any length. Images are never converted to uint8."""
     if key not in request:
         raise InputError(f"the request needs `{key}`, of shape {shape}")
     values = np.asarray(request[key], None if dtype is np.uint8 else dtype)
@@ -152,40 +151,44 @@ class _PartialObservation(_Partial, Observation): ...
 class _PartialWindow(_Partial, Window): ...
 
 
-def observe(
-    queries: Sequence[InferenceRequest],
+def collate(
+    batch: Sequence[InferenceRequest],
     memories: Sequence[dict[Any, Any]],
     rngs: Sequence[np.random.Generator],
     prepare: Callable[[str, Any], Any],
 ) -> Observation:
-    """One batch from queries of the same form."""
-    first = queries[0]
+    """Return one observation from requests that have the same `batch_key`."""
+    first = batch[0]
     images = {
-        camera: np.array([[prepare(camera, frame.copy()) for frame in one.images[camera]] for one in queries])
+        camera: np.array([[prepare(camera, frame.copy()) for frame in one.images[camera]] for one in batch])
         for camera in first.images
     }
-    state = {name: np.array([one.state[name] for one in queries]) for name in first.state}
+    state = {name: np.array([one.state[name] for one in batch]) for name in first.state}
     # Without `step` there is no telling where one episode ends and the next begins.
-    episodic = {} if first.step is None else {"step": np.array([q.step for q in queries]), "memory": memories}
+    episodic = (
+        {} if first.step is None else {"step": np.array([one.step for one in batch]), "memory": memories}
+    )
     return _PartialObservation(
-        instruction=[one.prompt for one in queries],
+        instruction=[one.prompt for one in batch],
         images={camera: np.ascontiguousarray(frames[:, -1]) for camera, frames in images.items()},
         goal_images={
-            camera: np.array([prepare(camera, one.goal_images[camera].copy()) for one in queries])
+            camera: np.array([prepare(camera, one.goal_images[camera].copy()) for one in batch])
             for camera in first.goal_images
         },
         window=_PartialWindow(images=images, **state),
         rng=rngs,
-        **{name: values[:, -1].copy() for name, values in state.items() if name in _STATE_SHAPES},
+        **{name: values[:, -1].copy() for name, values in state.items() if name != "real"},
         **episodic,
     )
 
 
 def write_intent(intent: Intent) -> object:
+    """Encode an intent for msgpack."""
     return NO_PARSE.value if intent is NO_PARSE else intent
 
 
 def read_intent(written: Any) -> Intent:
+    """Decode what `write_intent` wrote."""
     if written is None:
         return None
     return NO_PARSE if written == NO_PARSE.value else Goal(*written)

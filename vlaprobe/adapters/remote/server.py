@@ -31,10 +31,11 @@ from vlaprobe.scenes.tabletop.suite import Training
 
 _LINGER_SECONDS = 0.002  # for the rest of a batch that a client has begun to send
 _SPARE_BYTES = 16 << 20  # in a request, for what the policy does not use
+_Outcome = dict[str, object] | Exception
 
 
 @dataclass(eq=False)
-class _Episode:
+class _EpisodeState:
     rng: np.random.Generator
     schedule: Schedule
     memory: dict[Any, Any] = field(default_factory=dict)
@@ -43,13 +44,13 @@ class _Episode:
 
 @dataclass
 class _Job:
-    query: served.InferenceRequest
-    episode: _Episode | None  # None at an episode's start
-    reply: "asyncio.Future[dict[str, object] | Exception]"
+    request: served.InferenceRequest
+    episode: _EpisodeState | None  # None at an episode's start
+    reply: asyncio.Future[_Outcome]
 
 
 class Server:
-    """Listens once it is made. The policy acts in the thread that calls `serve`."""
+    """A policy server, which listens once it is made. The policy acts in the thread that calls `serve`."""
 
     def __init__(
         self,
@@ -73,12 +74,12 @@ class Server:
             )
         policy.study(training)
         check_declarations(policy)
-        description = served.ServerMetadata.of(policy, training)
+        metadata = served.ServerMetadata.of(policy, training)
         self._policy, self._key = policy, key
-        self._metadata = OPENPI.pack({served.METADATA_KEY: description.model_dump()})
-        self._batch = 1 if policy.one_at_a_time else batch or description.max_batch
+        self._metadata = OPENPI.pack({served.METADATA_KEY: metadata.model_dump()})
+        self._batch = 1 if policy.one_at_a_time else batch or metadata.max_batch
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._latest: _Episode | None = None
+        self._latest: _EpisodeState | None = None
         self._clients = 0
         with reading(f"cannot listen on {host}:{port}"):
             self._listener = background.run(self._listen(host, port))
@@ -88,18 +89,19 @@ class Server:
     def serve(self) -> None:
         """Answer until `stop` or an interrupt."""
         try:
-            while jobs := self._gather():
+            while jobs := self._next_batch():
                 while jobs:
-                    form = jobs[0].query.form
-                    self._answer([job for job in jobs if job.query.form == form])
-                    jobs = [job for job in jobs if job.query.form != form]
+                    key = jobs[0].request.batch_key
+                    self._answer([job for job in jobs if job.request.batch_key == key])
+                    jobs = [job for job in jobs if job.request.batch_key != key]
         finally:
             background.run(self._close())
 
     def stop(self) -> None:
+        """Make `serve` return. Any thread may call this."""
         self._jobs.put(None)
 
-    def _gather(self) -> list[_Job]:
+    def _next_batch(self) -> list[_Job]:
         jobs: list[_Job] = []
         with suppress(queue.Empty):
             while len(jobs) < self._batch:
@@ -110,7 +112,7 @@ class Server:
         return jobs
 
     def _answer(self, jobs: Sequence[_Job]) -> None:
-        outcomes: Sequence[tuple[_Job, dict[str, object] | Exception]]
+        outcomes: Sequence[tuple[_Job, _Outcome]]
         try:
             outcomes = list(zip(jobs, self._act(jobs), strict=True))
         except Exception as error:
@@ -123,28 +125,22 @@ class Server:
     def _act(self, jobs: Sequence[_Job]) -> list[dict[str, object]]:
         policy, started = self._policy, time.perf_counter()
         if policy.one_at_a_time and jobs[0].episode not in (None, self._latest):
-            raise InputError("the policy plays one episode at a time, and another has begun since this one")
-        episodes = [job.episode or _Episode(job.query.new_rng(), Schedule(policy)) for job in jobs]
+            raise InputError("the policy runs one episode at a time, and another has begun since this one")
+        episodes = [job.episode or _EpisodeState(job.request.new_rng(), Schedule(policy)) for job in jobs]
         self._latest = episodes[-1]
         memories, rngs = [one.memory for one in episodes], [one.rng for one in episodes]
-        obs = served.observe([job.query for job in jobs], memories, rngs, policy.prepare_frame)
-        answer = read_reply(policy.act(obs), len(jobs), ACTION_SPACES[policy.action_space].size)
+        obs = served.collate([job.request for job in jobs], memories, rngs, policy.prepare_frame)
+        parsed = read_reply(policy.act(obs), len(jobs), ACTION_SPACES[policy.action_space].size)
         timing = {"infer_ms": 1000 * (time.perf_counter() - started)}
         replies: list[dict[str, object]] = []
         for job, episode, chunk, done, intent in zip(
-            jobs, episodes, answer.chunks, answer.done, answer.intents, strict=True
+            jobs, episodes, parsed.chunks, parsed.done, parsed.intents, strict=True
         ):
-            job.episode, episode.step = episode, job.query.step
+            job.episode, episode.step = episode, job.request.step
             # A chunk with a non-finite row goes whole, for the client to see it as a local run would.
             actions = episode.schedule.take(chunk) if np.isfinite(chunk).all() else chunk
-            replies.append(
-                {
-                    "actions": actions,
-                    "done": done,
-                    "intent": served.write_intent(intent),
-                    "server_timing": timing,
-                }
-            )
+            reply = {"actions": actions, "done": done, "intent": served.write_intent(intent)}
+            replies.append(reply | {"server_timing": timing})
         return replies
 
     async def _listen(self, host: str, port: int) -> websockets.Server:
@@ -200,17 +196,17 @@ class Server:
         finally:
             self._clients -= 1
 
-    def _job(self, query: served.InferenceRequest, episode: _Episode | None) -> _Job:
-        if query.step is None and (self._policy.one_at_a_time or self._policy.ensemble_decay is not None):
+    def _job(self, request: served.InferenceRequest, episode: _EpisodeState | None) -> _Job:
+        if request.step is None and (self._policy.one_at_a_time or self._policy.ensemble_decay is not None):
             raise InputError("the policy keeps state through an episode, so each request needs `step`")
-        if query.step and (episode is None or episode.step is None or query.step <= episode.step):
+        if request.step and (episode is None or episode.step is None or request.step <= episode.step):
             raise InputError(
-                f"step {query.step} continues no episode on this connection: "
+                f"step {request.step} continues no episode on this connection: "
                 "each starts at step 0 and counts up"
             )
-        return _Job(query, episode if query.step else None, background.loop().create_future())
+        return _Job(request, episode if request.step else None, background.loop().create_future())
 
 
-def _deliver(outcomes: Sequence[tuple[_Job, dict[str, object] | Exception]]) -> None:
+def _deliver(outcomes: Sequence[tuple[_Job, _Outcome]]) -> None:
     for job, outcome in outcomes:
         job.reply.set_result(outcome)

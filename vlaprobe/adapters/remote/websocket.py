@@ -14,6 +14,8 @@ _LARGEST_REPLY = 64 << 20
 
 
 class WebSocketConnection(Connection):
+    """A connection that exchanges WebSocket frames."""
+
     _socket: ClientConnection | None = None
 
     async def open(self) -> None:
@@ -31,11 +33,13 @@ class WebSocketConnection(Connection):
             )
 
     async def send(self, frame: bytes) -> None:
+        """Send one binary frame."""
         assert self._socket is not None
         with _as_connection_error():
             await self._socket.send(frame)
 
     async def receive(self) -> bytes | str:
+        """Wait for the next frame."""
         assert self._socket is not None
         with _as_connection_error():
             return await self._socket.recv()
