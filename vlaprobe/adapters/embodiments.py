@@ -132,7 +132,7 @@ EMBODIMENTS = {
             "absolute": ActionFormat("1:0", {"position": ("absolute_xyz",), "rotation": ("euler_xyz",)}),
         },
         native_size="480x640",
-        overrides={"vla-eval": {"state": "simpler"}},
+        overrides={"vla-eval": {"state": "simpler"}, "openvla": {"robot": None}},
         dataset_prefix="bridge",
         base_datasets=_BRIDGE_DATASETS,
         foreign_datasets=_NOT_WIDOWX,
