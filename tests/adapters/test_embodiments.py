@@ -130,3 +130,9 @@ def test_the_grip_is_converted_without_changing_the_reply():
     reply = np.array([0.1, 0, 0, 0, 0, 0, 1.0])
     assert OutputTransform("libero", "1:0")(reply).tolist() == [[0.1, 0, 0, 0, 0, 0, -1]]
     assert reply[-1] == 1
+
+
+@pytest.mark.parametrize(("binarise", "grips"), [(False, [0.5, 0, -2]), (True, [1, 0, -1])])
+def test_a_converted_grip_is_scaled_or_binarised(binarise, grips):
+    chunk = np.column_stack([np.zeros((3, 6)), [0.25, 0.5, 1.5]])
+    assert OutputTransform("libero", "1:0", binarise)(chunk)[:, -1].tolist() == grips

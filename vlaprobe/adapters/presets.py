@@ -46,6 +46,7 @@ class OutputTransform:
 
     action_space: str
     grip: str | None = None  # the model's OPEN:CLOSED values, if they are not the action space's
+    binarise: bool = False  # a converted grip becomes fully open or closed, as in OpenVLA's evaluations
 
     def __call__(self, returned: object) -> Floats:
         """Check one episode's action or chunk, and return it as `(steps, size)`."""
@@ -61,6 +62,8 @@ class OutputTransform:
         if self.grip:
             given, wanted = _read_grip(self.grip), _read_grip(action_formats()[self.action_space].grip)
             openness = (actions[:, -1] - given[1]) / (given[0] - given[1])
+            if self.binarise:
+                openness = np.heaviside(openness - 0.5, 0.5)
             actions[:, -1] = wanted[1] + openness * (wanted[0] - wanted[1])
         return actions
 
