@@ -7,20 +7,18 @@ The last column sets 1.25 ms against 1 ms: so many outcomes turn on any change a
 import argparse
 
 import vlaprobe as vp
-from vlaprobe.core.episode import make_episodes
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.rollout.runner import play
+from vlaprobe.evaluate.rollout.runner import rollout
 
 SUITE = vp.load_suite("cubes")
 NOISES_MM = (5, 10, 20, 40)
 
 
 def outcomes(noise_mm: float, count: int, physics_step: float | None) -> dict[int, str]:
-    policy, ended = vp.load(f"oracle,noise_mm={noise_mm},state_intent=false"), []
-    policy.study(SUITE.training())
-    episodes = make_episodes(SUITE, [("train", index) for index in range(count)], seed=noise_mm, draw=0)
-    play(policy, SUITE.scene, episodes, count, lambda new, _: ended.extend(new), physics_step=physics_step)
-    return {episode.index: judge(trace).outcome for episode, trace in ended}
+    policy, benchmark = vp.load(f"oracle,noise_mm={noise_mm},state_intent=false"), vp.load_benchmark(SUITE)
+    benchmark.physics_step = physics_step
+    episodes = list(SUITE.episodes([("train", index) for index in range(count)], seed=noise_mm))
+    return {index: judge(trace).outcome for index, trace in enumerate(rollout(benchmark, policy, episodes))}
 
 
 def main() -> None:

@@ -14,19 +14,20 @@ from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 import vlaprobe as vp
-from vlaprobe.commands.demos import CAMERAS
 from vlaprobe.train.dataset.manifest import columns_of
-from vlaprobe.train.dataset.writer import ENCODING, FPS, Writer, film
+from vlaprobe.train.dataset.writer import ENCODING, FPS, Writer
 from vlaprobe.train.demonstrations import demonstrate
 
 EPISODES = 25
+CAMERAS = {"main": (224, 224), "wrist": (224, 224)}
 
 
 def ours(shown, frames, folder):
-    def replay(rows):
-        return {camera: pixels[rows] for camera, pixels in frames.items()}
+    class Rendered(type(shown)):
+        def render(self, number, cameras):
+            return {camera: pixels[self.rows_of(number)] for camera, pixels in frames.items()}
 
-    Writer(shown, CAMERAS, replay, folder).write(1, lambda *_: None)
+    Writer(Rendered(**vars(shown)), CAMERAS, folder).write(1, lambda *_: None)
 
 
 def lerobots(shown, frames, folder, **options):
@@ -68,7 +69,8 @@ def psnr(folder, frames):
 def main():
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     shown = demonstrate(vp.load_suite("cubes"), EPISODES, workers=1, progress=False)
-    frames = film(shown, CAMERAS)(np.arange(len(shown)))
+    videos = [shown.render(number, CAMERAS) for number in range(EPISODES)]
+    frames = {camera: np.concatenate([one[camera] for one in videos]) for camera in CAMERAS}
     streaming = partial(lerobots, streaming_encoding=True, encoder_drop_on_full=False)
     writers = {
         "vlaprobe": ours,

@@ -15,7 +15,7 @@ import mujoco
 import numpy as np
 
 import vlaprobe as vp
-from vlaprobe.core.episode import EpisodeSpec, make_episodes
+from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.scenes.robots import widowx
 from vlaprobe.scenes.tabletop.model import build_model, start_positions
 
@@ -61,7 +61,7 @@ def pd_loop(count: int) -> int:
     model.opt.timestep = STEP
     model.actuator_gainprm[:6] = model.actuator_biasprm[:6] = 0  # the loop drives the arm, not the servos
     data = mujoco.MjData(model)
-    episodes = make_episodes(SUITE, [("train", index) for index in range(count)], seed=0, draw=0)
+    episodes = SUITE.episodes([("train", index) for index in range(count)], seed=0, draw=0)
     return sum(pd_episode(model, data, episode) for episode in episodes)
 
 

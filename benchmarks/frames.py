@@ -16,7 +16,7 @@ import mujoco
 import numpy as np
 
 import vlaprobe as vp
-from vlaprobe.core.trace import positions
+from vlaprobe.core.env import positions
 from vlaprobe.scenes.raster import Poses, Rasteriser
 from vlaprobe.scenes.tabletop.model import build_model
 from vlaprobe.scenes.tabletop.scene import CAMERAS

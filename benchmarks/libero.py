@@ -11,21 +11,19 @@ from pathlib import Path
 from libero_faults import Planted
 
 import vlaprobe as vp
-from vlaprobe.core.episode import make_episodes
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.validation.rules import Answer
+from vlaprobe.evaluate.validation.rules import Classification
 from vlaprobe.scenes.libero import STEP_LIMITS
-from vlaprobe.scenes.libero.benchmark import Catalogue
 
 SETS = {"tuning": 0, "held-out": 1}
 
 
 def play(suite: str, half: int, trials: int, seed: int, folder: Path) -> None:
     """Leaves the script's notes and actions beside the run, by episode."""
-    catalogue = Catalogue.read(suite)
-    policy, count = Planted(catalogue.suite.splits["train"]), trials * len(catalogue.problems)
+    listed = vp.load_suite(suite)
+    policy, count = Planted(listed.splits["train"]), trials * len(listed.splits["train"])
     vp.run(policy, suite, out=folder, split="train", episodes=count, seed=seed, shard=(half, 2), workers=1)
-    episodes = make_episodes(catalogue.suite, [("train", index) for index in range(half, count, 2)], seed, 0)
+    episodes = listed.episodes([("train", index) for index in range(half, count, 2)], seed, 0)
     notes = {one.index: vars(policy.notes[one.policy_rng().random()]) for one in episodes}
     (folder / "notes.json").write_text(json.dumps(notes))
 
@@ -46,7 +44,7 @@ def score(folder: Path, show: bool) -> Counter:
         elif note["object"] is None:
             counts.update(no_intent=1, no_intent_undetermined=not decided)
         else:
-            truth = Answer.of_choices(vp.Goal(*note["due"]), note["object"], note["destination"])
+            truth = Classification.from_choices(vp.Goal(*note["due"]), note["object"], note["destination"])
             cause = verdict.cause if verdict.outcome == "grounding" else None
             right = truth == (verdict.outcome, cause, verdict.chosen_object, verdict.chosen_destination)
             counts.update(failures=1, decided=decided, right=right, right_outcome=verdict.outcome == truth[0])

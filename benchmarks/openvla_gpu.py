@@ -25,7 +25,7 @@ from vlaprobe.adapters.openvla.files import ModelFiles
 from vlaprobe.adapters.openvla.network import Network
 from vlaprobe.adapters.openvla.vision import TowerSize
 from vlaprobe.core.arrays import Floats, Pixels
-from vlaprobe.core.policy import Observation
+from vlaprobe.core.observation import Observation
 
 TINY = Path(__file__).parents[1] / "tests/adapters/openvla/tiny"
 SHARDS = 3

@@ -19,8 +19,7 @@ import numpy as np
 
 import vlaprobe as vp
 from vlaprobe.adapters.remote.server import Server
-from vlaprobe.core.episode import make_episodes
-from vlaprobe.evaluate.rollout.runner import play
+from vlaprobe.evaluate.rollout.runner import rollout
 
 SUITE = vp.load_suite("cubes")
 STAY = np.array([0, 0, 0, 0, 0, 0, 1.0])
@@ -95,11 +94,11 @@ def milliseconds(policy, steps, batch, server_clock):
         spent += time.process_time() - started
         return actions
 
-    episodes = make_episodes(SUITE, [("train", index) for index in range(count)], seed=0, draw=0)
-    ended, before = [], server_clock()
+    episodes = SUITE.episodes([("train", index) for index in range(count)], seed=0, draw=0)
+    before = server_clock()
     options = {"max_steps": steps, "batch": batch, "workers": 1, "act": act}
-    play(policy, SUITE.scene, episodes, count, lambda new, _: ended.extend(new), **options)
-    assert all(trace.error is None for _, trace in ended)
+    traces = rollout(vp.load_benchmark(SUITE), policy, list(episodes), **options)
+    assert all(trace.error is None for trace in traces)
     return 1000 * spent / QUERIES, 1000 * (server_clock() - before) / QUERIES
 
 

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import pyarrow.compute as pc
 
 import vlaprobe as vp
+from vlaprobe.results.storage import parquet
 
 POLICIES = ["keyword", "nb-joint", "nb-factored"]
 CYCLE, REPEATS = 216, 52  # every split's instructions come round after 216 episodes
@@ -40,7 +41,8 @@ def large_run(path: Path) -> vp.Run:
     for part in map(folder.read_part, folder.part_files()):
         column = part.schema.get_field_index("index")
         for repeat in range(1, REPEATS):
-            folder.add_part(part.set_column(column, "index", pc.add(part["index"], repeat * CYCLE)))
+            shifted = part.set_column(column, "index", pc.add(part["index"], repeat * CYCLE))
+            folder.write(f"episodes/{time.time_ns()}.parquet", parquet.encode(shifted))
     folder.add_plan(dict.fromkeys(folder.plan(), CYCLE * REPEATS))
     return vp.open(path)
 

@@ -104,3 +104,11 @@ def save_image(image: "Image.Image", file: str | os.PathLike[str]) -> None:
     metadata.add_text("Software", SIGNATURE)
     with replacing(file) as draft:
         image.save(draft, pnginfo=metadata)
+
+
+def write_file(target: Path, content: bytes, if_absent: bool = False) -> None:
+    """Write a file and any folders above it. With `if_absent`, an existing one is kept."""
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(target, sync=True, if_absent=if_absent) as draft:
+        draft.write_bytes(content)

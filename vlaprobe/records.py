@@ -11,21 +11,22 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from vlaprobe.core.errors import InputError
 
 _LARGEST_FILE_MB = 32
+_DIFFERENCES_SHOWN = 6
 
 
 class Record(BaseModel):
-    """Immutable, and strict about unknown keys, so that a typo is never a silent default."""
+    """A model that is immutable, and strict about unknown keys, so that a typo is never a silent default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 def added(default: Any) -> Any:
-    """A field that is written only when it is used, so that earlier releases can read all other files."""
+    """Return a field that is written only when it is used, so that earlier releases read other files."""
     return Field(default, exclude_if=lambda value: value == default)
 
 
 def refuse_if_huge(file: Path) -> None:
-    """A file picked by mistake is refused before it is read."""
+    """Refuse a file that was picked by mistake, before it is read."""
     if file.stat().st_size > _LARGEST_FILE_MB * 10**6:
         raise ValueError(f"{file.name} is larger than the limit of {_LARGEST_FILE_MB} MB")
 
@@ -49,6 +50,27 @@ def reading(source: object) -> Iterator[None]:
 
 @contextmanager
 def writing(target: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yields the path, with `~` expanded, and turns a failure to write there into a refusal."""
+    """Yield the path, with `~` expanded, and turn a failure to write there into a refusal."""
     with reading(f"cannot write {target}"):
         yield Path(os.path.expanduser(target))
+
+
+def refuse_if_different(problem: str, stored: object, now: object, remedy: str) -> None:
+    """Refuse unless two JSON values are equal, with the first differences between `problem` and `remedy`."""
+    if differences := list(_differences(stored, now)):
+        lines = differences[:_DIFFERENCES_SHOWN] + ["..."] * (len(differences) > _DIFFERENCES_SHOWN)
+        raise InputError("\n  ".join([f"{problem}:", *lines]) + f"\n{remedy}")
+
+
+def _differences(stored: object, now: object, path: str = "") -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(now, dict):
+        for key in stored | now:
+            yield from _differences(stored.get(key), now.get(key), f"{path}.{key}" if path else key)
+        # The order of a suite's objects and splits decides layouts and wording.
+        if path.startswith("suite") and stored.keys() == now.keys() and list(stored) != list(now):
+            yield f"{path}: the order was {list(stored)}, and is now {list(now)}"
+    elif isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):
+        for position, pair in enumerate(zip(stored, now, strict=True)):
+            yield from _differences(*pair, f"{path}[{position}]")
+    elif stored != now:
+        yield f"{path}: was {stored!r:.200}, is now {now!r:.200}"

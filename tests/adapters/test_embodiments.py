@@ -14,7 +14,7 @@ from vlaprobe.adapters.embodiments import (
     state_formats,
 )
 from vlaprobe.adapters.presets import OutputTransform
-from vlaprobe.core.policy import Window
+from vlaprobe.core.observation import Window
 
 from .remote.servers import OpenPi, Rest, VlaEval
 

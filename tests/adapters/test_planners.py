@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 from support import cli
 
 import vlaprobe as vp
-from vlaprobe.scenes.symbolic_state import HAND, TABLE, SymbolicState, TaskProgress
-from vlaprobe.scenes.tabletop.skill_expert import caption, next_skill
-from vlaprobe.scenes.tabletop.skills import DONE, Skill, Skills
+from vlaprobe.core.trace import Skill
+from vlaprobe.scenes.symbolic_state import DONE, HAND, TABLE, SymbolicState, TaskProgress
 from vlaprobe.testing import assert_conforms
 
 PANTRY = vp.load_suite("pantry")
-SKILLS = Skills(PANTRY.scene)
+SKILLS = vp.load_benchmark(PANTRY).expert("train").skills
 TAUGHT = PANTRY.training().instructions
 SEEDED = settings(derandomize=True, deadline=None)
 
@@ -139,14 +138,14 @@ def wandered(rng, skills):
 def test_the_expert_finishes_from_any_situation_without_seeing_through_lids(rng, skills):
     now = wandered(rng, skills)
     for _ in range(30):
-        skill = next_skill(SKILLS, now)
+        skill = SKILLS.advice(now)
         assert not SKILLS.obstacle(skill, now)
         unseen = [box for box in now.lids if box not in now.searched and box not in now.task.destinations]
         moved = dict(zip(unseen, rng.sample(unseen, len(unseen)), strict=True))
         other = now.after(
             SymbolicState({name: moved.get(at, at) for name, at in now.places.items()}, now.lids)
         )
-        assert (next_skill(SKILLS, other), caption(SKILLS, other)) == (skill, caption(SKILLS, now))
+        assert (SKILLS.advice(other), SKILLS.caption(other)) == (skill, SKILLS.caption(now))
         now = carried_out(skill, now)
     assert (skill, now.unmet, now.unshut, now.strays) == (DONE, [], [], [])
 
@@ -154,7 +153,7 @@ def test_the_expert_finishes_from_any_situation_without_seeing_through_lids(rng,
 def test_a_caption_says_what_is_in_view():
     places = {"red_cube": HAND, "green_cube": "left_box", "blue_cube": "right_box", "yellow_cube": "scale"}
     lids = {"left_box": "open", "front_box": "shut", "right_box": "shut"}
-    assert caption(SKILLS, TaskProgress(None, places, lids)) == (
+    assert SKILLS.caption(TaskProgress(None, places, lids)) == (
         "the left box is open, the red cube is in the hand, the yellow cube is on the scale, "
         "the green cube is in the left box"
     )

@@ -13,8 +13,8 @@ from support import CUBES
 
 import vlaprobe as vp
 from vlaprobe.adapters.scripted import ScriptedPolicy
-from vlaprobe.core.episode import make_episodes
-from vlaprobe.evaluate.interventions import EXPERIMENTS, Designer
+from vlaprobe.evaluate.interventions import EXPERIMENTS, trials_of
+from vlaprobe.evaluate.settings import Settings
 from vlaprobe.results.probes.inference import layout_interval, sign_test
 from vlaprobe.results.statistics import wilson
 
@@ -201,20 +201,25 @@ def test_only_friction_holds_the_target(tmp_path):
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.sampled_from(list(CUBES.splits)), st.integers(0, 500), st.integers(0, 9), st.integers(0, 9))
 def test_each_trial_changes_one_thing(split, index, seed, draw):
-    (base,) = make_episodes(CUBES, [(split, index)], seed, draw)
-    designer, said = Designer(CUBES, draw), base.instruction
-    trials = {name: designer.trial(name, base) for name in EXPERIMENTS}
+    (base,) = CUBES.episodes([(split, index)], seed, draw)
+    settings, said = (
+        Settings(seed=seed, draw=draw, max_steps=None, mujoco="", world="", suite=CUBES),
+        base.instruction,
+    )
+    trials = {
+        one.experiment: one for one in trials_of(settings, [(name, split, index) for name in EXPERIMENTS])
+    }
     for name, trial in trials.items():
         assert trial.policy_rng().random() == base.policy_rng().random()
-        assert np.array_equal(trial.layout, base.layout) == (name not in ("swapped", "alone"))
+        assert np.array_equal(trial.layout, base.layout)
+        assert bool(trial.edits) == (name in ("swapped", "alone", "held"))
         assert (trial.instruction == said) == (name in ("baseline", "swapped", "alone", "held"))
-        assert trial.held == (name == "held")
     for role, other in ("object", "destination"), ("destination", "object"):
         new = trials[f"{role}_word"].instruction
         assert new.text == said.text.replace(getattr(said, f"{role}_words"), getattr(new, f"{role}_words"))
         assert getattr(new.goal, role) != getattr(said.goal, role)
         assert getattr(new.goal, other) == getattr(said.goal, other)
-    assert sorted(trials["swapped"].layout.tolist()) == sorted(base.layout.tolist())
+    assert {edit.name for edit in trials["alone"].edits} == set(base.objects) - {said.goal.object}
     assert not set(trials["nonsense"].instruction.text.split()) & set(said.text.split())
 
 

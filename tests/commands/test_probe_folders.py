@@ -96,7 +96,7 @@ def test_attribute_revises_probes_with_or_without_a_run(with_run, tmp_path, monk
     if with_run:
         vp.run("keyword", out=tmp_path, split="train", episodes=1, **QUIET)
     with monkeypatch.context() as earlier:
-        earlier.setattr("vlaprobe.evaluate.evaluator.judge", lambda trace: Verdict("undetermined", "idle"))
+        earlier.setattr("vlaprobe.commands.session.judge", lambda trace: Verdict("undetermined", "idle"))
         assert probe("oracle", episodes=1, out=tmp_path).table() != right.table()
         vp.run("oracle", out=tmp_path / "kept/apart", split="train", episodes=1, **QUIET)
 

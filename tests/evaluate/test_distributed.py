@@ -11,7 +11,7 @@ from processes import contents, rows_stored, start, wait_until
 from support import Acts, cli, stay
 
 import vlaprobe as vp
-from vlaprobe.evaluate.distributed.replica import Parcel
+from vlaprobe.evaluate.distributed.worker import PolicyPayload
 
 # Leaves a file for each process that it plays in, and kills the first to reach its tenth call if told to.
 WITNESS = """
@@ -73,7 +73,7 @@ def test_what_cannot_be_spread_is_refused(monkeypatch, policy, options, message)
 
 
 def test_a_policy_s_file_travels_with_it_and_keeps_its_label(tmp_path):
-    parcel = Parcel.pack(POLICY)
+    parcel = PolicyPayload.pack(POLICY)
     Path("witness.py").write_text("another version")
     policy = parcel.unpack(tmp_path / "elsewhere")
     assert (type(policy).__name__, policy.label) == ("Witness", POLICY)

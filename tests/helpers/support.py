@@ -8,8 +8,7 @@ from click.testing import CliRunner
 import vlaprobe as vp
 from vlaprobe.adapters.parsers import words_of
 from vlaprobe.cli import main
-from vlaprobe.core.episode import make_episodes
-from vlaprobe.evaluate.rollout.runner import play
+from vlaprobe.evaluate.rollout.runner import rollout
 
 CUBES = vp.load_suite("cubes")
 OPEN, SHUT = 1.0, 0.0
@@ -29,10 +28,15 @@ def traces_of(policy, count=6, **options):
     """The first episodes of `train`, played without a run folder."""
     policy = vp.load(policy)
     policy.study(CUBES.training())
-    episodes = make_episodes(CUBES, [("train", index) for index in range(count)], seed=0, draw=0)
-    ended = []
-    play(policy, CUBES.scene, episodes, count, lambda new, _: ended.extend(new), **{"workers": 1} | options)
-    return [trace for _, trace in sorted(ended, key=lambda pair: pair[0].index)]
+    episodes = list(CUBES.episodes(("train", index) for index in range(count)))
+    return rollout(vp.load_benchmark(CUBES), policy, episodes, **{"workers": 1} | options)
+
+
+def step_all(env, actions):
+    """One step of every environment, none of which may break."""
+    result = env.step(np.arange(len(actions)), np.array(actions, float), np.zeros(len(actions), bool))
+    assert not result.faults
+    return result.frame
 
 
 def tiny_text_encoder(folder, seed=0):

@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 import vlaprobe as vp
-from vlaprobe.core.episode import make_episodes
 from vlaprobe.evaluate.settings import PolicyRecord, Settings
-from vlaprobe.results.storage import parts
+from vlaprobe.results.storage import parquet, parts
 from vlaprobe.results.storage.folder import RunFolder
 
 CUBES = vp.load_suite("cubes")
@@ -37,7 +36,7 @@ def made_up_run(path, policies, plan=None, suite=CUBES, seed=0):
     folder.create(Settings(seed=seed, draw=0, max_steps=None, mujoco="any", world="any", suite=suite))
     folder.add_plan(plan)
     names = [(split, index) for split, count in plan.items() for index in range(count)]
-    episodes = list(make_episodes(suite, names, seed, draw=0))
+    episodes = list(suite.episodes(names, seed, draw=0))
     for order, (label, judge) in enumerate(policies.items()):
         joined = time.time_ns() + order
         folder.add_policy(
@@ -52,5 +51,5 @@ def made_up_run(path, policies, plan=None, suite=CUBES, seed=0):
             for episode in episodes
             if (verdict := judge(episode))
         ]
-        folder.add_part(pa.Table.from_pylist(rows, parts.SUMMARY))
+        folder.write(f"episodes/{joined}.parquet", parquet.encode(pa.Table.from_pylist(rows, parts.SUMMARY)))
     return vp.open(path)

@@ -15,8 +15,8 @@ from support import cli
 from synthetic_runs import ERROR, IDLE, chooses, made_up_run
 
 import vlaprobe as vp
+from vlaprobe.results.formatting import Table, interval, percent
 from vlaprobe.results.tables.columns import count, make_table, ratio, value
-from vlaprobe.results.tables.content import Table, interval, percent
 from vlaprobe.results.tables.formats import render
 
 AWKWARD = ["<script>alert(1)</script>", "a & b 50% x_y | z", "[red]_bold_[/red]", "=1+1", "-2", "@a", "+b"]

@@ -16,10 +16,10 @@ from scipy.spatial.transform import Rotation
 
 from vlaprobe.core.errors import InputError
 from vlaprobe.scenes.raster import Poses, Rasteriser
+from vlaprobe.scenes.registry import load_suite
 from vlaprobe.scenes.robots import widowx
 from vlaprobe.scenes.robots.end_effector import WORKSPACE
 from vlaprobe.scenes.tabletop.model import build_model, start_positions
-from vlaprobe.scenes.tabletop.suite import load_suite
 
 CAMERAS = ("main", "wrist")
 DRAWN = np.array([1, 1, 1, 0, 0, 0], np.uint8)

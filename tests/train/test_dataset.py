@@ -20,7 +20,7 @@ import av
 import vlaprobe as vp
 from vlaprobe.train.dataset import statistics, writer
 from vlaprobe.train.dataset.manifest import read_dataset
-from vlaprobe.train.demonstrations import STATE_FIELDS, Viewer, demonstrate
+from vlaprobe.train.demonstrations import Viewer, demonstrate
 
 CAMERAS = {"main": (96, 128), "wrist": (64, 64)}
 SMALL = {"episodes": 1, "cameras": {"main": (16, 16)}, "workers": 1, "progress": False}
@@ -45,8 +45,8 @@ def shown():
 
 def test_it_is_read_back_exactly(dataset, shown):
     read = read_dataset(dataset).demonstrations
-    assert read.scene.model_dump_json() == shown.scene.model_dump_json()
-    for field in ("lengths", "actions", "disturbances", *STATE_FIELDS):
+    assert read.benchmark.suite.model_dump_json() == shown.benchmark.suite.model_dump_json()
+    for field in ("lengths", "actions", "disturbances", "hand", "opening", "joints", "object_poses"):
         np.testing.assert_array_equal(getattr(read, field), getattr(shown, field), strict=True)
     for ours, original in zip(read.episodes, shown.episodes, strict=True):
         np.testing.assert_equal(vars(ours), vars(original))
@@ -82,12 +82,15 @@ def test_another_splits_scene_is_kept(tmp_path):
     axes = vp.load_suite("axes")
     split = next(name for name in axes.splits if axes.scene_of(name).light != axes.scene.light)
     read = read_dataset(vp.demos(axes, split=split, out=tmp_path, **SMALL))
-    assert read.demonstrations.scene.light == axes.scene_of(split).light
+    assert (
+        read.demonstrations.benchmark.suite.scene_of(read.demonstrations.episodes[0].split).light
+        == axes.scene_of(split).light
+    )
 
 
 def test_a_dataset_of_format_1_opens():
     read = read_dataset(Path(__file__).parents[1] / "data/format-1-demos")
-    assert (read.suite.name, read.identity) == ("cubes", "f1cb77c50ea07f98")
+    assert (read.demonstrations.benchmark.suite.name, read.identity) == ("cubes", "f1cb77c50ea07f98")
     seen = Viewer(read.demonstrations, Acts(stay, cameras={"main": (16, 16)})).observe(np.arange(2))
     assert seen.instruction == ["put the red block in the tray"] * 2
 

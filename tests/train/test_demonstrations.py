@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from support import CUBES, Acts
 
 import vlaprobe as vp
-from vlaprobe.evaluate.rollout.runner import play
+from vlaprobe.evaluate.rollout.runner import rollout
+from vlaprobe.scenes.tabletop.placement import sample_start
 from vlaprobe.scenes.tabletop.splits import SplitRule
-from vlaprobe.train.demonstrations import STATE_FIELDS, Viewer, demonstrate
+from vlaprobe.train.demonstrations import Viewer, demonstrate
 from vlaprobe.train.episodes import training_episodes
 
 AXES = vp.load_suite("axes")
@@ -29,7 +30,7 @@ def replay(shown, **declarations):
             strict=True,
         )
     )
-    seen, ended = [], []
+    seen = []
 
     def act(obs):
         rows = np.array([starts[id(text)] for text in obs.instruction]) + obs.step
@@ -38,8 +39,7 @@ def replay(shown, **declarations):
         return vp.Reply(shown.actions[rows] + shown.disturbances[rows], done=done)
 
     policy = Acts(act, **declarations)
-    play(policy, shown.scene, iter(shown.episodes), len(starts), lambda new, _: ended.extend(new), workers=1)
-    return [trace for _, trace in ended], seen, policy
+    return rollout(shown.benchmark, policy, shown.episodes, workers=1), seen, policy
 
 
 def test_every_demonstration_succeeds_when_it_is_run_again(shown):
@@ -86,22 +86,29 @@ def test_chunks_stay_inside_their_episode(shown):
 
 def test_they_do_not_depend_on_the_workers(shown):
     other = demonstrate(CUBES, 24, noise=2, workers=2, progress=False)
-    assert all((getattr(shown, field) == getattr(other, field)).all() for field in (*STATE_FIELDS, "actions"))
+    assert all(
+        (getattr(shown, field) == getattr(other, field)).all()
+        for field in ("hand", "opening", "joints", "object_poses", "actions")
+    )
 
 
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(seed=st.integers(0, 2**70))
 def test_no_layout_of_an_evaluation_is_demonstrated(seed):
-    scene, episodes = training_episodes(CUBES, seed=seed)
+    scene, episodes = CUBES.scene, training_episodes(CUBES, seed=seed)
     taught = {episode.layout.tobytes() for episode in itertools.islice(episodes, 12)}
     # NumPy splits a large seed into words, which an index could otherwise have made up.
     seeds = [seed, *(seed + (index << 32) for index in range(12))]
     assert len(taught) == 12
-    assert not taught & {scene.layout_of(other, index).tobytes() for other in seeds for index in range(12)}
+    assert not taught & {
+        sample_start(scene, np.random.default_rng([other, index]))[0].tobytes()
+        for other in seeds
+        for index in range(12)
+    }
 
 
 def test_only_the_words_and_pairs_of_train_are_demonstrated():
-    episodes = itertools.islice(training_episodes(CUBES)[1], 300)
+    episodes = itertools.islice(training_episodes(CUBES), 300)
     assert {episode.instruction for episode in episodes} == set(CUBES.instructions()["train"])
 
 
@@ -128,7 +135,7 @@ def test_a_scene_that_the_expert_fails_in_is_refused():
 
 def test_a_relation_in_training_is_true_of_the_layout_that_is_demonstrated():
     suite = AXES.model_copy(update={"splits": {"train": AXES.splits["relation"]}})
-    scene, episodes = training_episodes(suite)
+    scene, episodes = suite.scene, training_episodes(suite)
     leftmost = [one for one in itertools.islice(episodes, 60) if "leftmost" in one.instruction.text]
     assert len(leftmost) > 3
     for one in leftmost:

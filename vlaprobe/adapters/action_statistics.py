@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from vlaprobe.adapters.embodiments import DEFAULT_PRESET, EMBODIMENTS, action_formats, preset_of
+from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.core.arrays import Bools, Floats
 from vlaprobe.core.errors import InputError, UnknownNameError
-from vlaprobe.scenes.action_conversion import ACTION_SPACES
 
 BRIDGE_NAMES = EMBODIMENTS[DEFAULT_PRESET].base_datasets
 FINE_TUNE = "finetune"  # the name given to a file's one set of statistics, if it has none

@@ -5,8 +5,7 @@ import numpy as np
 from vlaprobe.adapters.parsers import Parser
 from vlaprobe.adapters.sentences import MINILM, SentenceEncoder
 from vlaprobe.core.errors import InputError
-from vlaprobe.core.task import Goal
-from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Training
+from vlaprobe.core.task import TRAINING_SPLIT, Goal, Training
 
 
 class EmbeddingParser(Parser):

@@ -10,10 +10,9 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from vlaprobe.core.arrays import Floats
-from vlaprobe.core.policy import Observation, Window
+from vlaprobe.core.observation import RobotObservation
 from vlaprobe.scenes.robots import panda
 
-Proprioception = Observation | Window
 _NameOrNone = Annotated[str | None, BeforeValidator(lambda name: None if name.lower() == "none" else name)]
 
 
@@ -35,7 +34,7 @@ class Conventions(TypedDict, total=False):
 class StateFormat(NamedTuple):
     """A layout of the robot's state as one vector, which `state=` names."""
 
-    encode: Callable[[Proprioception], Floats]
+    encode: Callable[[RobotObservation], Floats]
     size: int
     has_joints: bool = False  # then `size` leaves out the arm's joints
     dim_spec: str | None = None  # vla-eval's name for it
@@ -71,11 +70,11 @@ class Embodiment(NamedTuple):
         return self.native_size or self.conventions["size"]
 
 
-def _pose(obs: Proprioception, rotation: Floats) -> Floats:
+def _pose(obs: RobotObservation, rotation: Floats) -> Floats:
     return np.concatenate([obs.ee_pos, rotation, obs.gripper[..., None]], axis=-1)
 
 
-def _libero_state(obs: Proprioception) -> Floats:
+def _libero_state(obs: RobotObservation) -> Floats:
     if obs.libero_state is not None:
         return obs.libero_state
     # Pointing down is half a turn. As in robosuite, the angle runs on past pi, so the axis never flips.
@@ -86,7 +85,7 @@ def _libero_state(obs: Proprioception) -> Floats:
     return np.concatenate([obs.ee_pos + _LIBERO_ORIGIN, rotation, fingers], axis=-1)
 
 
-def _simpler_state(obs: Proprioception) -> Floats:
+def _simpler_state(obs: RobotObservation) -> Floats:
     return _pose(obs, _quaternions(obs.ee_rpy, _SIMPLER_DOWN))
 
 

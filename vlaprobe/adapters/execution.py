@@ -7,24 +7,29 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveInt, TypeAdapter, ValidationError, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, TypeAdapter, ValidationError, model_validator
 
 from vlaprobe.adapters.planner import Hint, Planner
+from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.core.arrays import MAX_IMAGE_SIDE, Floats
+from vlaprobe.core.errors import UnknownNameError
 from vlaprobe.core.policy import Policy
 from vlaprobe.records import Record, reading
-from vlaprobe.scenes.action_conversion import ActionSpaceName
-from vlaprobe.scenes.robots.registry import RobotName
-from vlaprobe.scenes.tabletop.scene import CameraName
 
 _SIMILAR = 0.85  # control_dt is no misspelling of control_hz
 _Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
 
 
+def _known_action_space(name: str) -> str:
+    if name not in ACTION_SPACES:
+        raise UnknownNameError("action space", name, ACTION_SPACES)
+    return name
+
+
 class _Declarations(Record):
-    cameras: dict[CameraName, tuple[_Side, _Side]]
-    action_space: ActionSpaceName
-    robot: RobotName | None
+    cameras: dict[str, tuple[_Side, _Side]]
+    action_space: Annotated[str, AfterValidator(_known_action_space)]
+    robot: str | None
     control_hz: Annotated[float, Field(ge=0.1, le=1000)]
     frame_window: Annotated[int, Field(ge=1, le=1000)]
     execute_steps: PositiveInt | None
@@ -96,14 +101,14 @@ def _is_valid(kind: type[Record], name: str, value: object) -> bool:
 
 
 class Schedule:
-    """Which rows of one episode's chunks are executed."""
+    """Chooses the rows of one episode's chunks that are executed."""
 
     def __init__(self, policy: Policy) -> None:
         self._steps, self._decay = policy.execute_steps, policy.ensemble_decay
         self._unspent: deque[Floats] = deque()  # earlier chunks' rows for now and later, oldest chunk first
 
     def take(self, chunk: Floats) -> Floats:
-        """The actions to run before the policy is asked again."""
+        """Return the actions to run before the policy is asked again."""
         if self._decay is None:
             return chunk[: self._steps]
         self._unspent.append(chunk)

@@ -10,7 +10,8 @@ import numpy as np
 from vlaprobe.adapters.identity import digest, source_digest, weights_in
 from vlaprobe.adapters.replies import as_reply
 from vlaprobe.core.errors import InputError, UnknownNameError
-from vlaprobe.core.policy import Observation, Policy, Reply, Window
+from vlaprobe.core.observation import Observation, Window
+from vlaprobe.core.policy import Policy, Reply
 
 Function = Callable[..., Any]
 

@@ -13,10 +13,10 @@ from vlaprobe.adapters.devices import choose_device
 from vlaprobe.adapters.embodiments import Conventions, state_formats
 from vlaprobe.adapters.lerobot_checkpoint import FLOW_MODELS, STATE, CameraFeature, LeRobotCheckpoint
 from vlaprobe.adapters.presets import PresetPolicy, read_size, require_preset
+from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.errors import InputError, UnknownNameError
-from vlaprobe.core.policy import Observation
-from vlaprobe.scenes.action_conversion import ACTION_SPACES
+from vlaprobe.core.observation import Observation
 from vlaprobe.scenes.robots.registry import ROBOTS
 
 # The types whose `predict_action_chunk` is known to need nothing but its arguments.

@@ -1,4 +1,4 @@
-"""From `NAME[:SOURCE][,key=value...]` to a policy."""
+"""Loads a policy from its name, `NAME[:SOURCE][,key=value...]`."""
 
 import importlib
 import importlib.util
@@ -30,7 +30,7 @@ _USER_FILE = re.compile(r"(?P<path>(?:(?!://).)+\.py)(?::(?P<name>.*))?", re.DOT
 
 
 def load(policy: Named) -> Policy:
-    """The policy that a name such as `oracle,noise_mm=20` or `mine.py:Mine`, or a function, stands for."""
+    """Return the policy for a function, or for a name such as `oracle,noise_mm=20` or `mine.py:Mine`."""
     if isinstance(policy, Policy):
         return policy
     if isinstance(policy, Parser):
@@ -53,6 +53,7 @@ def load(policy: Named) -> Policy:
 
 
 def listed(policies: Named | Sequence[Named]) -> Sequence[Named]:
+    """Return one policy or several as a sequence."""
     return policies if isinstance(policies, Sequence) and not isinstance(policies, str) else [policies]
 
 
@@ -61,8 +62,16 @@ def built_in_entry(policy: Named) -> Entry | None:
     return POLICIES.get(split_options(policy)[0].partition(":")[0]) if isinstance(policy, str) else None
 
 
+def may_have_cameras(policy: Named) -> bool:
+    """Return False if it is known, without loading any model, that the policy asks for no images."""
+    if not isinstance(policy, str):
+        return bool(load(policy).cameras)
+    entry = built_in_entry(policy)
+    return entry is None or entry.extra is not None  # the scripted baselines need no extra
+
+
 def user_file(name: str) -> str | None:
-    """The `FILE.py` in a policy's name, as typed."""
+    """Return the `FILE.py` in a policy's name, as typed."""
     found = _match_user_file(split_options(name)[0])
     return found["path"] if found else None
 
@@ -73,7 +82,7 @@ def _match_user_file(head: str) -> re.Match[str] | None:
 
 
 def load_all(policies: Named | Sequence[Named]) -> dict[str, Policy]:
-    """One policy or several, by their labels."""
+    """Load one policy or several, and return them by their labels."""
     if not (several := listed(policies)):
         raise InputError("name at least one policy")
     by_label: dict[str, Policy] = {}
@@ -111,7 +120,7 @@ def _load_named(text: str) -> Policy:
 
 
 def split_options(text: str) -> tuple[str, dict[str, str]]:
-    """`NAME[:SOURCE]`, and the options after it."""
+    """Return `NAME[:SOURCE]`, and the options after it."""
     # Only a comma before `key=` separates, so paths and labels may hold commas.
     head, *pairs = (piece.strip() for piece in re.split(r",(?=\s*[\w-]+\s*=)", text))
     if "," in head.partition(":")[0] and not _USER_FILE.fullmatch(head):

@@ -9,8 +9,7 @@ import numpy as np
 
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.policy import Configured
-from vlaprobe.core.task import Goal
-from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Training
+from vlaprobe.core.task import TRAINING_SPLIT, Goal, Training
 
 Label = TypeVar("Label", str, Goal)
 

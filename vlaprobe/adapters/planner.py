@@ -10,12 +10,12 @@ import numpy as np
 from vlaprobe.core.actions import ACTION_SIZE
 from vlaprobe.core.arrays import Pixels
 from vlaprobe.core.errors import InputError
-from vlaprobe.core.policy import Observation, Policy, Reply
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy, Reply
+from vlaprobe.core.trace import Attempt
 from vlaprobe.scenes.controller import CLOSED, OPEN, Action, Senses
-from vlaprobe.scenes.symbolic_state import SymbolicState, TaskProgress, lid_state
-from vlaprobe.scenes.tabletop.skill_controller import SkillController
-from vlaprobe.scenes.tabletop.skill_expert import caption, next_skill
-from vlaprobe.scenes.tabletop.skills import DONE, Attempt, Skills
+from vlaprobe.scenes.expert import SkillRunner, SkillSet
+from vlaprobe.scenes.symbolic_state import DONE, TaskProgress, symbolic_state
 
 Hint = Literal["skills", "affordances", "caption", "expert"]
 
@@ -30,7 +30,7 @@ class PlanObservation:
     memory: Sequence[dict[Any, Any]]  # each episode's own, empty at its start
     rng: Sequence[np.random.Generator]  # each episode's own
     _uses: Collection[Hint]
-    _truth: Sequence[tuple[Skills, TaskProgress]]
+    _truth: Sequence[tuple[SkillSet, TaskProgress]]
 
     def __len__(self) -> int:
         return len(self.instruction)
@@ -51,14 +51,14 @@ class PlanObservation:
     @property
     def caption(self) -> list[str]:
         """A true description of what is in view."""
-        return [caption(skills, now) for skills, now in self._hint("caption")]
+        return [skills.caption(now) for skills, now in self._hint("caption")]
 
     @property
     def expert(self) -> list[str]:
         """The expert's next skill."""
-        return [skills.texts[next_skill(skills, now)] for skills, now in self._hint("expert")]
+        return [skills.texts[skills.advice(now)] for skills, now in self._hint("expert")]
 
-    def _hint(self, name: Hint) -> Sequence[tuple[Skills, TaskProgress]]:
+    def _hint(self, name: Hint) -> Sequence[tuple[SkillSet, TaskProgress]]:
         if name not in self._uses:
             raise AttributeError(f"obs.{name} is privileged: add {name!r} to the planner's `uses`")
         return self._truth
@@ -73,33 +73,33 @@ class SkillReply(Reply):
 
 
 @dataclass
-class _Episode:
-    skills: Skills
-    controller: SkillController
+class _PlanState:
+    skills: SkillSet
+    controller: SkillRunner
     now: TaskProgress
     history: tuple[str, ...] = ()
     memory: dict[Any, Any] = field(default_factory=dict)  # the planner's own
 
 
 class _UsesHints:
-    """`Planner.privileged`."""
+    """The default of `Planner.privileged`, which is whether it uses any hint."""
 
     def __get__(self, planner: "Planner | None", kind: "type[Planner]") -> bool:
         return bool((kind if planner is None else planner).uses)
 
 
 class Planner(Policy):
-    """Write `plan`. It is called, and `cameras` are drawn, only between skills."""
+    """The base class of planners. Write `plan`, which is called only between skills."""
 
     cameras: Mapping[str, tuple[int, int]] = {"main": (224, 224)}
     uses: tuple[Hint, ...] = ()  # what it takes from the scene; with any, reports call it privileged
     noise_mm: float = 0.0  # the standard deviation of each x and y that the controller perceives
-    other_images: bool = False  # a control: `plan` is shown the pictures of another episode
+    other_images: bool = False  # a control: `plan` is shown the images of another episode
     privileged = cast(bool, _UsesHints())
 
     @abstractmethod
     def plan(self, obs: PlanObservation) -> Sequence[str]:
-        """The next skill of each episode, such as "take the red cube", or "done" to end it."""
+        """Return the next skill of each episode, such as "take the red cube", or "done" to end it."""
 
     def act(self, obs: Observation) -> SkillReply:
         episodes = [self._episode(obs, i) for i in range(len(obs))]
@@ -122,31 +122,30 @@ class Planner(Policy):
             one.history += (text,)
             attempts.append(Attempt(text, int(obs.step[i]), skill, obstacle))
             motions.append(motion)
-            done.append(skill == DONE or len(one.history) == one.now.task.skills)
+            done.append(skill == DONE or len(one.history) == one.skills.limit(one.now.task))
         chunks = np.zeros((len(obs), max(map(len, motions)), ACTION_SIZE))
         for chunk, motion in zip(chunks, motions, strict=True):
             chunk[: len(motion)] = motion
         return SkillReply(chunks, done, lengths=list(map(len, motions)), attempts=attempts)
 
-    def _episode(self, obs: Observation, i: int) -> _Episode:
-        """Brought up to date. The controller reads true poses, which `plan` never sees."""
-        truth, memory = obs.truth("poses"), obs.memory[i]
+    def _episode(self, obs: Observation, i: int) -> _PlanState:
+        """Bring an episode up to date. The controller reads true poses, which `plan` never sees."""
+        truth, memory = obs.privileged("poses"), obs.memory[i]
         senses = Senses(truth.poses[i], float(obs.gripper[i]))
-        if not memory:
-            assert truth.skills  # for every planner
-            controller = SkillController(truth.skills.scene, senses, obs.rng[i], self.noise_mm / 1000)
-            memory["episode"] = _Episode(truth.skills, controller, TaskProgress(truth.task[i]))
-        episode: _Episode = memory["episode"]
-        lids = {box: lid_state(opening) for box, opening in truth.lids[i].items()}
+        if "episode" not in memory:
+            runner = truth.expert.skills.runner(senses, obs.rng[i], self.noise_mm / 1000)
+            memory["episode"] = _PlanState(truth.expert.skills, runner, TaskProgress(truth.task[i]))
+        episode: _PlanState = memory["episode"]
+        frame = truth.frame.object_poses[i], truth.frame.contacts[i], senses.opening, truth.articulations[i]
         episode.controller.senses, episode.now = (
             senses,
-            episode.now.after(SymbolicState(truth.places[i], lids)),
+            episode.now.after(symbolic_state(truth.scenes[i], *frame)),
         )
         return episode
 
 
 class Expert(Planner):
-    """Takes the scene's advice at every step."""
+    """A planner that takes the expert's advice at every step."""
 
     cameras: Mapping[str, tuple[int, int]] = {}
     uses: tuple[Hint, ...] = ("expert",)

@@ -10,16 +10,16 @@ from vlaprobe.adapters.embodiments import (
     EMBODIMENTS,
     Conventions,
     Embodiment,
-    Proprioception,
     StateFormat,
     action_formats,
     state_formats,
 )
 from vlaprobe.adapters.options import look_up
+from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.core.arrays import Floats, Pixels
 from vlaprobe.core.errors import InputError
+from vlaprobe.core.observation import RobotObservation
 from vlaprobe.core.policy import Policy
-from vlaprobe.scenes.action_conversion import ACTION_SPACES
 
 _WRIST_CAMERA = re.compile(r"wrist|gripper|in_?hand|hand_?(eye|cam|image)|\bhand$", re.IGNORECASE)
 
@@ -35,7 +35,7 @@ class InputTransform:
         """Return one rendered frame as the model's dataset would hold it."""
         return frame[:, ::-1] if self.mirror else frame
 
-    def state(self, obs: Proprioception) -> Floats | None:
+    def state(self, obs: RobotObservation) -> Floats | None:
         """Return the state vectors, or None for a model that takes none."""
         return self.state_format.encode(obs) if self.state_format else None
 

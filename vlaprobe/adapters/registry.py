@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from vlaprobe.core.errors import InputError
 from vlaprobe.plugins import plugins
-from vlaprobe.scenes import libero
-from vlaprobe.scenes.tabletop.suite import built_in_suites, load_suite
 
 
 class Entry(NamedTuple):
+    """Where a built-in policy or model is defined, and how it is typed."""
+
     location: str  # module:Class, of a Policy or a Parser
     summary: str
     source: str | None = None  # what follows the colon, if anything
@@ -22,15 +22,18 @@ class Entry(NamedTuple):
         return self.extra in ("vla", "lerobot")
 
     def imported(self, package: str) -> Any:
+        """Import the class from this package."""
         module, _, class_name = self.location.partition(":")
         return getattr(importlib.import_module(f"{package}.{module}"), class_name)
 
     def usage(self, name: str) -> str:
+        """Return how it is typed."""
         if not self.source:
             return name
         return f"{name}:{self.source}" if self.needs_source else f"{name}[:{self.source}]"
 
     def check_source(self, name: str, source: str) -> None:
+        """Refuse a source that it does not take, or the lack of one that it needs."""
         if source and not self.source:
             raise InputError(f"{name} takes no source")
         if self.source and self.needs_source and not source:
@@ -68,16 +71,7 @@ POLICIES = {
 
 
 def usage() -> dict[str, str]:
-    """How each kind of policy is typed, and what it is."""
+    """Return how each kind of policy is typed, and what it is."""
     built_in = {entry.usage(name): entry.summary for name, entry in POLICIES.items()}
     added = {name: f"a plugin: {home}" for name, home in plugins("policies").items() if name not in POLICIES}
     return built_in | added | {"FILE.py:NAME": "your own Policy, Parser or function"}
-
-
-def available() -> dict[str, dict[str, Any]]:
-    """The `policies` with what they are, `suites` with each split's size, and `libero`'s step limits."""
-    suites = {
-        name: {split: len(instructions) for split, instructions in load_suite(name).instructions().items()}
-        for name in {**built_in_suites(), **plugins("suites")}
-    }
-    return {"policies": usage(), "suites": suites, "libero": dict(libero.STEP_LIMITS)}

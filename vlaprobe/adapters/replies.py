@@ -9,9 +9,9 @@ import numpy as np
 from vlaprobe.adapters.planner import SkillReply
 from vlaprobe.core.actions import ACTION_SIZE
 from vlaprobe.core.arrays import Bools, Floats
-from vlaprobe.core.policy import NO_PARSE, Intent, Reply
-from vlaprobe.core.task import Goal
-from vlaprobe.scenes.tabletop.skills import Attempt
+from vlaprobe.core.policy import Reply
+from vlaprobe.core.task import NO_PARSE, Goal, Intent
+from vlaprobe.core.trace import Attempt
 
 TOLERANCE = 1e-4  # metres and radians; actions that differ by less are the same, but for rounding
 _ACTION_KEYS = ("actions", "action")  # openpi's and vla-eval's, then LeRobot's
@@ -29,7 +29,7 @@ class ParsedReply:
 
 
 def read_reply(returned: object, n: int, size: int = ACTION_SIZE) -> ParsedReply:
-    """Raises ValueError, with what was expected, unless `returned` answers `n` episodes."""
+    """Return the reply to `n` episodes, or raise ValueError with what was expected."""
     reply = as_reply(returned)
     chunks = np.array(reply.actions, np.float64)
     if chunks.ndim not in (2, 3) or not chunks.size or (len(chunks), chunks.shape[-1]) != (n, size):
@@ -60,7 +60,7 @@ def as_reply(returned: Any) -> Reply:
 
 
 def read_intent(stated: object) -> Intent:
-    """A pair of names will do for a goal. A text or a dict would unpack too, into nonsense."""
+    """Return a stated intent. A pair of names will do for a goal; a text or a dict would not."""
     if stated is None or stated is NO_PARSE:
         return stated
     if not isinstance(stated, tuple | list | np.ndarray) or len(stated) != len(Goal._fields):

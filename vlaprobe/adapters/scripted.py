@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from vlaprobe.adapters.parsers import Parser
 from vlaprobe.adapters.planner import Expert
 from vlaprobe.adapters.replies import read_intent
 from vlaprobe.core.errors import InputError
-from vlaprobe.core.policy import NO_PARSE, Intent, Observation, Policy, Reply
-from vlaprobe.core.task import Goal
-from vlaprobe.scenes.controller import HOLD_STILL, Action, Hand, PickAndPlace, Senses
-from vlaprobe.scenes.libero.expert import LiberoPickAndPlace
-from vlaprobe.scenes.tabletop.suite import Suite, Training
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy, Reply
+from vlaprobe.core.suite import Suite
+from vlaprobe.core.task import NO_PARSE, Goal, Intent, Training
+from vlaprobe.scenes.controller import HOLD_STILL, Action, Senses
 
 
 class ScriptedPolicy(Policy):
@@ -46,9 +47,10 @@ class ScriptedPolicy(Policy):
         self._expert = Expert(noise_mm=noise_mm)
 
     def check_suite(self, suite: Suite) -> None:
+        """Refuse a suite that these options do not fit."""
         if self.parser is not None:
-            suite.refuse_chores(f"{self.label} reads one object and one destination")
-        if self._retries and suite.chores:
+            suite.require_single_step(f"{self.label} reads one object and one destination")
+        if self._retries and suite.describe(next(iter(suite.splits))).task_kinds:
             raise InputError(
                 f"on {suite.name}, the oracle tries again for as long as skills last: leave out retries"
             )
@@ -64,14 +66,14 @@ class ScriptedPolicy(Policy):
         )
 
     def understand(self, text: str, truth: Goal) -> Goal | None:
-        """The language stage's answer."""
+        """Return the language stage's answer."""
         if self.parser is None:
             return truth
         parsed = read_intent(self.parser.parse(text))
         return parsed if isinstance(parsed, Goal) else None
 
     def read(self, text: str, truth: Goal, present: Collection[str]) -> Goal | None:
-        """That answer, checked: it may name things of training, and those `present` on the table."""
+        """Return that answer, which may name only entities of training and those that are `present`."""
         goal = self.understand(text, truth)
         if goal and self.parser is not None:
             objects, destinations = self._training.object_keywords, self._training.destination_keywords
@@ -80,7 +82,7 @@ class ScriptedPolicy(Policy):
         return goal
 
     def act(self, obs: Observation) -> Reply:
-        if obs.truth("goal").skills:
+        if (task := obs.privileged("goal").episodes[0].instruction.task) and task.kind:
             reply = self._expert.act(obs)
             return reply if self._state_intent else replace(reply, attempts=())
         intents: list[Intent] = [None] * len(obs)
@@ -102,8 +104,7 @@ class ScriptedPolicy(Policy):
             intent=intents if self._state_intent else None,
         )
 
-    def _controller(self, obs: Observation, i: int, goal: Goal, senses: Senses) -> Hand:
-        rest = obs.ee_pos[i], senses, obs.sizes[i], obs.rng[i], self._noise, self._retries
-        if obs.libero_state is None:
-            return PickAndPlace(goal, *rest)
-        return LiberoPickAndPlace([goal] if self.parser else obs.task[i].steps, *rest)
+    def _controller(self, obs: Observation, i: int, goal: Goal, senses: Senses) -> Any:
+        goals = [goal] if self.parser else obs.task[i].steps
+        rest = obs.sizes[i], obs.rng[i], self._noise, self._retries
+        return obs.privileged("goal").expert.controller(goals, obs.ee_pos[i], senses, *rest)

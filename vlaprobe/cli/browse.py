@@ -60,4 +60,4 @@ def list_names() -> None:
         listed = ", ".join(f"{split}\N{NO-BREAK SPACE}({count})" for split, count in splits.items())
         lines = textwrap.fill(listed, 80, initial_indent=f"  {name:<31}", subsequent_indent=" " * 33)
         click.echo(lines.replace("\N{NO-BREAK SPACE}", " "))
-    click.echo(f"\nSuites that LIBERO plays, for `run`\n  {', '.join(names['libero'])}")
+    click.echo(f"\nSuites of other simulators\n  {', '.join([*names['libero'], *names['benchmarks']])}")

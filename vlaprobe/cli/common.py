@@ -13,7 +13,7 @@ from vlaprobe.core.errors import InputError, RunStoppedError, UnknownNameError
 from vlaprobe.results.tables.formats import FORMATS
 
 
-class Refusal(click.ClickException):
+class InputRefused(click.ClickException):
     exit_code = 2
 
 
@@ -22,11 +22,11 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            raise Refusal(str(error)) from error
+            raise InputRefused(str(error)) from error
         except click.NoSuchOption as error:
             options = (error.ctx or ctx).command.params
             valid = [name for option in options for name in option.opts if name.startswith("--")]
-            raise Refusal(str(UnknownNameError("option", error.option_name, valid))) from error
+            raise InputRefused(str(UnknownNameError("option", error.option_name, valid))) from error
 
 
 def results_only() -> AbstractContextManager[Any]:
@@ -93,7 +93,7 @@ meshes = click.option("--meshes", is_flag=True, default=None, help="Draw the rob
 seed = click.option("--seed", default=0, show_default=True, help="Picks the layouts.")
 draw = click.option("--draw", default=0, show_default=True, help="Picks the wording of the instructions.")
 max_steps = click.option(
-    "--max-steps", type=int, help="Control steps in an episode.  [default: 30 s of them]"
+    "--max-steps", type=int, help="Control steps in an episode.  [default: the suite's time limit]"
 )
 batch = click.option("--batch", type=int, help="Most episodes in one call of a policy.  [default: what fits]")
 workers = click.option("--workers", type=int, help="Cores to use in all.  [default: all]")
@@ -116,9 +116,14 @@ _assume_same_policy = click.option(
 )
 
 
-def playing(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The options that `run` and `probe` share."""
-    what = [max_steps, seed, draw, robot, renderer, meshes]
+any_mujoco = click.option(
+    "--any-mujoco", is_flag=True, help="Run LIBERO on a MuJoCo later than 3.3.2, which changes its scenes."
+)
+
+
+def rollout_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options that `run` and `probe` share."""
+    what = [max_steps, seed, draw, robot, renderer, meshes, any_mujoco]
     how = [batch, workers, _shard_option, _gpus, _ray, _timeout, _assume_same_policy]
     for option in reversed(what + how):
         command = option(command)

@@ -14,10 +14,7 @@ from vlaprobe.cli import common
 @common.suite
 @common.split
 @click.option("--episodes", type=int, help="Episodes in each split.  [default: one for each instruction]")
-@common.playing
-@click.option(
-    "--any-mujoco", is_flag=True, help="Run LIBERO on a MuJoCo later than 3.3.2, which changes its scenes."
-)
+@common.rollout_options
 @common.output_format
 @click.pass_context
 def run(context: click.Context, /, policies: tuple[str, ...], format: str, **options: Any) -> None:
@@ -41,6 +38,7 @@ def run(context: click.Context, /, policies: tuple[str, ...], format: str, **opt
 @common.robot
 @common.renderer
 @common.meshes
+@common.any_mujoco
 @common.image("check.png", "its view")
 @common.batch
 @common.workers

@@ -14,7 +14,7 @@ from vlaprobe.cli import common
 @common.suite
 @common.split
 @click.option("--episodes", type=int, help="Episodes to vary in each split.  [default: 54]")
-@common.playing
+@common.rollout_options
 @common.output_format
 @click.pass_context
 def probe(context: click.Context, /, policies: tuple[str, ...], format: str, **options: Any) -> None:

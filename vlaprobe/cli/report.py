@@ -54,7 +54,7 @@ def report(
 @click.option(
     "--out", metavar="FILE", help=".gif, .mp4, or .png or .jpg for stills.  [default: SPLIT-INDEX.gif]"
 )
-@click.option("--camera", default="main", metavar="NAME", show_default=True, help="main or wrist.")
+@click.option("--camera", metavar="NAME", help="main or wrist.  [default: main]")
 @click.option("--width", default=640, show_default=True, help="Pixels across one frame of a file.")
 @click.option(
     "--plain", is_flag=True, help="Use the built-in camera and arm, not the run's OpenGL or meshes."

@@ -1,4 +1,4 @@
-"""`attribute`: stored traces judged again by today's rules, with no simulation and nothing overwritten."""
+"""`attribute` judges stored traces again by today's rules, with no simulation and nothing overwritten."""
 
 import os
 from collections import Counter
@@ -7,17 +7,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from vlaprobe.evaluate.attribution import judge
+from vlaprobe.evaluate.attribution import judge, rules_in_force
+from vlaprobe.results.formatting import Row, Table
+from vlaprobe.results.probes.summary import Probes, write_results
 from vlaprobe.results.run import Run
 from vlaprobe.results.storage import parts
 from vlaprobe.results.storage.folder import RunFolder
-from vlaprobe.results.tables.content import Row, Table
 from vlaprobe.results.tables.formats import render
 
 
 @dataclass(frozen=True)
 class Revision:
-    """`run` has the new verdicts, and is None where the folder holds only probes.
+    """What `attribute` changed. `run` has the new verdicts, and is None where the folder holds only probes.
 
     `changes` has a dict for each episode whose verdict differs at all. Those of probes have an `experiment`.
     """
@@ -61,8 +62,6 @@ def attribute(path: str | os.PathLike[str]) -> Revision:
     changes = _revise(root.path) if has_run else []
     in_probes = [{"experiment": one.name} | change for one in experiments for change in _revise(one)]
     if in_probes:
-        from vlaprobe.results.probes.summary import Probes, write_results  # brings the simulator with it
-
         write_results(root, Probes(root.path))
     return Revision(Run(path) if has_run else None, changes + in_probes, list(map(Run, experiments)))
 
@@ -77,7 +76,7 @@ def _revise(path: Path) -> list[Row]:
             changes.append(name | {"before": before, "after": after})
             revised.append(episode | after)
     if revised:
-        run.folder.add_revision(pa.Table.from_pylist(revised, parts.REVISION))
+        run.folder.add_revision(pa.Table.from_pylist(revised, parts.REVISION), rules_in_force())
     return changes
 
 

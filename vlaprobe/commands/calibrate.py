@@ -7,7 +7,7 @@ from vlaprobe.evaluate.config import RunConfig
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.validation.generate import DEFAULT_EPISODES, SETS, Sample, choose_families, samples
 from vlaprobe.evaluate.validation.rules import OURS, RULES, Classification
-from vlaprobe.results.tables.content import Row
+from vlaprobe.results.formatting import Row
 from vlaprobe.results.validation import ALL, COUNTS, KINDS, Calibration
 
 _Counts = Counter[str | tuple[str, str]]  # a pair is a cell of the confusion matrix

@@ -1,6 +1,5 @@
-"""`check`: a few seconds of a policy, to find a wrong setting before a long run does."""
+"""`check` runs a policy for a few seconds, to find a wrong setting before a long run does."""
 
-import itertools
 import os
 import time
 from collections.abc import Sequence
@@ -12,19 +11,22 @@ from PIL import Image
 from vlaprobe.adapters.execution import Schedule
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.replies import read_reply
-from vlaprobe.core.actions import GRIP_OPENS_ABOVE
+from vlaprobe.core.actions import ACTION_SPACES, GRIP_OPENS_ABOVE
 from vlaprobe.core.arrays import Floats, Pixels
-from vlaprobe.core.episode import EpisodeSpec, make_episodes
-from vlaprobe.core.policy import Observation, Policy
+from vlaprobe.core.benchmark import Benchmark
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy
+from vlaprobe.core.suite import LayoutRng
 from vlaprobe.core.trace import Trace
-from vlaprobe.evaluate.compatibility import stage
+from vlaprobe.evaluate.compatibility import check_compatibility
 from vlaprobe.evaluate.config import RunConfig
-from vlaprobe.evaluate.rollout.runner import default_batch, play, step_limit
+from vlaprobe.evaluate.rollout.batch import Finished
+from vlaprobe.evaluate.rollout.runner import default_batch, step_limit, stream
 from vlaprobe.evaluate.rollout.watchdog import Watchdog
 from vlaprobe.outputs import save_image
 from vlaprobe.results.preflight import Preflight
-from vlaprobe.scenes.action_conversion import ACTION_SPACES
-from vlaprobe.scenes.tabletop.suite import Suite, load_suite
+from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 
 _EPISODES = 4
 _TRIAL_SECONDS = 0.7  # trials are cut to about this long, but have at least one query
@@ -45,7 +47,7 @@ class _Trial:
 
 def check(
     policy: Named,
-    suite: str | os.PathLike[str] | Suite = "cubes",
+    suite: SuiteSource = "cubes",
     *,
     robot: str | None = None,
     renderer: str | None = None,
@@ -53,46 +55,46 @@ def check(
     image: str | os.PathLike[str] | None = None,
     batch: int | None = None,
     workers: int | None = None,
+    any_mujoco: bool = False,
 ) -> Preflight:
-    """Play the start of a few episodes in several ways. `image` is where to save what the policy sees."""
+    """Roll out the start of a few episodes in several ways. `image` is where to save what the policy sees."""
     RunConfig.check_as_given(batch=batch, workers=workers)
-    suite = load_suite(suite).with_options(renderer=renderer, meshes=meshes)
+    benchmark = load_benchmark(suite, robot=robot, renderer=renderer, meshes=meshes, any_mujoco=any_mujoco)
+    split = next(iter(benchmark.suite.splits))
+    benchmark.prepare([split], cameras=False)
     ((label, loaded),) = load_all(policy).items()
-    suite, _ = stage(suite, {label: loaded}, robot=robot, split=next(iter(suite.splits)))
+    benchmark, *_ = check_compatibility(benchmark, {label: loaded}, robot=robot, split=split)
     try:
-        return Preflight(
-            label, _Examiner(loaded, suite, batch or default_batch(loaded), workers).examine(image)
-        )
+        return Preflight(label, _Checker(loaded, benchmark, split, batch, workers).measure(image))
     except _PolicyBrokeError as error:
         return Preflight(label, {}, error=str(error).strip())
 
 
-class _Examiner:
-    def __init__(self, policy: Policy, suite: Suite, batch: int, workers: int | None) -> None:
-        self._policy, self._suite, self._batch, self._workers = policy, suite, batch, workers
-        self._act = Watchdog(policy.act, None)
-        self._instructions = suite.instructions()
-        self._total = sum(map(len, self._instructions.values()))
+class _Checker:
+    def __init__(
+        self, policy: Policy, benchmark: Benchmark, split: str, batch: int | None, workers: int | None
+    ) -> None:
+        self._policy, self._benchmark, self._split, self._workers = policy, benchmark, split, workers
+        self._spec, self._act = benchmark.spec(split), Watchdog(policy.act, None)
+        self._batch = batch or default_batch(policy, self._spec, workers)
+        self._total = sum(map(len, benchmark.suite.instructions().values()))
 
-    def examine(self, image: str | os.PathLike[str] | None) -> dict[str, object]:
+    def measure(self, image: str | os.PathLike[str] | None) -> dict[str, object]:
         policy, episodes = self._policy, self._episodes(_EPISODES)
         first = self._try(episodes, steps=1)
         if image is not None and first.images:
             _save_views(first.images, image)
         steps_per_query = len(Schedule(policy).take(first.chunk))
         seconds_per_step, batch = self._time(steps_per_query)
-        limit = step_limit(policy, self._suite.scene, None)
+        limit = step_limit(policy, self._spec)
         steps = int(np.clip(_TRIAL_SECONDS / (seconds_per_step * _EPISODES), steps_per_query, limit))
 
         base = self._try(episodes, steps).traces
-        others = episodes[1:] + episodes[:1]
+        moved = self._episodes(_EPISODES, lambda index: np.random.default_rng([0, index + 1]))
         variants = {
             "repeated": self._try(episodes, steps),
             "unbatched": self._try(episodes, steps, batch=1),
-            "other_layout": self._try(
-                [replace(one, layout=other.layout) for one, other in zip(episodes, others, strict=True)],
-                steps,
-            ),
+            "other_layout": self._try(moved, steps),
             "other_instruction": self._try([self._reworded(one) for one in episodes], steps),
         }
         actions = np.concatenate([trace.actions[: trace.steps] for trace in base]).astype(float)
@@ -121,7 +123,7 @@ class _Examiner:
         }
 
     def _time(self, steps_per_query: int) -> tuple[float, int]:
-        """Seconds for one step of one episode, at the largest batch that is quick enough to try."""
+        """Return the seconds for one step of one episode, at the largest batch that is quick to try."""
         batch, largest = min(self._batch, 2), min(self._batch, -(-self._total // 2))
         while True:
             steps = _TIMED_QUERIES * steps_per_query
@@ -130,15 +132,30 @@ class _Examiner:
                 return seconds, batch
             batch = min(batch * 4, largest)
 
-    def _episodes(self, count: int) -> list[EpisodeSpec]:
-        names = zip(itertools.repeat(next(iter(self._instructions))), range(count))
-        return list(make_episodes(self._suite, names, seed=0, draw=0))
+    def _episodes(self, count: int, layouts: LayoutRng | None = None) -> list[EpisodeSpec]:
+        """Return the first episodes, or where each task has a scene to build, those of the first task."""
+        among = (
+            count if self._spec.shared_scene else max(count, self._benchmark.max_episodes(self._split) or 0)
+        )
+        indices = self._benchmark.rollout_order(self._split, np.arange(among))[:count].tolist()
+        return list(
+            self._benchmark.suite.episodes([(self._split, index) for index in indices], layouts=layouts)
+        )
 
     def _reworded(self, episode: EpisodeSpec) -> EpisodeSpec:
-        """The same episode with an instruction about another object, where the split has one."""
-        choices = self._instructions[episode.split]
-        other = max(choices, key=lambda one: one.goal.object != episode.instruction.goal.object)
-        return replace(episode, instruction=other)
+        """Return the same episode with another instruction, about another object where there is one."""
+        suite, said = self._benchmark.suite, episode.instruction
+        if self._spec.shared_scene:
+            listed = suite.instructions()[self._split]
+            return replace(
+                episode, instruction=max(listed, key=lambda one: one.goal.object != said.goal.object)
+            )
+        others = [*suite.alternatives(episode, "object"), *suite.alternatives(episode, "destination")]
+        # Another task's goal may not exist in this scene, but its words can be given all the same.
+        text = max(
+            (one.text for one in suite.instructions()[self._split]), key=lambda text: text != said.text
+        )
+        return others[0] if others else replace(episode, instruction=replace(said, text=text))
 
     def _try(
         self,
@@ -158,7 +175,7 @@ class _Examiner:
             ).chunks[0]
             return returned
 
-        def collect(ended: list[tuple[EpisodeSpec, Trace]], under_way: float) -> None:
+        def collect(ended: Finished, under_way: float) -> None:
             for episode, trace in ended:
                 if trace.error is not None:
                     raise _PolicyBrokeError(trace.error)
@@ -167,8 +184,9 @@ class _Examiner:
 
         started = time.perf_counter()
         options = {"max_steps": steps, "batch": batch or self._batch, "workers": workers or self._workers}
-        scene = self._suite.scene_of(episodes[0].split)
-        play(self._policy, scene, iter(episodes), len(episodes), collect, act=act, **options)
+        stream(
+            self._benchmark, self._split, self._policy, episodes, len(episodes), collect, act=act, **options
+        )
         trial.traces = [traces[episode.index] for episode in episodes]
         # The first query pays for loading and compiling, so count from the second where there is one.
         warm = len(Schedule(self._policy).take(trial.chunk)) * len(episodes) / 2
@@ -184,14 +202,14 @@ def _sizes(name: str, deltas: Floats) -> dict[str, float]:
 
 
 def _largest_change(base: Sequence[Trace], other: Sequence[Trace]) -> dict[str, float]:
-    """Over the steps that both versions of each episode have."""
+    """Return the largest changes, over the steps that both versions of each episode have."""
     pairs = [(a, b, min(a.steps, b.steps)) for a, b in zip(base, other, strict=True)]
     change = np.abs(np.concatenate([a.actions[:n].astype(float) - b.actions[:n] for a, b, n in pairs]))
     return {"translation": change[:, :3].max(), "rotation": change[:, 3:6].max(), "grip": change[:, 6].max()}
 
 
 def _save_views(images: dict[str, Pixels], file: str | os.PathLike[str]) -> None:
-    """The first episode's cameras, side by side and pixel for pixel."""
+    """Save the first episode's cameras, side by side and pixel for pixel."""
     views = [frames[0] for frames in images.values()]
     height = max(len(view) for view in views)
     padded = [np.pad(view, ((0, height - len(view)), (0, 0), (0, 0))) for view in views]

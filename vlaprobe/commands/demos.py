@@ -1,8 +1,6 @@
-"""`demos`: demonstrate a split, into a folder that is either a whole dataset or none."""
+"""`demos` writes demonstrations of a split into a folder that is either a whole dataset or none."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -10,17 +8,18 @@ from typing import Annotated
 from pydantic import Field
 
 from vlaprobe.adapters.loading import needing
-from vlaprobe.core.errors import InputError
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.task import TRAINING_SPLIT
 from vlaprobe.evaluate.config import RunConfig
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.rollout.runner import available_cores
-from vlaprobe.records import Record, reading, writing
-from vlaprobe.scenes.tabletop.scene import CameraName
-from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Suite, load_suite
+from vlaprobe.outputs import filling
+from vlaprobe.records import Record, reading
+from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 from vlaprobe.train.dataset.manifest import Manifest
 from vlaprobe.train.demonstrations import demonstrate
 
-CAMERAS = {"main": (224, 224), "wrist": (224, 224)}
+_SIZE = (224, 224)
 _DRAFT = ".unfinished-"
 _Side = Annotated[int, Field(ge=16, le=2048, multiple_of=2)]  # video halves the colours' resolution
 
@@ -28,11 +27,11 @@ _Side = Annotated[int, Field(ge=16, le=2048, multiple_of=2)]  # video halves the
 class _Request(Record):
     episodes: Annotated[int, Field(ge=1, le=200_000)]
     noise: Annotated[float, Field(ge=0, le=10)]
-    cameras: Annotated[dict[CameraName, tuple[_Side, _Side]], Field(min_length=1)]
+    cameras: Annotated[dict[str, tuple[_Side, _Side]], Field(min_length=1)]
 
 
 def demos(
-    suite: str | os.PathLike[str] | Suite = "cubes",
+    suite: SuiteSource = "cubes",
     *,
     out: str | os.PathLike[str],
     split: str = TRAINING_SPLIT,
@@ -45,40 +44,40 @@ def demos(
 ) -> Path:
     """Write successful episodes of the expert as a LeRobot dataset in `out`, a new or empty folder.
 
-    `noise` scales the disturbances that the expert recovers from. `cameras` maps `main` or `wrist` to its
-    video's height and width; by default both are 224 x 224.
+    `noise` scales the disturbances that the expert recovers from. `cameras` maps a camera to its video's
+    height and width; by default every camera has a video of 224 x 224.
     """
-    limits = RunConfig.check(seed=seed, workers=workers)
+    config = RunConfig.check(seed=seed, workers=workers)
+    benchmark, folder = load_benchmark(suite), Path(os.path.expanduser(out))
+    first_split = next(iter(benchmark.suite.splits))
+    known = benchmark.spec(first_split).cameras
     with reading("invalid option"):
-        given = {"episodes": episodes, "noise": noise, "cameras": CAMERAS if cameras is None else cameras}
+        given = {
+            "episodes": episodes,
+            "noise": noise,
+            "cameras": dict.fromkeys(known, _SIZE) if cameras is None else cameras,
+        }
         asked = _Request.model_validate(given)
+    for camera in asked.cameras.keys() - known:
+        raise UnknownNameError("camera", camera, known)
     with needing("video", "a dataset"):
-        from vlaprobe.train.dataset.writer import Writer, film
-    suite, folder = load_suite(suite), Path(os.path.expanduser(out))
-    sizes = {str(camera): size for camera, size in asked.cameras.items()}
-    workers = limits.workers or available_cores()
+        from vlaprobe.train.dataset.writer import Writer
+    workers = config.workers or available_cores()
     _check_unused(folder)
+    benchmark.prepare([first_split], cameras=True)
     shown = demonstrate(
-        suite,
+        benchmark,
         asked.episodes,
         split=split,
-        seed=limits.seed,
+        seed=config.seed,
         noise=asked.noise,
         workers=workers,
         progress=progress,
     )
-    frames = film(shown, sizes)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as draft:
-            with progress_bar("videos", asked.episodes, shown=progress) as show:
-                Writer(shown, sizes, frames, Path(draft)).write(workers, show)
-            Manifest.describe(shown, suite, asked.noise).write(Path(draft))
-            # Without meta, nothing takes it for a dataset. A rename never replaces a folder that holds files.
-            for part in ("data", "videos", "meta"):
-                Path(draft, part).rename(folder / part)
-    for left_by_a_kill in folder.glob(f"{_DRAFT}*"):
-        shutil.rmtree(left_by_a_kill, ignore_errors=True)
+    with filling(folder, last="meta", prefix=_DRAFT) as draft:  # without meta, nothing takes it for a dataset
+        with progress_bar("videos", asked.episodes, shown=progress) as show:
+            Writer(shown, asked.cameras, draft).write(workers, show)
+        Manifest.describe(shown, asked.noise).write(draft)
     return folder
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from vlaprobe.core.errors import InputError
 from vlaprobe.evaluate.settings import PolicyRecord
 from vlaprobe.records import reading
-from vlaprobe.results.storage.conflicts import admit, refuse_conflicts, refuse_other_backends
+from vlaprobe.results.storage.conflicts import join, refuse_conflicts, refuse_other_backends
 from vlaprobe.results.storage.folder import RunFolder
 
 
@@ -48,7 +48,7 @@ def _check(folders: list[RunFolder]) -> None:
 def _copy(source: RunFolder, target: RunFolder) -> None:
     """Files keep their names, by which revisions refer to parts, so merging again adds only what is new."""
     files, records = source.part_files(), source.policies()
-    admit(target, source.settings, records, with_results=records)
+    join(target, source.settings, records, with_results=records)
     target.add_plan(source.plan())
     new = [file for file in files if not (target.path / "episodes" / file.name).exists()]
     for file, table in source.usable_parts(new):

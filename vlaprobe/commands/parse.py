@@ -1,6 +1,5 @@
-"""`parse`: the language stage alone, and how its readings fare when carried out."""
+"""`parse` scores the language stage alone, and how its readings fare when carried out."""
 
-import os
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,14 +8,16 @@ from tempfile import TemporaryDirectory
 
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.scripted import ScriptedPolicy
+from vlaprobe.core.benchmark import Benchmark
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.policy import Policy
-from vlaprobe.core.task import Goal
+from vlaprobe.core.suite import Suite
+from vlaprobe.core.task import Goal, Instruction
 from vlaprobe.evaluate.config import ParseConfig
+from vlaprobe.results.formatting import Row, Table, percent, rate_cell
 from vlaprobe.results.statistics import wilson
-from vlaprobe.results.tables.content import Row, Table, percent, rate_cell
 from vlaprobe.results.tables.formats import render
-from vlaprobe.scenes.tabletop.suite import Instruction, Suite, load_suite
+from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Parses:
     rows: list[Row]
 
     def table(self) -> list[Row]:
-        """One dict for each policy and split."""
+        """Return one dict for each policy and split."""
         return self.rows
 
     def report(self, format: str = "table") -> str:
@@ -104,7 +105,7 @@ class Parses:
 
 def parse(
     policies: Named | Sequence[Named],
-    suite: str | os.PathLike[str] | Suite = "cubes",
+    suite: SuiteSource = "cubes",
     *,
     split: str | Sequence[str] | None = None,
     draw: int = 0,
@@ -116,9 +117,13 @@ def parse(
     With `execute`, the scripted controller also carries out the first so many instructions of each split.
     """
     ParseConfig.check_as_given(draw=draw, draws=draws, execute=execute)
-    suite = load_suite(suite)
-    suite.refuse_chores("parse scores the reading of one object and one destination")
-    splits = suite.choose_splits(split)
+    benchmark = load_benchmark(suite)
+    suite = benchmark.suite
+    suite.require_single_step("parse scores the reading of one object and one destination")
+    instructions = suite.instructions(draw)
+    splits = [
+        name for name in suite.choose_splits(split) if any(one.single_step for one in instructions[name])
+    ]
     by_label = load_all(policies)
     first, *others = (_score(by_label, suite, splits, number) for number in range(draw, draw + draws))
     if others:
@@ -132,19 +137,19 @@ def parse(
                 draws_max=max(rates),
             )
     if execute:
-        for row, played in zip(first, _execute(by_label, suite, splits, draw, execute), strict=True):
+        for row, played in zip(first, _execute(by_label, benchmark, splits, draw, execute), strict=True):
             row["executed"] = played["n"]
             row.update({key: played[key] for key in ("success", "success_low", "success_high")})
     return Parses(first)
 
 
 def _execute(
-    by_label: Mapping[str, Policy], suite: Suite, splits: Sequence[str], draw: int, episodes: int
+    by_label: Mapping[str, Policy], benchmark: Benchmark, splits: Sequence[str], draw: int, episodes: int
 ) -> list[Row]:
     from vlaprobe.commands.run import run  # the simulator is slow to import
 
     with TemporaryDirectory() as out:
-        played = run(list(by_label.values()), suite, out=out, split=splits, episodes=episodes, draw=draw)
+        played = run(list(by_label.values()), benchmark, out=out, split=splits, episodes=episodes, draw=draw)
         if error := next((one for one in played.episodes() if one["outcome"] == "error"), None):
             raise InputError(f"{error['policy']} broke in {error['episode']}: {error['cause']}")
         return played.table()
@@ -159,9 +164,12 @@ def _score(by_label: Mapping[str, Policy], suite: Suite, splits: Sequence[str], 
             )
         policy.study(training)
         for split in splits:
-            scene = suite.scene_of(split)
-            present = [*scene.things, *scene.destinations]
-            answers = [(one.goal, _understand(label, policy, one, present)) for one in instructions[split]]
+            info = suite.describe(split)
+            present, asked = (
+                [*info.objects, *info.destinations],
+                [one for one in instructions[split] if one.single_step],
+            )
+            answers = [(one.goal, _understand(label, policy, one, present)) for one in asked]
             rows.append({"policy": label, "split": split} | _count(answers))
     return rows
 

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from vlaprobe.core.errors import InputError
+from vlaprobe.results.formatting import Row
 from vlaprobe.results.run import Run, Source, distinct_labels, open_all
 from vlaprobe.results.storage.conflicts import opengl_backends
 from vlaprobe.results.tables import outcomes
-from vlaprobe.results.tables.content import Row
 
 Place = str | os.PathLike[str] | None
 
@@ -27,11 +27,11 @@ class Report:
         self.labels = distinct_labels(runs, always=len(self.groups) > 1)
 
     def table(self) -> list[Row]:
-        """One dict for each policy and split of each folder."""
+        """Return one dict for each policy and split of each folder."""
         return self._rows
 
     def report(self, format: str = "table", details: bool = False) -> str:
-        """The tables as `table`, `md`, `csv`, `latex` or `json`. `details` adds the long ones."""
+        """Return the tables as `table`, `md`, `csv`, `latex` or `json`. `details` adds the long ones."""
         return outcomes.report(self._rows, format, details, self.notes)
 
     def html(self, out: Place = None, *, videos: int = 1, paths: int = 5000) -> Path:
@@ -39,11 +39,20 @@ class Report:
 
         `videos` is for each cause of each policy and split. `paths` is how many episodes get a top view.
         """
+        from vlaprobe.results.report.browser import Browser
         from vlaprobe.results.report.page import write_page
 
         if min(videos, paths) < 0:
             raise InputError(f"videos and paths are 0 or more, not {videos} and {paths}")
-        return write_page(self, self._folder(out), videos, paths)
+        return write_page(
+            self.groups,
+            Browser(self.runs, self.labels),
+            self._rows,
+            self.notes,
+            self._folder(out),
+            videos,
+            paths,
+        )
 
     def figures(self, format: str = "pdf", out: Place = None) -> list[Path]:
         """Write the figures as `pdf`, `svg` or `png` into `out`, by default the first folder's `report`."""
@@ -53,7 +62,7 @@ class Report:
 
     @property
     def complete(self) -> bool:
-        """Every policy has a result, not an error, for every episode."""
+        """Whether every policy has a result, not an error, for every episode."""
         return all(run.complete for run in self.runs)
 
     @property
@@ -70,9 +79,9 @@ class Report:
         return self.report()
 
     def _repr_html_(self) -> str:
-        from vlaprobe.results.report.page import notebook_view
+        from vlaprobe.results.html import fill
 
-        return notebook_view(self._rows, self.notes)
+        return fill("notebook.html", self._rows, self.notes)
 
     @cached_property
     def _rows(self) -> list[Row]:
@@ -87,7 +96,7 @@ class Report:
 
 
 def report(*runs: Source, revision: int | None = None, split: str | Sequence[str] | None = None) -> Report:
-    """These run folders together, as tables, figures or a page. `split` takes only some splits."""
+    """Open run folders together, for tables, figures or a page. `split` takes only some splits."""
     return Report(open_all(runs, revision, split))
 
 

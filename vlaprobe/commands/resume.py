@@ -1,7 +1,7 @@
 """Shows that a policy is the one that played a folder's episodes, before those are reused.
 
 Its class and arguments cannot show that: weights change in place, imports are edited, and servers restart
-with other models. So it plays a sample of the episodes again, and must do the same.
+with other models. So it rolls out a sample of the episodes again, and must do the same.
 """
 
 from collections import defaultdict
@@ -18,14 +18,14 @@ from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.task import Goal
 from vlaprobe.core.trace import Trace
-from vlaprobe.evaluate.evaluator import Design, Evaluator
+from vlaprobe.evaluate.evaluator import Evaluator, MakeEpisodes
 from vlaprobe.evaluate.job_queue import Job, JobQueue
 from vlaprobe.evaluate.progress import progress_bar
+from vlaprobe.evaluate.rollout.batch import Finished
 from vlaprobe.evaluate.settings import Settings
 from vlaprobe.results.analysis.cells import ROLES
+from vlaprobe.results.formatting import Row
 from vlaprobe.results.storage.folder import RunFolder
-from vlaprobe.results.storage.parts import Judged
-from vlaprobe.results.tables.content import Row
 
 _SAME_STATE = 1e-6  # once rounding has moved the scene further, later actions may rightly differ
 _FIRST_STEPS = 128  # the most instructions whose first step is played again
@@ -45,7 +45,13 @@ _Name = tuple[str, int]  # an episode's split and index
 
 
 def refuse_unless_same(
-    player: Evaluator, label: str, folder: RunFolder, experiment: str, design: Design, *, progress: bool
+    evaluator: Evaluator,
+    label: str,
+    folder: RunFolder,
+    experiment: str,
+    make_episodes: MakeEpisodes,
+    *,
+    progress: bool,
 ) -> None:
     """Refuse unless the policy repeats a sample of the episodes that `folder` holds under its label."""
     results = folder.results().filter((pc.field("policy") == label) & (pc.field("outcome") != "error"))
@@ -57,8 +63,8 @@ def refuse_unless_same(
     stored = {_name(row): trace for row, trace in folder.traces(sample)}
     replayed: dict[_Name, Trace] = {}
 
-    def keep(episodes: list[Judged], under_way: float, _warnings: list[str]) -> None:
-        for episode, trace, _ in episodes:
+    def keep(episodes: Finished, under_way: float, _warnings: list[str]) -> None:
+        for episode, trace in episodes:
             replayed[name := (episode.split, episode.index)] = trace
             if difference := _difference(stored[name], trace, whole=name in whole):
                 raise _refusal(folder, label, f"in {episode.split}/{episode.index} {difference}", _REMEDY)
@@ -67,11 +73,11 @@ def refuse_unless_same(
     with progress_bar(f"checking {label}", len(sample), shown=progress) as show:
         for _ in range(_ATTEMPTS):
             indices = defaultdict(list)
-            for row in sorted(sample, key=lambda row: row["instruction"]):  # LIBERO builds a scene for each
+            for row in sorted(sample, key=lambda row: row["instruction"]):  # each may have a scene to build
                 if _name(row) not in replayed or replayed[_name(row)].error:
                     indices[experiment, row["split"]].append(row["index"])
-            backlog = JobQueue({group: np.array(some) for group, some in indices.items()})
-            player.play(label, backlog, partial(_shortened, design, whole), keep)
+            queue = JobQueue({group: np.array(some) for group, some in indices.items()})
+            evaluator.run(label, queue, partial(_shortened, make_episodes, whole), keep)
     for (split, index), trace in replayed.items():
         if trace.error:
             message = trace.error.partition("\n")[0]
@@ -103,9 +109,9 @@ def _covering(rows: Sequence[Row]) -> list[Row]:
 
 
 def _shortened(
-    design: Design, whole: Collection[_Name], settings: Settings, jobs: Iterable[Job]
+    make_episodes: MakeEpisodes, whole: Collection[_Name], settings: Settings, jobs: Iterable[Job]
 ) -> Iterator[EpisodeSpec]:
-    for episode in design(settings, jobs):
+    for episode in make_episodes(settings, jobs):
         yield episode if (episode.split, episode.index) in whole else replace(episode, max_steps=1)
 
 

@@ -1,24 +1,23 @@
-"""`run`: policies on a suite, judged and stored."""
+"""`run` evaluates policies on a benchmark, and stores the results."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from vlaprobe.adapters.loading import Named
 from vlaprobe.commands.session import Session, open_session
-from vlaprobe.core.episode import EpisodeSpec, make_episodes
-from vlaprobe.evaluate.job_queue import Job, JobQueue, still_to_play
-from vlaprobe.evaluate.settings import Settings
+from vlaprobe.evaluate.evaluator import episodes_of
+from vlaprobe.evaluate.job_queue import JobQueue
 from vlaprobe.results.run import Run
-from vlaprobe.results.storage.conflicts import admit, check_admission, refuse_conflicts
+from vlaprobe.results.storage.conflicts import check_can_join, join, refuse_conflicts
 from vlaprobe.results.storage.folder import EpisodeIndex, RunFolder
-from vlaprobe.scenes.tabletop.suite import Suite
+from vlaprobe.scenes.registry import SuiteSource
 
 
 def run(
     policies: Named | Sequence[Named],
-    suite: str | os.PathLike[str] | Suite = "cubes",
+    suite: SuiteSource = "cubes",
     *,
     out: str | os.PathLike[str],
     split: str | Sequence[str] | None = None,
@@ -39,95 +38,62 @@ def run(
     any_mujoco: bool = False,
     progress: bool = True,
 ) -> Run:
-    """Play, judge and store whichever of these episodes `out` has no result for, and open the folder.
+    """Roll out, judge and store whichever of these episodes `out` has no result for, and open the folder.
 
-    `episodes` is per split, by default one for each instruction. `draw` picks the wording, `workers` is the
-    number of cores, and `shard=(i, n)` takes every n-th episode from the i-th. `timeout` is the seconds
-    that one call of a policy may take. `gpus`, a count, and `ray`, an address, spread the run over replicas.
+    Args:
+        policies: One or several names, such as "oracle" or "octo:FOLDER", `Policy` objects or functions.
+        suite: The name of a benchmark, a suite's file, or a `Benchmark`.
+        episodes: The count in each split. The default is one for each instruction.
+        seed: Picks the layouts, as `draw` picks the wording.
+        batch: The most episodes in one call of a policy, and `timeout` the most seconds.
+        workers: The number of cores to use.
+        shard: `(i, n)` takes every n-th episode from the i-th.
+        gpus: Spreads the run over so many GPUs, as `ray` does over the cluster at an address.
+        assume_same_policy: Reuses stored episodes without checking that the policy repeats a sample of them.
+        any_mujoco: Lets LIBERO run on a version of MuJoCo that changes its scenes.
 
-    Stored episodes are reused only if the policy repeats a sample of them, or with `assume_same_policy`.
-    `any_mujoco` lets LIBERO run on a version of MuJoCo that changes its scenes.
+    Example:
+        >>> print(vp.run(["oracle", "keyword"], "cubes", out="runs/first", episodes=20))
     """
-    with open_session(
-        policies,
-        suite,
-        split=split,
-        robot=robot,
-        renderer=renderer,
-        meshes=meshes,
-        episodes=episodes,
-        max_steps=max_steps,
-        seed=seed,
-        draw=draw,
-        batch=batch,
-        workers=workers,
-        shard=shard,
-        gpus=gpus,
-        ray=ray,
-        timeout=timeout,
-        assume_same_policy=assume_same_policy,
-        any_mujoco=any_mujoco,
-        progress=progress,
-    ) as session:
+    with open_session(**{name: value for name, value in locals().items() if name != "out"}) as session:
         errors, reused = _fill(RunFolder(out), session)
-    return Run(out, new_errors=errors, reused=reused)
-
-
-def episodes_of(settings: Settings, jobs: Iterable[Job]) -> Iterator[EpisodeSpec]:
-    return make_episodes(settings.suite, (job[1:] for job in jobs), settings.seed, settings.draw)
+    return Run(out, new_errors=errors, reused=reused, benchmark=session.benchmark)
 
 
 def _fill(folder: RunFolder, session: Session) -> tuple[int, int]:
-    """Play what the folder lacks, and return the numbers of new errors and of reused episodes."""
-    lineup, limits = session.player.lineup, session.limits
-    instructions = lineup.settings.suite.instructions(limits.draw)
-    plan = {name: limits.episodes or len(instructions[name]) for name in lineup.splits}
-    ledger = folder.ledger()
-    _check_stored(folder, session, ledger)
-    admit(folder, lineup.settings, lineup.policies, ledger.with_results())
-    plan = _without_repeats(plan, session)
-    folder.add_plan(plan)
+    """Roll out what the folder lacks, and return the numbers of new errors and of reused episodes."""
+    setup, config, stored = session.evaluator.setup, session.config, folder.index()
+    _check_stored(folder, session, stored)
+    join(folder, setup.settings, setup.policies, stored.with_results())
+    instructions = setup.settings.suite.instructions(config.draw)
+    counts = session.episode_counts(
+        {name: config.episodes or len(instructions[name]) for name in setup.splits}
+    )
+    folder.add_plan(counts)
 
-    # Shards count on through the splits.
-    wanted, (first, stride) = {}, limits.shard
-    for split, count in plan.items():
-        wanted[split], first = np.arange(first, count, stride), (first - count) % stride
-        if not isinstance(lineup.settings.suite, Suite):  # task by task, since each has a scene to build
-            templates = [one.template for one in instructions[split]]
-            tasks = np.array(list(map(templates.index, templates)))[wanted[split] % len(templates)]
-            wanted[split] = wanted[split][np.argsort(tasks, kind="stable")]
+    wanted, (first, stride) = {}, config.shard
+    for split, count in counts.items():  # shards count on through the splits
+        wanted[split] = session.benchmark.rollout_order(split, np.arange(first, count, stride))
+        first = (first - count) % stride
     errors = reused = 0
-    for label in lineup.policies:
-        todo = {
-            ("", split): still_to_play(indices, ledger, label, split) for split, indices in wanted.items()
-        }
-        stored = sum(map(len, wanted.values())) - len(backlog := JobQueue(todo))
-        errors += session.complete(label, backlog, episodes_of, {"": folder}, stored)
-        reused += stored
+    for label in setup.policies:
+        queue = JobQueue(
+            {("", split): stored.unfinished(label, split, some) for split, some in wanted.items()}
+        )
+        found = sum(map(len, wanted.values())) - len(queue)
+        errors += session.complete(label, queue, episodes_of, {"": folder}, found)
+        reused += found
     return errors, reused
 
 
-def _check_stored(folder: RunFolder, session: Session, ledger: EpisodeIndex) -> None:
+def _check_stored(folder: RunFolder, session: Session, stored: EpisodeIndex) -> None:
     """Refuse unless the folder's results, and its probes', are of these settings and these policies."""
-    lineup, baseline = session.player.lineup, folder.experiment("baseline")
-    in_run, in_probes = ledger.with_results(), baseline.ledger().with_results()
-    joining = (lineup.policies.keys() - in_run) & in_probes
+    setup, baseline = session.evaluator.setup, folder.experiment("baseline")
+    in_run, in_probes = stored.with_results(), baseline.index().with_results()
+    joining = (setup.policies.keys() - in_run) & in_probes
     if joining or not folder.exists():
-        refuse_conflicts(baseline, lineup.settings, {label: lineup.policies[label] for label in joining})
-    check_admission(folder, lineup.settings, lineup.policies, in_run)
-    for label in lineup.policies:
+        refuse_conflicts(baseline, setup.settings, {label: setup.policies[label] for label in joining})
+    check_can_join(folder, setup.settings, setup.policies, in_run)
+    for label in setup.policies:
         if label in in_run | in_probes:
             session.check_reuse(label, {"": folder if label in in_run else baseline}, episodes_of)
-
-
-def _without_repeats(asked: Mapping[str, int], session: Session) -> dict[str, int]:
-    """Intervals would count a repeat as new evidence."""
-    plan, lineup = dict(asked), session.player.lineup
-    for split, distinct in lineup.most_episodes.items():
-        if asked[split] > distinct:
-            plan[split] = distinct
-            session.warn(
-                lineup.policies,
-                f"{split} has initial states for only {distinct} episodes, so it stops there.",
-            )
-    return plan

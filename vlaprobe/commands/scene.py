@@ -1,19 +1,21 @@
-"""An episode's start as a file for other tools."""
+"""`scene` exports an episode's start for other tools."""
 
 import os
 
 import numpy as np
 from PIL import Image
 
-from vlaprobe.core.episode import make_episodes
+from vlaprobe.core.errors import InputError
 from vlaprobe.evaluate.config import RunConfig
+from vlaprobe.evaluate.rollout.resets import first_views
 from vlaprobe.outputs import replacing, save_image
-from vlaprobe.scenes.tabletop.model import build_spec, start_positions
-from vlaprobe.scenes.tabletop.suite import Suite, load_suite
+from vlaprobe.scenes.registry import SuiteSource, load_benchmark
+
+_HEIGHT = 480
 
 
 def scene(
-    suite: str | os.PathLike[str] | Suite = "cubes",
+    suite: SuiteSource = "cubes",
     *,
     split: str | None = None,
     robot: str | None = None,
@@ -23,20 +25,23 @@ def scene(
     image: str | os.PathLike[str] | None = None,
     seed: int = 0,
 ) -> str:
-    """The first episode as self-contained MJCF, saved to `mjcf`. `image` saves both cameras' views of it."""
+    """Return the first episode as MJCF, and save it to `mjcf`. `image` saves every camera's view of it.
+
+    On a simulator that is not MuJoCo, only `image` can be given, and the text is empty.
+    """
     RunConfig.check_as_given(seed=seed)
-    suite = load_suite(suite).with_options(robot=robot, renderer=renderer, meshes=meshes)
-    first = next(make_episodes(suite, [(suite.choose_splits(split)[0], 0)], seed, draw=0))
-    shown = suite.scene_of(first.split)
-    text: str = build_spec(shown, first.layout, first.open_box).to_xml()
-    if mjcf is not None:
+    benchmark = load_benchmark(suite, robot=robot, renderer=renderer, meshes=meshes)
+    (first,) = benchmark.suite.episodes([(benchmark.suite.choose_splits(split)[0], 0)], seed)
+    benchmark.prepare([first.split], cameras=image is not None)
+    text = benchmark.mjcf(first)
+    if text is None and (mjcf is not None or image is None):
+        raise InputError(
+            f"{benchmark.suite.name} does not run on MuJoCo, so it has no MJCF; give --image alone"
+        )
+    if text and mjcf is not None:
         with replacing(mjcf) as draft:
             draft.write_text(text, encoding="utf-8")
     if image is not None:
-        from vlaprobe.scenes.tabletop.cameras import Cameras
-        from vlaprobe.scenes.tabletop.scene import CAMERAS
-
-        cameras, start = Cameras(shown), start_positions(shown, first.layout[None], [first.open_box])
-        views = np.hstack([cameras.draw(camera, (480, 640), start)[0] for camera in CAMERAS])
-        save_image(Image.fromarray(views), image)
-    return text
+        (views,) = first_views(benchmark, [first], _HEIGHT, benchmark.spec(first.split).cameras)
+        save_image(Image.fromarray(np.hstack(views)), image)
+    return text or ""

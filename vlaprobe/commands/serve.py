@@ -1,19 +1,18 @@
-"""`serve`: a policy for clients in other environments or on other machines."""
+"""`serve` offers a policy to clients in other environments or on other machines."""
 
-import os
 import sys
 from contextlib import suppress
 
 from vlaprobe.adapters.loading import Named, load_all, needing
 from vlaprobe.core.errors import InputError
-from vlaprobe.scenes.tabletop.suite import Suite, load_suite
+from vlaprobe.scenes.registry import SuiteSource, load_suite
 
 _LAST_PORT = 65535
 
 
 def serve(
     policy: Named,
-    suite: str | os.PathLike[str] | Suite = "cubes",
+    suite: SuiteSource = "cubes",
     *,
     host: str = "127.0.0.1",
     port: int = 8000,

@@ -1,30 +1,42 @@
-"""Puts a suite's splits through every check, and lays out the result."""
+"""`suite` puts a benchmark's splits through every check, and lays out the result."""
 
+import math
 import os
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
-from vlaprobe.core.episode import EpisodeSpec, make_episodes
+from vlaprobe.adapters.scripted import ScriptedPolicy
+from vlaprobe.core.benchmark import Benchmark, Problem
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.task import NO_GOAL, TRAINING_SPLIT, Instruction, Training
+from vlaprobe.evaluate.attribution.judging import judge
 from vlaprobe.evaluate.config import RunConfig
-from vlaprobe.results.tables.content import Row, Table, fraction
+from vlaprobe.evaluate.rollout.resets import first_views
+from vlaprobe.evaluate.rollout.runner import rollout
+from vlaprobe.outputs import save_image
+from vlaprobe.results.formatting import Row, Table, fraction
 from vlaprobe.results.tables.formats import render
-from vlaprobe.scenes.tabletop.audit import goals, views, wording
-from vlaprobe.scenes.tabletop.audit.problems import Problem
-from vlaprobe.scenes.tabletop.splits import SceneChange
-from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Instruction, Suite, load_suite
+from vlaprobe.results.video import contact_sheet
+from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 
 _EPISODES = 50
+_TILES, _COLUMNS = 12, 4
+_TILE, _CAPTION, _GAP = (300, 400), 62, 8  # pixels
+_CAPTION_LETTERS = 54
 
 
 @dataclass(frozen=True)
 class Audit:
+    """What each split of a suite holds, and what would spoil its results."""
+
     name: str
     rows: list[Row]
 
     def table(self) -> list[Row]:
-        """One dict for each split."""
+        """Return one dict for each split."""
         return self.rows
 
     @property
@@ -33,7 +45,7 @@ class Audit:
         return [{"split": row["split"]} | problem for row in self.rows for problem in row["problems"]]
 
     def report(self, format: str = "table") -> str:
-        """The tables as `table`, `md`, `csv`, `latex` or `json`."""
+        """Return the tables as `table`, `md`, `csv`, `latex` or `json`."""
         tables = [self._splits(), self._examples(), self._problems()]
         return render([table for table in tables if table.rows], self.rows, format)
 
@@ -76,7 +88,7 @@ class Audit:
 
 
 def suite(
-    source: str | os.PathLike[str] | Suite = "cubes",
+    source: SuiteSource = "cubes",
     *,
     image: str | os.PathLike[str] | None = None,
     split: str | Sequence[str] | None = None,
@@ -89,71 +101,80 @@ def suite(
 ) -> Audit:
     """Describe and audit a suite, on `episodes` of each split. `image` is where to save a contact sheet."""
     RunConfig.check_as_given(episodes=episodes, seed=seed, draw=draw)
-    loaded = load_suite(source).with_options(robot=robot, renderer=renderer, meshes=meshes)
-    played = {
-        name: list(make_episodes(loaded, [(name, i) for i in range(episodes or _EPISODES)], seed, draw))
-        for name in loaded.choose_splits(split)
-    }
-    if image is not None:
-        each = max(1, views.SHEET_TILES // len(played))
-        views.save_contact_sheet(
-            [(loaded.scene_of(name), some[:each]) for name, some in played.items()], image
+    benchmark = load_benchmark(source, robot=robot, renderer=renderer, meshes=meshes)
+    splits, sampled = benchmark.suite.choose_splits(split), {}
+    benchmark.prepare(splits, cameras=image is not None)
+    for name in splits:
+        usual = (
+            _EPISODES if benchmark.spec(name).shared_scene else len(benchmark.suite.instructions(draw)[name])
         )
-    instructions, taught = loaded.instructions(draw), loaded.training(draw).instructions
+        count = min(episodes or usual, benchmark.max_episodes(name) or math.inf)
+        sampled[name] = list(benchmark.suite.episodes([(name, i) for i in range(int(count))], seed, draw))
+    if image is not None:
+        each = max(1, _TILES // len(sampled))
+        tiles = [tile for some in sampled.values() for tile in _tiles(benchmark, some[:each])]
+        save_image(contact_sheet(tiles, _COLUMNS, _GAP, "white"), image)
     return Audit(
-        loaded.name, [_audit(loaded, name, instructions[name], taught, some) for name, some in played.items()]
+        benchmark.suite.name, [_audit(benchmark, name, some, draw) for name, some in sampled.items()]
     )
 
 
-def _audit(
-    suite: Suite,
-    split: str,
-    said: Sequence[Instruction],
-    taught: Sequence[Instruction],
-    episodes: Sequence[EpisodeSpec],
-) -> Row:
-    scene = suite.scene_of(split)
-    problems = [
-        *wording.leaks(suite, split, said, taught),
-        *wording.ambiguities(suite, split, said),
-        *goals.overlaps(scene, episodes),
-        *goals.collisions(scene, episodes),
-        *views.hidden(scene, np.array([episode.layout for episode in episodes])),
-        *goals.obstacles(scene),
+def _audit(benchmark: Benchmark, split: str, episodes: Sequence[EpisodeSpec], draw: int) -> Row:
+    suite, info = benchmark.suite, benchmark.suite.describe(split)
+    said, problems = suite.instructions(draw)[split], list(benchmark.audit(split, episodes, draw))
+    # The oracle only picks and places, in Bridge's action space.
+    tried = [
+        one
+        for one in episodes
+        if one.instruction.goal != NO_GOAL and "bridge" in benchmark.spec(split).action_spaces
     ]
-    if failures := goals.oracle_failures(scene, episodes):
-        first, cause = failures[0]
-        example = f"first in {first.index}, {' to '.join(first.instruction.goal)}: {cause}"
+    traces = rollout(benchmark, ScriptedPolicy(), tried) if tried else []
+    if failures := [(one, trace) for one, trace in zip(tried, traces, strict=True) if not trace.success]:
+        first, trace = failures[0]
+        example = f"first in {first.index}, {' to '.join(first.instruction.goal)}: {judge(trace).cause}"
         problems.append(
-            Problem("unreachable", f"the oracle fails {len(failures)} of {len(episodes)} episodes, {example}")
+            Problem("unreachable", f"the oracle fails {len(failures)} of {len(tried)} episodes, {example}")
         )
     return {
         "split": split,
-        "differs_in": _differences(suite, split, said, taught),
+        "differs_in": _differences(benchmark, split, said, suite.training(draw)),
         "instructions": len(said),
         "templates": len({one.template for one in said}),
         "pairs": len({one.meaning for one in said}),
-        "objects": list(scene.objects),
-        "destinations": list(scene.destinations),
+        "objects": list(info.targets),
+        "destinations": list(info.destinations),
         "example": episodes[0].instruction.text,
-        "checked": len(episodes),
-        "oracle_success": len(episodes) - len(failures),
+        "checked": len(tried),
+        "oracle_success": len(tried) - len(failures),
         "problems": [problem._asdict() for problem in problems],
     }
 
 
 def _differences(
-    suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+    benchmark: Benchmark, split: str, said: Sequence[Instruction], training: Training
 ) -> list[str]:
-    if split == TRAINING_SPLIT or not taught:
+    if split == TRAINING_SPLIT or not (taught := training.instructions):
         return []
-    scene, known_goals = suite.scene_of(split), {one.meaning for one in taught}
-    familiar = suite.scene.objects | suite.scene.destinations
+    familiar, known_goals = (
+        {*training.object_keywords, *training.destination_keywords},
+        {one.meaning for one in taught},
+    )
     changes = {
-        "wording": not {one.template for one in said} <= {one.template for one in taught},
-        "pairs": any(one.meaning not in known_goals and familiar.keys() >= {*one.goal} for one in said),
-        "relations": bool(suite.splits[split].relations),
+        "wording": not {one.template for one in said if one.goal != NO_GOAL}
+        <= {one.template for one in taught},
+        "pairs": any(one.meaning not in known_goals and familiar >= {*one.goal} for one in said),
     }
-    changes |= {key: getattr(scene, key) != getattr(suite.scene, key) for key in SceneChange.model_fields}
-    changes["clutter"] |= changes.pop("clutter_layout")
-    return [key for key, changed in changes.items() if changed]
+    return [key for key, changed in changes.items() if changed] + benchmark.differences(split)
+
+
+def _tiles(benchmark: Benchmark, episodes: Sequence[EpisodeSpec]) -> Iterator[Image.Image]:
+    """Yield each episode's first frame, over its name, goal and instruction."""
+    font, camera = ImageFont.load_default(14), benchmark.spec(episodes[0].split).cameras[:1]
+    for episode, (view,) in zip(episodes, first_views(benchmark, episodes, _TILE[0], camera), strict=True):
+        tile = Image.new("RGB", (_TILE[1], _TILE[0] + _CAPTION), "white")
+        tile.paste(Image.fromarray(view))
+        pen, said = ImageDraw.Draw(tile), episode.instruction
+        heading = f"{episode.split}/{episode.index}: {', '.join(map(' to '.join, episode.task.steps))}"
+        pen.text((0, _TILE[0] + 4), " ".join(heading.split()), "#666666", font)
+        pen.text((0, _TILE[0] + 22), textwrap.fill(said.text, _CAPTION_LETTERS, max_lines=2), "black", font)
+        yield tile

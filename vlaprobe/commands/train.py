@@ -4,17 +4,18 @@ import math
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from vlaprobe.adapters.identity import digest
 from vlaprobe.adapters.loading import needing, split_options
 from vlaprobe.adapters.options import Options
 from vlaprobe.adapters.registry import Entry
+from vlaprobe.core.benchmark import Benchmark
 from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.evaluate.config import RunConfig
 from vlaprobe.evaluate.rollout.runner import available_cores
-from vlaprobe.records import reading
-from vlaprobe.scenes.tabletop.suite import Suite, load_suite
+from vlaprobe.records import Record, reading
+from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 from vlaprobe.train.dataset.manifest import Dataset, read_dataset
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ MODELS = {
 
 def fit(
     model: str,
-    suite: str | os.PathLike[str] | Suite | None = None,
+    suite: SuiteSource | None = None,
     *,
     out: str | os.PathLike[str],
     demos: str | os.PathLike[str] | None = None,
@@ -67,8 +68,8 @@ def fit(
     dataset = None if demos is None else read_dataset(demos)
     if dataset:
         _check_agreement(dataset, suite, episodes)
-        suite, episodes = dataset.suite, len(dataset.demonstrations.episodes)
-    suite, kept = load_suite("cubes" if suite is None else suite), set(keep)
+        suite, episodes = dataset.demonstrations.benchmark, len(dataset.demonstrations.episodes)
+    benchmark, kept = load_benchmark("cubes" if suite is None else suite), set(keep)
     with needing("train", "training"):
         from vlaprobe.train.folder import TrainingFolder
         from vlaprobe.train.module import TrainContext
@@ -81,9 +82,9 @@ def fit(
     config = _config(name, module, {key: value for key, value in given.items() if value is not None}, kept)
     stored = dataset.demonstrations if dataset else None
     context = TrainContext(
-        suite, config, seed, _device(device), workers or available_cores(), progress, stored
+        benchmark, config, seed, _device(device), workers or available_cores(), progress, stored
     )
-    settings = {"model": model, "suite": f"{suite.name} ({digest(suite.model_dump_json())})", "seed": seed}
+    settings = {"model": model, "suite": _describe(benchmark), "seed": seed}
     settings |= {"demos": dataset.identity if dataset else None, **dict(config)}
     run_training(folder, module, context, settings, kept)
     return policy
@@ -124,13 +125,11 @@ def _device(name: str | None) -> "torch.device":
     return choose_device(name)
 
 
-def _check_agreement(
-    dataset: Dataset, suite: str | os.PathLike[str] | Suite | None, episodes: int | None
-) -> None:
-    if suite is not None and load_suite(suite).model_dump_json() != dataset.suite.model_dump_json():
+def _check_agreement(dataset: Dataset, suite: SuiteSource | None, episodes: int | None) -> None:
+    if suite is not None and _describe(load_benchmark(suite)) != _describe(dataset.demonstrations.benchmark):
         raise InputError(
-            f"the dataset was made from another suite, or another version of it ({dataset.suite.name}); "
-            "leave out --suite"
+            f"the dataset was made from another suite, or another version of it "
+            f"({dataset.demonstrations.benchmark.suite.name}); leave out --suite"
         )
     if episodes not in (None, held := len(dataset.demonstrations.episodes)):
         raise InputError(f"the dataset holds {held} episodes, not {episodes}; leave out --episodes")
@@ -146,3 +145,7 @@ def _module(model: str, *, with_demos: bool) -> tuple[str, "ModelBuilder"]:
     if with_demos and not kind.takes_demos:
         raise InputError(f"{name} does not learn from demonstrations of actions; leave out --demos")
     return name, kind(*([source] if source else []), **Options(kind).read(options))
+
+
+def _describe(benchmark: Benchmark) -> str:
+    return f"{benchmark.suite.name} ({digest(cast(Record, benchmark.suite).model_dump_json())})"

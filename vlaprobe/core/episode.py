@@ -1,52 +1,58 @@
-"""Which episodes a run holds. Each follows from the suite, the seed, the draw and its own name."""
+"""The specification of an episode, from which any environment starts it in the same way."""
 
 import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from vlaprobe.core.arrays import Floats
-from vlaprobe.core.task import Task
-from vlaprobe.scenes.tabletop.suite import Instruction, Suite
-from vlaprobe.scenes.task_suite import TaskSuite
+from vlaprobe.core.edits import Edit, SwapObjects
+from vlaprobe.core.task import Instruction, Task
 
-NO_LAYOUT = np.zeros((0, 3))
+_NO_LAYOUT = np.zeros((0, 3))
+_LAYOUT_STREAM, _POLICY_STREAM = 1, 2
 
 
 @dataclass(frozen=True)
 class EpisodeSpec:
+    """One episode, before it is rolled out. It follows from the suite, the seed and its name."""
+
     split: str
     index: int
-    instruction: Instruction
-    layout: Floats  # (things, 3): x, y, yaw; no rows in another simulator
     seed: int
-    held: bool = False  # the named object starts in the hand
-    open_box: str | None = None  # the one that starts so
+    instruction: Instruction
+    objects: tuple[str, ...]  # all that its scene has
+    destinations: tuple[str, ...]
+    # Each object's x, y and yaw. It has no rows where the environment places the objects itself.
+    layout: Floats = field(default_factory=lambda: _NO_LAYOUT)
+    layout_seed: int | None = None  # asks for a new layout, in place of the benchmark's own for this index
+    options: Mapping[str, Any] = field(default_factory=dict)  # whatever else the benchmark's `reset` needs
+    edits: tuple[Edit | SwapObjects, ...] = ()  # made before the policy's first step
     max_steps: int | None = None  # a limit of its own, below the run's
-    experiment = ""  # a probe's episodes name theirs
+    experiment: str = ""  # set in a probe
+    training: bool = False  # set in a demonstration, whose random numbers no evaluation shares
+    memory: dict[Any, Any] | None = None  # becomes `obs.memory`, for a caller that reads it afterwards
 
     @property
     def task(self) -> Task:
-        return self.instruction.task or Task((self.instruction.goal,))
+        """The predicates that it asks for."""
+        return self.instruction.task or Task.placing(self.instruction.goal)
+
+    def layout_rng(self) -> np.random.Generator:
+        """Return the generator from which an environment should place the objects."""
+        return np.random.default_rng(
+            [self.seed, self.index] if self.layout_seed is None else self.layout_seed
+        )
 
     def policy_rng(self) -> np.random.Generator:
-        """A stream of the episode's own, apart from the one that drew its layout."""
+        """Return the generator that becomes `obs.rng`, which is independent of the layout's."""
+        if self.training:
+            return training_rng(self.seed, self.index, _POLICY_STREAM)
         return np.random.default_rng([self.seed, self.index, 1, zlib.crc32(self.split.encode())])
 
 
-def make_episodes(
-    suite: Suite | TaskSuite, names: Iterable[tuple[str, int]], seed: int, draw: int
-) -> Iterator[EpisodeSpec]:
-    """The episodes with these (split, index) names. Splits share layouts, index for index."""
-    if isinstance(suite, TaskSuite):
-        yield from (EpisodeSpec(*name, suite.task(*name).said, NO_LAYOUT, seed) for name in names)
-        return
-    instructions, scene_of = suite.instructions(draw), cache(suite.scene_of)
-    for split, index in names:
-        said = instructions[split][index % len(instructions[split])]
-        layout, open_box = scene_of(split).start_of(said.task, np.random.default_rng([seed, index]))
-        yield EpisodeSpec(
-            split, index, suite.situated(split, said, layout, index), layout, seed, open_box=open_box
-        )
+def training_rng(seed: int, index: int, stream: int = _LAYOUT_STREAM) -> np.random.Generator:
+    """Return a generator for a demonstration. Evaluations use no spawn key, so none draws its numbers."""
+    return np.random.default_rng(np.random.SeedSequence([seed, index], spawn_key=[stream]))

@@ -16,9 +16,13 @@ class UnknownNameError(InputError):
         super().__init__(f"unknown {kind} {name!r}; valid: {', '.join(self._given[2]) or 'none'}")
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
-        """Without this it cannot be unpickled, and a process pool in which it is raised hangs."""
+        # Without this it cannot be unpickled, and a process pool in which it is raised hangs.
         return type(self), self._given
 
 
 class RunStoppedError(RuntimeError):
     """A run could not go on, as on a full disk. What it saved is whole. The command line exits with 1."""
+
+
+class SimulatorError(RuntimeError):
+    """A simulator broke. The first line says how, and further lines may hold a traceback."""

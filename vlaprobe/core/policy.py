@@ -1,112 +1,16 @@
 """The one interface between a policy and the evaluator."""
 
-import enum
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, Self, cast
+from typing import Any, Self, cast
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from vlaprobe.core.arrays import Bools, Floats, Ints, Pixels
-from vlaprobe.core.task import Goal, Task
-from vlaprobe.scenes.action_conversion import ACTION_SPACES, ActionSpaceName
-from vlaprobe.scenes.robots.registry import RobotName
-from vlaprobe.scenes.tabletop.skills import Skills
-from vlaprobe.scenes.tabletop.suite import Training
-
-
-class NoParse(enum.Enum):
-    """The type of `NO_PARSE`."""
-
-    NO_PARSE = "no_parse"
-
-
-NO_PARSE: Final = NoParse.NO_PARSE
-Intent = Goal | NoParse | None
-
-
-@dataclass(frozen=True)
-class Window:
-    """The last `Policy.frame_window` control steps, oldest first. Every array starts with `(n, window)`.
-
-    At an episode's start its first step fills the window, and `real` is False on the copies.
-    """
-
-    images: Mapping[str, Pixels]
-    ee_pos: Floats
-    ee_rpy: Floats
-    gripper: Floats
-    joints: Floats
-    real: Bools
-    libero_state: Floats | None = None
-
-
-@dataclass(frozen=True)
-class PrivilegedState:
-    """What only a privileged policy sees."""
-
-    poses: Sequence[Mapping[str, Floats]]
-    goal: Sequence[Goal]
-    sizes: Sequence[Mapping[str, Sequence[float]]]
-    task: Sequence[Task]
-    lids: Sequence[Mapping[str, float]]
-    # For the controller of a planner, and of `oracle` in a suite of chores.
-    skills: Skills | None = None
-    places: Sequence[Mapping[str, str]] = ()
-
-
-@dataclass(frozen=True)
-class Observation:
-    """What `n` episodes look like now. Metres and radians in the base frame: x forward, y left, z up."""
-
-    instruction: Sequence[str]
-    images: Mapping[str, Pixels]  # camera -> (n, height, width, 3) RGB, top row first
-    ee_pos: Floats  # (n, 3), the point between the fingertips
-    ee_rpy: Floats  # (n, 3), zero when pointing down with the fingers closing along y
-    gripper: Floats  # (n,), 0 closed to 1 open
-    joints: Floats  # (n, joints)
-    step: Ints  # (n,), control steps so far
-    memory: Sequence[dict[Any, Any]]  # each episode's own, empty at its start
-    rng: Sequence[np.random.Generator]  # each episode's own
-    window: Window
-    goal_images: Mapping[str, Pixels]  # like `images`, with the goal achieved; see `Policy.goal_image`
-    _truth: PrivilegedState | None = None
-    libero_state: Floats | None = None  # (n, 8), in LIBERO alone: its own state, as its data sets hold it
-
-    def __len__(self) -> int:
-        return len(self.instruction)
-
-    @property
-    def poses(self) -> Sequence[Mapping[str, Floats]]:
-        """`poses[i][name]` is `(x, y, z, yaw)` of an object's centre or a destination's floor centre."""
-        return self.truth("poses").poses
-
-    @property
-    def goal(self) -> Sequence[Goal]:
-        """The goal that each instruction names, or the first step of its `task`."""
-        return self.truth("goal").goal
-
-    @property
-    def sizes(self) -> Sequence[Mapping[str, Sequence[float]]]:
-        """`sizes[i][name]` is an object's full extents, or a destination's floor and wall height."""
-        return self.truth("sizes").sizes
-
-    @property
-    def task(self) -> Sequence[Task]:
-        """All that each instruction asks for."""
-        return self.truth("task").task
-
-    @property
-    def lids(self) -> Sequence[Mapping[str, float]]:
-        """`lids[i][box]` is from 0, shut, to 1, open."""
-        return self.truth("lids").lids
-
-    def truth(self, field: str) -> PrivilegedState:
-        if self._truth is None:
-            raise AttributeError(f"obs.{field} is privileged: set `privileged = True` on the policy")
-        return self._truth
+from vlaprobe.core.actions import ACTION_SPACES
+from vlaprobe.core.arrays import Bools, Pixels
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.task import Intent, Training
 
 
 @dataclass(frozen=True)
@@ -139,13 +43,21 @@ class _RateOfActionSpace:
 
 
 class Policy(Configured, ABC):
-    """Write `act`. The attributes declare what the evaluator should do around it."""
+    """The base class of policies. Write `act`; the attributes declare what the evaluator does around it.
 
-    cameras: Mapping[str, tuple[int, int]] = {}  # "main" or "wrist" -> (height, width) to draw
+    Example:
+        >>> class Still(vp.Policy):
+        ...     cameras = {"main": (224, 224)}
+        ...
+        ...     def act(self, obs):
+        ...         return np.tile([0, 0, 0, 0, 0, 0, 1], (len(obs), 1))
+    """
+
+    cameras: Mapping[str, tuple[int, int]] = {}  # a camera, such as "main" -> (height, width) to render
     privileged: bool = False  # adds obs.poses and obs.goal, and reports say so
     goal_image: bool = False  # fills obs.goal_images
-    action_space: ActionSpaceName = "bridge"  # or "libero", "droid", "absolute"
-    robot: RobotName | None = None  # the one it was made for, which a run takes in place of the suite's
+    action_space: str = "bridge"  # or "libero", "droid", "absolute"
+    robot: str | None = None  # the one it was made for, which a run takes in place of the suite's
     control_hz: float = cast(float, _RateOfActionSpace())  # 5, but 20 for "libero" and 15 for "droid"
     frame_window: int = 1  # control steps in obs.window
     execute_steps: int | None = None  # rows of a chunk to run before asking again; None runs all
@@ -161,17 +73,17 @@ class Policy(Configured, ABC):
         """
 
     def study(self, training: Training) -> None:
-        """Called before a run, with the part of the suite that is not held out."""
+        """Learn from the part of the suite that is not held out. This is called before a run."""
 
     def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
-        """Turn one drawn frame into the one in `obs`, of any fixed size.
+        """Turn one rendered frame into the one in `obs`, of any fixed size.
 
-        Runs once a frame, on several threads, while `act` works on other episodes.
+        It runs once a frame, on several threads, while `act` works on other episodes.
         """
         return frame
 
     def provenance(self) -> Mapping[str, object]:
-        """JSON values that decide this policy's behaviour, such as a checkpoint's hash.
+        """Return JSON values that decide this policy's behaviour, such as a checkpoint's hash.
 
         The run folder records them, and refuses to resume when they differ.
         """

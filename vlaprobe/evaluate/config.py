@@ -13,7 +13,7 @@ _Batch = Annotated[int, Field(ge=1, le=16_384)]
 
 
 class RunConfig(Record):
-    """Those of `run`. A field has the name that users give it, since a refusal repeats that."""
+    """The numbers that `run` takes. A field has the name that users give it, since a refusal repeats that."""
 
     episodes: _Episodes | None = None
     max_steps: Annotated[int, Field(ge=1, le=100_000)] | None = None
@@ -33,12 +33,13 @@ class RunConfig(Record):
 
     @classmethod
     def check(cls, **numbers: object) -> Self:
+        """Return these numbers as a config, or refuse one that is out of range."""
         with reading("invalid option"):
             return cls.model_validate(numbers)
 
     @classmethod
     def check_as_given(cls, **counts: object) -> None:
-        """For a caller that goes on with its own values, where `check` would convert 1e3 or "5"."""
+        """Refuse as `check` does, and also values such as 1e3 or "5" that it would convert."""
         cls.check(**counts)
         for name, count in counts.items():
             if not isinstance(count, Integral | None):
@@ -46,9 +47,13 @@ class RunConfig(Record):
 
 
 class ParseConfig(RunConfig):
+    """The numbers that `parse` takes."""
+
     draws: Annotated[int, Field(ge=1, le=100_000)] = 1
     execute: _Episodes | None = None
 
 
 class EnvironmentConfig(RunConfig):
+    """The numbers that a Gymnasium environment takes."""
+
     num_envs: _Batch = 1

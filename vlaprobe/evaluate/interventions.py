@@ -1,119 +1,97 @@
-"""The probes' episodes: a run's, with one thing changed, and with the same name and random stream."""
+"""Makes the episodes of a probe: a run's with one thing changed, and with the same random stream."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import tee
 
 import numpy as np
 
-from vlaprobe.core.arrays import Floats
+from vlaprobe.core.benchmark import Benchmark
+from vlaprobe.core.edits import MoveObject, PlaceInGripper, RemoveObject, SwapObjects
 from vlaprobe.core.episode import EpisodeSpec
-from vlaprobe.core.task import Goal
-from vlaprobe.scenes.robots.registry import ROBOTS
-from vlaprobe.scenes.tabletop.suite import Instruction, Suite
+from vlaprobe.core.suite import Suite
+from vlaprobe.core.task import Goal, Instruction
+from vlaprobe.evaluate.evaluator import episodes_of
+from vlaprobe.evaluate.job_queue import Job
+from vlaprobe.evaluate.settings import Settings
 
 ON_EVERY_SPLIT = ("baseline", "object_word", "destination_word")
 ON_FIRST_SPLIT = ("blank", "nonsense", "swapped", "alone", "held")
 EXPERIMENTS = ON_EVERY_SPLIT + ON_FIRST_SPLIT
 
-# Absent objects are far behind the robot, where no camera sees them, so obs.poses still has every name.
-_FAR_AWAY = -100.0
 _NON_WORDS = ("blicket", "toma", "fep", "zorb", "wug", "modi", "gazzer", "kiv", "tulver", "snarp", "pimwit")
+_SAMPLE = 64  # episodes from which it is seen what a split allows
 
 
-@dataclass(frozen=True, kw_only=True)
-class Trial(EpisodeSpec):
-    experiment: str
-
-
-def plan_experiments(suite: Suite, counts: Mapping[str, int]) -> dict[str, dict[str, int]]:
-    """The episodes in each split, for each experiment that the split allows."""
-    plans = {}
+def plan_experiments(benchmark: Benchmark, counts: Mapping[str, int]) -> dict[str, dict[str, int]]:
+    """Return the count of episodes in each split, for each experiment that the split allows."""
+    possible, plans = {split: _possible(benchmark, split) for split in counts}, {}
     for name in EXPERIMENTS:
-        allowed = [(split, count) for split, count in counts.items() if name not in _ruled_out(suite, split)]
+        allowed = [(split, count) for split, count in counts.items() if name in possible[split]]
         # Splits share their layouts, so a second split would add little to the experiments on the scene.
         plans[name] = dict(allowed if name in ON_EVERY_SPLIT else allowed[:1])
     return {name: plan for name, plan in plans.items() if plan}
 
 
-def _ruled_out(suite: Suite, split: str) -> set[str]:
-    scene, rule = suite.scene_of(split), suite.splits[split]
-    ruled_out: set[str] = set()
-    if len(scene.objects) == 1:
-        ruled_out |= {"object_word", "swapped", "alone"}
-    if len(scene.destinations) == 1:
-        ruled_out.add("destination_word")
-    if any(
-        thing.extents[:2].min() >= 2 * ROBOTS[scene.robot].finger_travel for thing in scene.objects.values()
-    ):
-        ruled_out.add("held")
-    if rule.instructions:  # they have no slots
-        ruled_out |= {"object_word", "destination_word"}
-    if rule.relations:  # moving the objects would change what the words mean
-        ruled_out |= {"swapped", "alone", "held"}
-    return ruled_out
+def _possible(benchmark: Benchmark, split: str) -> set[str]:
+    suite, names = benchmark.suite, {"baseline", "blank", "nonsense"}
+    edits = (
+        () if suite.describe(split).relational else benchmark.spec(split).edits
+    )  # or words would change meaning
+    for episode in suite.episodes((split, index) for index in range(_SAMPLE)):
+        for role in Goal._fields if episode.instruction.single_step else ():
+            others = suite.alternatives(episode, role)
+            if any(other.instruction.text != episode.instruction.text for other in others):
+                names.add(f"{role}_word")
+            if role == "object" and others and RemoveObject in edits:
+                names |= {"alone", "swapped"} if MoveObject in edits else {"alone"}
+    return names | {"held"} if PlaceInGripper in edits else names
 
 
-class Designer:
-    def __init__(self, suite: Suite, draw: int) -> None:
-        self._suite = suite
-        self._scenes = {split: suite.scene_of(split) for split in suite.splits}
-        self._turns = {split: list(_turns(listed)) for split, listed in suite.instructions(draw).items()}
+def trials_of(settings: Settings, jobs: Iterable[Job]) -> Iterator[EpisodeSpec]:
+    """Yield the episodes of a probe's jobs. One that an experiment cannot change stays as it is."""
+    turns = {
+        split: list(_turns(listed)) for split, listed in settings.suite.instructions(settings.draw).items()
+    }
+    named, same = tee(jobs)
+    for (experiment, _, _), base in zip(named, episodes_of(settings, same), strict=True):
+        lap, position = divmod(base.index, len(turns[base.split]))
+        if base.instruction.single_step:
+            base = _changed(settings.suite, experiment, base, turns[base.split][position] + lap)
+        yield replace(base, experiment=experiment)
 
-    def trial(self, experiment: str, base: EpisodeSpec) -> Trial:
-        same, goal = Trial(**vars(base), experiment=experiment), base.instruction.goal
-        match experiment:
-            case "object_word":
-                changed = goal._replace(object=self._foil(base, "object"))
-                return replace(same, instruction=self._reworded(base, changed))
-            case "destination_word":
-                changed = goal._replace(destination=self._foil(base, "destination"))
-                return replace(same, instruction=self._reworded(base, changed))
-            case "blank":
-                return replace(same, instruction=Instruction("", goal, "", "", ""))
-            case "nonsense":
-                return replace(same, instruction=Instruction(_nonsense(base), goal, "", "", ""))
-            case "swapped":
-                return replace(same, layout=self._swapped(base))
-            case "alone":
-                return replace(same, layout=self._cleared(base))
-        return replace(same, held=experiment == "held")
 
-    def _foil(self, base: EpisodeSpec, role: str) -> str:
-        """Another object or destination than the named one. Each goal takes the others in turn."""
-        scene, turns = self._scenes[base.split], self._turns[base.split]
-        names = scene.objects if role == "object" else scene.destinations
-        others = [name for name in names if name not in base.instruction.goal]
-        lap, position = divmod(base.index, len(turns))
-        return others[(turns[position] + lap) % len(others)]
+def _changed(suite: Suite, experiment: str, base: EpisodeSpec, turn: int) -> EpisodeSpec:
+    said = base.instruction
 
-    def _reworded(self, base: EpisodeSpec, goal: Goal) -> Instruction:
-        return self._suite.situated(
-            base.split, self._suite.reworded(base.instruction, goal), base.layout, base.index
-        )
+    def alternative(role: str) -> EpisodeSpec:
+        others = suite.alternatives(base, role) or [base]
+        return others[turn % len(others)]  # each goal takes the others in turn
 
-    def _swapped(self, base: EpisodeSpec) -> Floats:
-        names, layout = list(self._scenes[base.split].things), base.layout.copy()
-        rows = [names.index(base.instruction.goal.object), names.index(self._foil(base, "object"))]
-        layout[rows] = layout[rows[::-1]]
-        return layout
-
-    def _cleared(self, base: EpisodeSpec) -> Floats:
-        layout = base.layout.copy()
-        for row, name in enumerate(self._scenes[base.split].things):
-            if name != base.instruction.goal.object:
-                layout[row] = (_FAR_AWAY, row, 0)
-        return layout
+    match experiment:
+        case "object_word" | "destination_word":
+            return alternative(experiment.removesuffix("_word"))
+        case "blank" | "nonsense":
+            words = np.random.default_rng([base.seed, base.index, 2]).choice(
+                _NON_WORDS, len(said.text.split())
+            )
+            text = " ".join(words) if experiment == "nonsense" else ""
+            return replace(base, instruction=Instruction(text, said.goal, "", "", "", said.task))
+        case "swapped" if (other := alternative("object").instruction.goal.object) != said.goal.object:
+            return replace(base, edits=(SwapObjects(said.goal.object, other),))
+        case "alone":
+            return replace(
+                base, edits=tuple(RemoveObject(name) for name in base.objects if name not in said.goal)
+            )
+        case "held":
+            return replace(base, edits=(PlaceInGripper(said.goal.object),))
+    return base
 
 
 def _turns(instructions: Sequence[Instruction]) -> Iterator[int]:
-    """For each instruction, how many before it have its goal."""
+    """Yield, for each instruction, how many before it have its goal."""
     seen: Counter[Goal] = Counter()
     for instruction in instructions:
         yield seen[instruction.goal]
         seen[instruction.goal] += 1
-
-
-def _nonsense(base: EpisodeSpec) -> str:
-    rng = np.random.default_rng([base.seed, base.index, 2])
-    return " ".join(rng.choice(_NON_WORDS, len(base.instruction.text.split())))

@@ -1,4 +1,4 @@
-"""The episodes that a policy has yet to play, and when to stop trying."""
+"""The episodes that a policy has yet to roll out, and when to stop trying."""
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import numpy as np
 
 from vlaprobe.core.arrays import Ints
-from vlaprobe.results.storage.folder import EpisodeIndex
 
 Group = tuple[str, str]  # the experiment, which is "" in a run, and the split
 Job = tuple[str, str, int]  # the same, and the index
@@ -14,7 +13,7 @@ ERRORS_TO_GIVE_UP = 32
 
 
 class JobQueue:
-    """Groups take turns, so that an interrupted run holds some of each, and a probe holds whole pairs.
+    """Hands out jobs. Groups take turns, so that an interrupted run or probe holds some of each.
 
     A group is passed over after a streak of errors, until an episode that is still under way gives a result.
     """
@@ -28,14 +27,15 @@ class JobQueue:
 
     @property
     def splits(self) -> list[str]:
+        """The splits that it was given jobs of."""
         return list(dict.fromkeys(split for _, split in self._indices))
 
     def ready(self, splits: Collection[str]) -> int:
-        """How many jobs of these splits may start now."""
+        """Return how many jobs of these splits may start now."""
         return sum(len(self._indices[group]) for group in self._indices if self._is_open(group, splits))
 
     def take(self, splits: Collection[str]) -> Iterator[Job]:
-        """Each job leaves the backlog only when it is yielded."""
+        """Yield jobs of these splits. Each leaves the queue only when it is yielded."""
         turns = deque(sorted(self._indices, key=lambda group: -len(self._indices[group])))
         while turns:
             if self._is_open(group := turns.popleft(), splits):
@@ -44,21 +44,15 @@ class JobQueue:
                 yield (*group, int(index))
 
     def put_back(self, jobs: Iterable[Job]) -> None:
-        """At the end, so that an episode that kills its worker holds up no others."""
+        """Put jobs back at the end, so that an episode that kills its worker holds up no others."""
         for experiment, split, index in jobs:
             self._indices[experiment, split] = np.append(self._indices[experiment, split], index)
 
     def note(self, group: Group, *, error: bool) -> None:
+        """Count an episode that has ended toward its group's streak of errors."""
         self._streaks[group] = self._streaks[group] + 1 if error else 0
 
     def _is_open(self, group: Group, splits: Collection[str]) -> bool:
         return (
             group[1] in splits and len(self._indices[group]) > 0 and self._streaks[group] < ERRORS_TO_GIVE_UP
         )
-
-
-def still_to_play(wanted: Ints, ledger: EpisodeIndex, label: str, split: str) -> Ints:
-    """Those never tried, then the errors, shuffled so that lasting ones cannot keep others from a retry."""
-    wanted = wanted[~np.isin(wanted, ledger.indices(label, split))]
-    again = np.isin(wanted, ledger.indices(label, split, errors=True))
-    return np.concatenate([wanted[~again], np.random.default_rng().permutation(wanted[again])])

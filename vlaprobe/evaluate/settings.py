@@ -1,23 +1,11 @@
-"""What a run folder says of how its episodes were played, and by whom."""
+"""What a run folder says of how its episodes were rolled out, and by which policies."""
 
-from typing import Annotated, Any
+from typing import Any, Self
 
-from pydantic import Discriminator, Tag
-
-from vlaprobe.core.errors import InputError
+from vlaprobe.core.benchmark import Benchmark
 from vlaprobe.records import Record, added
-from vlaprobe.scenes.tabletop.suite import Suite
+from vlaprobe.scenes.registry import StoredSuite
 from vlaprobe.scenes.task_suite import TaskSuite
-
-
-def _kind_of(suite: object) -> str:
-    external = "simulator" in suite if isinstance(suite, dict) else isinstance(suite, TaskSuite)
-    return "external" if external else "own"
-
-
-_AnySuite = Annotated[
-    Annotated[Suite, Tag("own")] | Annotated[TaskSuite, Tag("external")], Discriminator(_kind_of)
-]
 
 
 class Settings(Record):
@@ -26,33 +14,33 @@ class Settings(Record):
     seed: int
     draw: int
     max_steps: int | None  # None is the default time limit, at each policy's own rate
-    mujoco: str
-    world: str  # a hash of the robot's and the room's MJCF
-    suite: _AnySuite  # with the run's robot and looks in its scene
-    menagerie: str | None = None  # the version that gave the robots' meshes, if they were drawn
-    protocol: str | None = added(None)  # how another simulator's episodes are started
+    mujoco: str | None  # this, `world`, `menagerie` and `protocol` are the benchmark's fingerprint
+    world: str
+    suite: StoredSuite  # with the run's robot and renderer in its scene
+    menagerie: str | None = None
+    protocol: str | None = added(None)
 
-    @property
-    def own_suite(self) -> Suite:
-        """For work that needs the scene itself."""
-        if isinstance(self.suite, TaskSuite):
-            raise InputError(
-                f"{self.suite.name} is of another simulator, whose scenes vlaprobe does not have"
-            )
-        return self.suite
+    @classmethod
+    def of(cls, benchmark: Benchmark, seed: int, draw: int, max_steps: int | None) -> Self:
+        """Return the settings of a run on this benchmark."""
+        given = {"seed": seed, "draw": draw, "max_steps": max_steps, "suite": benchmark.suite}
+        return cls.model_validate(given | benchmark.fingerprint()._asdict())
 
     @property
     def recorded(self) -> bool:
+        """Whether the episodes come from a loop of the user's own."""
         return isinstance(self.suite, TaskSuite) and self.suite.recorded
 
 
 class PolicyRecord(Record):
+    """What a run folder knows of the policy behind a label."""
+
     label: str
     privileged: bool
     identity: dict[str, Any]
     vlaprobe: str
     joined: int  # nanoseconds since 1970; orders the tables
-    opengl: str | None = added(None)  # the backend that drew its pictures, if OpenGL did
+    opengl: str | None = added(None)  # the backend that rendered its images, if OpenGL did
     # Whether `identity` holds the hash of all its weights. One passed as an object may have been changed.
     known_by_checkpoint: bool = added(False)
 
@@ -63,11 +51,11 @@ class PolicyRecord(Record):
 
     @property
     def is_oracle(self) -> bool:
-        """The scripted controller, told the goal and free of noise, under whatever label."""
+        """Whether it is the scripted controller, told the goal and free of noise."""
         arguments = self.identity.get("arguments", {})
         scripted = self.identity.get("class") == "ScriptedPolicy"
         return scripted and arguments.get("parser") is None and not arguments.get("noise_mm")
 
     def what_counts(self) -> dict[str, Any]:
-        """Two policies are the same if this is."""
+        """Return the values that must be equal for two policies to be the same."""
         return self.identity | {"privileged": self.privileged}

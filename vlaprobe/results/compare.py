@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.records import refuse_if_different
 from vlaprobe.results.analysis.cells import Cell, make_cells
 from vlaprobe.results.analysis.contrasts import policy_differences, split_gaps
+from vlaprobe.results.formatting import Row, Table, warning_notes
 from vlaprobe.results.run import Run, Source, distinct_labels, open_all
-from vlaprobe.results.storage.conflicts import refuse_if_different, refuse_other_backends
+from vlaprobe.results.storage.conflicts import refuse_other_backends
 from vlaprobe.results.tables.comparisons import differences_table, gaps_table
-from vlaprobe.results.tables.content import Row, Table, warning_notes
 from vlaprobe.results.tables.formats import Tabular
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
-from vlaprobe.results.tables.content import Row, Table, percent
+from vlaprobe.results.formatting import Row, Table, percent
 from vlaprobe.results.tables.formats import render
 
 # Bridge's hand moves at some 0.05 m/s and hardly ever 0.25; it turns at under 1.25 rad/s.

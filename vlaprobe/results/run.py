@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vlaprobe.core.benchmark import Benchmark, Renderer
 from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.suite import chosen_splits
 from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution import judge, rules_in_force
 from vlaprobe.evaluate.settings import PolicyRecord, Settings
@@ -20,16 +22,15 @@ from vlaprobe.results.analysis.cells import Cell, make_cells
 from vlaprobe.results.analysis.findings import with_findings
 from vlaprobe.results.analysis.metrics import summarise
 from vlaprobe.results.analysis.normalising import with_normalised
+from vlaprobe.results.formatting import Row
 from vlaprobe.results.storage import parts
 from vlaprobe.results.storage.folder import RunFolder, revised
 from vlaprobe.results.tables import outcomes
-from vlaprobe.results.tables.content import Row
-from vlaprobe.scenes.tabletop.suite import chosen_splits
+from vlaprobe.scenes.registry import load_benchmark
+from vlaprobe.scenes.task_suite import TaskSuite
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from vlaprobe.scenes.tabletop.cameras import Cameras
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class Run:
         new_errors: int = 0,
         revision: int | None = None,
         reused: int = 0,
+        benchmark: Benchmark | None = None,
     ) -> None:
+        self._benchmark = benchmark
         self.folder = RunFolder(path)
         self.path = self.folder.path
         self.settings = self.folder.settings  # refuses what is no run folder
@@ -103,7 +106,7 @@ class Run:
         return self._snapshot.results
 
     def only(self, splits: Collection[str]) -> "Run":
-        """The same results without the other splits."""
+        """Return the same results without the other splits."""
         part = copy.copy(self)
         part.chosen_splits = splits
         part.plan = {split: count for split, count in self.plan.items() if split in splits}
@@ -122,14 +125,14 @@ class Run:
         self._snapshot, self.rules = replace(self._snapshot, results=results), {rules_in_force()}
 
     def episodes(self) -> list[Row]:
-        """One dict for each episode that was played, by policy, split and index."""
+        """Return one dict for each episode that was played, by policy, split and index."""
         return [
             {key: row[key] for key in row if key not in parts.LOCATION.names}
             for row in self._snapshot.episodes
         ]
 
     def table(self) -> list[Row]:
-        """One dict for each policy and split."""
+        """Return one dict for each policy and split."""
         clipping = self._clipping()
         rows = [
             {"policy": label, "split": split}
@@ -151,7 +154,7 @@ class Run:
         return self._snapshot.cells
 
     def to_pandas(self, what: Literal["episodes", "table"] = "episodes") -> "pd.DataFrame":
-        """`episodes()` or `table()` as a data frame."""
+        """Return `episodes()` or `table()` as a data frame."""
         from vlaprobe.adapters.loading import needing
 
         sources = {"episodes": self.episodes, "table": self.table}
@@ -162,30 +165,30 @@ class Run:
         return pd.DataFrame(sources[what]())
 
     def summary(self) -> str:
-        """What `run` prints: the main figures, and the findings last."""
+        """Return what `run` prints: the main figures, and the findings last."""
         more = f"More: vlaprobe report {shlex.quote(str(self.path))} [--format html]"
         return outcomes.summary(self.table(), [more])
 
     def report(self, format: str = "table", details: bool = False) -> str:
-        """The tables as `table`, `md`, `csv`, `latex` or `json`. `details` adds the long ones."""
+        """Return the tables as `table`, `md`, `csv`, `latex` or `json`. `details` adds the long ones."""
         return outcomes.report(self.table(), format, details)
 
     @property
     def complete(self) -> bool:
-        """Every policy has a result, not an error, for every episode."""
+        """Whether every policy has a result, not an error, for every episode."""
         judged = len(self.results) - len(self._snapshot.errors)
         return bool(0 < judged == len(self.policies) * sum(self.plan.values()))
 
     def first_error(self) -> Row | None:
-        """One of the errors, with its message in `cause` and any traceback in `evidence`."""
+        """Return one of the errors, with its message in `cause` and any traceback in `evidence`."""
         return next(iter(self._snapshot.errors[:1].to_pylist()), None)
 
     def trace(self, episode: str, policy: str | None = None) -> Trace:
-        """The trace of `split/index`. The policy may be left out where there is one."""
+        """Return the trace of `split/index`. The policy may be left out where there is one."""
         return next(self.traces([self.find(episode, policy)]))[1]
 
     def find(self, episode: str, policy: str | None = None) -> Row:
-        """One episode's verdict, with where its trace is stored."""
+        """Return one episode's verdict, with where its trace is stored."""
         if policy is None and len(self.policies) > 1:
             raise InputError(
                 f"{self.path} holds several policies; choose with --policy: {', '.join(self.policies)}"
@@ -201,26 +204,38 @@ class Run:
         raise InputError(f"{policy} has no episode {episode!r}; the folder's are named {ranges}")
 
     def traces(self, among: Iterable[Row] | None = None) -> Iterator[tuple[Row, Trace]]:
-        """Every episode with its trace, or those `among` these rows of `results`, part by part."""
+        """Yield every episode with its trace, or those `among` these rows of `results`, part by part."""
         return self.folder.traces(self._snapshot.episodes if among is None else among)
 
-    def cameras(self, split: str, plain: bool = False) -> "Cameras":
-        """Draws a split's traces as the run did: its scene, robot and looks. Slow to make, so keep it.
+    @property
+    def benchmark(self) -> Benchmark:
+        """The benchmark that it was run on. This is refused if that is not installed here, or has changed."""
+        if self._benchmark is None:
+            loaded = load_benchmark(self.settings.suite)
+            # A suite that holds its own scene is rebuilt from the folder, and cannot differ.
+            if isinstance(loaded.suite, TaskSuite) and loaded.fingerprint().world != self.settings.world:
+                raise InputError(f"the scenes of {loaded.suite.name} have changed since {self.path} was run")
+            self._benchmark = loaded
+        return self._benchmark
 
-        `plain` takes the built-in camera and arm instead, which every machine can draw.
+    def cameras(self, split: str, plain: bool = False, index: int = 0) -> Renderer:
+        """Return a renderer that shows a split's traces as the run did.
+
+        Args:
+            plain: Takes the built-in renderer and arm instead, which every machine can run.
+            index: The episode, on a benchmark whose episodes have scenes of their own.
         """
-        from vlaprobe.scenes.tabletop.cameras import Cameras
-
-        looks = {"renderer": "builtin", "meshes": False} if plain else {}
-        return Cameras(self.settings.own_suite.scene_of(split).model_copy(update=looks))
+        self.settings.suite.choose_splits(split)
+        (episode,) = self.benchmark.suite.episodes([(split, index)], self.settings.seed, self.settings.draw)
+        return self.benchmark.renderer(episode, plain)
 
     def __str__(self) -> str:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        from vlaprobe.results.report.page import notebook_view
+        from vlaprobe.results.html import fill
 
-        return notebook_view(self.table())
+        return fill("notebook.html", self.table(), ())
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.results)} episodes of {', '.join(self.policies)}>"
@@ -243,13 +258,14 @@ Source = str | os.PathLike[str] | Run
 
 
 def open(path: str | os.PathLike[str], revision: int | None = None) -> Run:
-    """The results in a run folder, with the latest verdicts or those of an earlier `revision`."""
+    """Open a run folder, with the latest verdicts or those of an earlier `revision`."""
     return Run(path, revision=revision)
 
 
 def open_all(
     sources: Sequence[Source], revision: int | None = None, split: str | Sequence[str] | None = None
 ) -> list[Run]:
+    """Open several folders, with their verdicts given by the same rules."""
     runs = [_opened(source, revision) for source in sources]
     if not runs:
         raise InputError("name a run folder")
@@ -269,7 +285,7 @@ def _opened(source: Source, revision: int | None) -> Run:
 
 
 def by_one_rule(runs: Sequence[Run]) -> list[Run]:
-    """These runs, with the older verdicts judged again if they come from different releases."""
+    """Return these runs, with the older verdicts judged again if they come from different releases."""
     alike = [copy.copy(run) for run in runs]
     if len({rules for run in runs for rules in run.rules}) > 1:
         for run in alike:
@@ -279,7 +295,7 @@ def by_one_rule(runs: Sequence[Run]) -> list[Run]:
 
 
 def distinct_labels(runs: Sequence[Run], always: bool = False) -> list[dict[str, str]]:
-    """For each run, what its policies are called beside the other runs'. `always` adds every one's folder."""
+    """Return what each run's policies are called beside the others'. `always` adds every one's folder."""
     uses = Counter(label for run in runs for label in run.policies)
     return [
         {label: f"{label} in {run.path}" if always or uses[label] > 1 else label for label in run.policies}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from vlaprobe.evaluate.validation.generate import AIMLESS
 from vlaprobe.evaluate.validation.rules import OURS, RULES
+from vlaprobe.results.formatting import Row, Table, filled
 from vlaprobe.results.statistics import wilson
 from vlaprobe.results.tables.columns import Column, make_table, value
-from vlaprobe.results.tables.content import Row, Table, filled
 from vlaprobe.results.tables.formats import Tabular
 
 ALL = "all"

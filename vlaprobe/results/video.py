@@ -1,35 +1,40 @@
-"""Stored episodes drawn again from their positions."""
+"""Renders stored episodes again, and lays images out in a sheet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from PIL import Image
 
-from vlaprobe.core.trace import Trace, positions
-from vlaprobe.scenes.tabletop.cameras import Cameras
+from vlaprobe.core.errors import InputError
+from vlaprobe.core.trace import Trace
+from vlaprobe.evaluate.trace import render_states
+from vlaprobe.results.run import Run
 
 _FRAMES_AT_ONCE = 32
 
 
-def fits(cameras: Cameras, trace: Trace) -> bool:
-    """False for a trace from another robot or simulator."""
-    return bool(trace.joints.shape[1] + trace.object_poses[0].size == cameras.model.nq)
+class EpisodeVideo:
+    """One stored episode, in the scene that it was rolled out in."""
 
+    def __init__(self, run: Run, split: str, index: int, trace: Trace, plain: bool = False) -> None:
+        self.spec, states = run.benchmark.spec(split), render_states(trace)
+        if states is None:
+            raise InputError(f"{split}/{index} was stored without the states that rendering needs")
+        self.states, self.renderer = states, run.cameras(split, plain, index)
 
-def film(
-    cameras: Cameras, trace: Trace, frames: list[int], width: int, camera: str = "main"
-) -> Iterator[Image.Image]:
-    """The 4:3 pictures of these frames."""
-    poses = positions(trace.joints, trace.object_poses)[frames]
-    for start in range(0, len(poses), _FRAMES_AT_ONCE):
-        batch = cameras.draw(camera, (width * 3 // 4, width), poses[start : start + _FRAMES_AT_ONCE])
-        yield from map(Image.fromarray, batch)
+    def images(self, frames: Sequence[int], width: int, camera: str | None = None) -> Iterator[Image.Image]:
+        """Yield these frames. The default camera is the benchmark's first."""
+        size = 2 * round(width / self.spec.aspect / 2), width  # H.264 takes only even heights
+        for start in range(0, len(frames), _FRAMES_AT_ONCE):
+            states = self.states[list(frames[start : start + _FRAMES_AT_ONCE])]
+            yield from map(Image.fromarray, self.renderer.draw(camera or self.spec.cameras[0], size, states))
 
 
 def contact_sheet(
-    pictures: list[Image.Image], columns: int, gap: int = 0, ground: str = "black"
+    images: list[Image.Image], columns: int, gap: int = 0, ground: str = "black"
 ) -> Image.Image:
-    (width, height), rows = (side + gap for side in pictures[0].size), -(-len(pictures) // columns)
-    sheet = Image.new("RGB", (gap + width * min(columns, len(pictures)), gap + height * rows), ground)
-    for number, picture in enumerate(pictures):
-        sheet.paste(picture, (gap + number % columns * width, gap + number // columns * height))
+    """Return images of one size in a grid."""
+    (width, height), rows = (side + gap for side in images[0].size), -(-len(images) // columns)
+    sheet = Image.new("RGB", (gap + width * min(columns, len(images)), gap + height * rows), ground)
+    for number, image in enumerate(images):
+        sheet.paste(image, (gap + number % columns * width, gap + number // columns * height))
     return sheet

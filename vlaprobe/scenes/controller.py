@@ -1,4 +1,4 @@
-"""The scripted pick-and-place. It acts through the same actions as a VLA, one episode to an instance."""
+"""The scripted pick-and-place controller. It acts through the same actions as a VLA."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from vlaprobe.core.arrays import Floats
 from vlaprobe.core.task import Goal
 
 Action = tuple[float, ...]
+Sizes = Mapping[str, Sequence[float]]
 OPEN, CLOSED = 1.0, 0.0
 HOLD_STILL: Action = (0.0,) * 6 + (OPEN,)
 
@@ -42,15 +43,15 @@ class Grasp:
         self.clearance = max(_CLEARANCE, tallest + HEADROOM)
 
     def across(self, yaw: float) -> float:
-        """The least turn that has the fingers close across the object's narrow side."""
+        """Return the least turn that has the fingers close across the object's narrow side."""
         length, width, _ = self.size
         if abs(length - width) < _SQUARE:
             return math.remainder(yaw, math.pi / 2)
         return math.remainder(yaw + (width > length) * math.pi / 2, math.pi)
 
 
-class Hand:
-    """Straight moves from `start`, to places that it perceives with `noise` metres of error."""
+class WaypointController:
+    """Moves in straight lines from `start`, to places that it perceives with `noise` metres of error."""
 
     stride = STRIDE
 
@@ -60,7 +61,7 @@ class Hand:
         self._target = (*start.tolist(), 0.0)
 
     def perceived(self, true: Floats) -> list[float]:
-        """A pose or a point, with the error in its x and y."""
+        """Return a pose or a point, with the error of perception added to its x and y."""
         pose = np.array(true)
         if self._noise:
             error = self._rng.standard_normal(2)
@@ -70,11 +71,12 @@ class Hand:
         return [float(value) for value in pose]
 
     def grasp_pose(self, name: str, grasp: Grasp) -> tuple[float, float, float, float]:
+        """Return the x, y, z and yaw at which to grasp an object."""
         x, y, z, yaw = self.perceived(self.senses.poses[name])
         return x, y, z + grasp.above_centre, grasp.across(yaw)
 
     def move(self, x: float, y: float, z: float, yaw: float, grip: float) -> Iterator[Action]:
-        """Equal steps along a straight line; one step if the hand is there already."""
+        """Yield equal steps along a straight line, or one step if the gripper is there already."""
         dx, dy, dz, turn = (to - at for to, at in zip((x, y, z, yaw), self._target, strict=True))
         self._target = (x, y, z, yaw)
         steps = max(1, math.ceil(math.hypot(dx, dy, dz) / self.stride), math.ceil(abs(turn) / TURN))
@@ -82,41 +84,40 @@ class Hand:
             yield (dx / steps, dy / steps, dz / steps, 0.0, 0.0, turn / steps, grip)
 
 
-class PickAndPlace(Hand):
-    """`actions` yields one action a step, until the work is done or given up."""
+class PickAndPlace(WaypointController):
+    """Carries out `goals` in turn. `actions` yields one for each step, until it is done or gives up."""
 
     def __init__(
         self,
-        goal: Goal,
+        goals: Sequence[Goal],
         start: Floats,
         senses: Senses,
-        sizes: Mapping[str, Sequence[float]],
+        sizes: Sizes,
         rng: np.random.Generator,
         noise: float,
         retries: int,
     ) -> None:
         super().__init__(start, senses, rng, noise)
-        self._grasp = Grasp(sizes[goal.object], max(size[2] for size in sizes.values()))
-        self._clearance = self._grasp.clearance
-        self.actions = self._work(goal, retries)
+        self.actions = (action for goal in goals for action in self._work(goal, sizes, retries))
 
-    def _work(self, goal: Goal, retries: int) -> Iterator[Action]:
-        if EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:
-            yield from self._place(goal.destination, self._grasp.size[2] / 2)  # it starts in hand
+    def _work(self, goal: Goal, sizes: Sizes, retries: int) -> Iterator[Action]:
+        grasp = Grasp(sizes[goal.object], max(size[2] for size in sizes.values()))
+        if EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:  # the object starts in the gripper
+            yield from self._place(goal.destination, grasp.size[2] / 2, grasp.clearance)
             return
         for _ in range(retries + 1):
-            x, y, height, yaw = self.grasp_pose(goal.object, self._grasp)
-            yield from self.move(x, y, height + self._clearance, yaw, OPEN)
+            x, y, height, yaw = self.grasp_pose(goal.object, grasp)
+            yield from self.move(x, y, height + grasp.clearance, yaw, OPEN)
             yield from self.move(x, y, height, yaw, OPEN)
             yield from self.move(x, y, height, yaw, CLOSED)
-            yield from self.move(x, y, height + self._clearance, yaw, CLOSED)
+            yield from self.move(x, y, height + grasp.clearance, yaw, CLOSED)
             if self.senses.opening > EMPTY_BELOW:
-                yield from self._place(goal.destination, height)
+                yield from self._place(goal.destination, height, grasp.clearance)
                 return
 
-    def _place(self, destination: str, height: float) -> Iterator[Action]:
+    def _place(self, destination: str, height: float, clearance: float) -> Iterator[Action]:
         x, y, floor, _ = self.perceived(self.senses.poses[destination])
-        yield from self.move(x, y, height + self._clearance, 0.0, CLOSED)
+        yield from self.move(x, y, height + clearance, 0.0, CLOSED)
         yield from self.move(x, y, floor + height + RELEASE_GAP, 0.0, CLOSED)
         yield from self.move(x, y, floor + height + RELEASE_GAP, 0.0, OPEN)
-        yield from self.move(x, y, height + self._clearance, 0.0, OPEN)
+        yield from self.move(x, y, height + clearance, 0.0, OPEN)

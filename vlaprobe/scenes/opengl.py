@@ -9,7 +9,7 @@ import numpy as np
 
 from vlaprobe.core.arrays import Floats, Ints, Pixels
 from vlaprobe.core.errors import InputError
-from vlaprobe.scenes.raster.scenery import ASPECT
+from vlaprobe.scenes.raster import ASPECT
 
 
 class OpenGL:

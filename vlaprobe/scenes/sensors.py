@@ -1,17 +1,19 @@
-"""Reads a hand, its fingers, objects and destinations from any MuJoCo model.
+"""Reads the end effector, the objects and the destinations from any MuJoCo model.
 
 It also runs in other simulators' environments, so it needs only NumPy and MuJoCo.
 """
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import mujoco
 import numpy as np
 
-from vlaprobe.core.arrays import Bools, Floats, Ints
+from vlaprobe.core.arrays import Floats, Ints
+from vlaprobe.core.env import Frame, SceneInfo
 from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.geometry import roll_pitch_yaw, turned
 
 Place = str | tuple[str, float]  # a site, body or geom, perhaps with a half width in place of its own
 _KINDS = {
@@ -34,19 +36,11 @@ _QUARTER_TURNS = np.array(
 )
 
 
-class Frame(NamedTuple):
-    """One moment. Heights are from the surface on which the lowest object started."""
-
-    time: float
-    hand: Floats  # (3,)
-    hand_axes: Floats  # (3, 3): near the identity at the start
-    opening: float  # 0 closed to 1 open
-    objects: Floats  # (objects, 7): the centre of each bounding box, and a wxyz quaternion
-    contacts: Bools  # (objects, 2)
-
-
 class Sensors:
-    """Sizes and regions are taken once, now. Each object's frame is its body's, turned so that z is up."""
+    """Reads frames, with heights counted from the `surface` on which the lowest object is now.
+
+    Sizes and regions are measured now. Each object's frame is its body's, turned so that z is up.
+    """
 
     def __init__(
         self,
@@ -89,18 +83,35 @@ class Sensors:
             self._offsets[number] = (centre - data.xpos[body]) @ own
             mujoco.mju_mat2Quat(self._turns[number], turn.ravel())
         boxes = (self._box(self._geoms_under(body), np.eye(3)) for body in self._bodies)
-        self._surface = min((centre[2] - size[2] / 2 for centre, size in boxes), default=0.0)
-        # As in a trace, and then the height of the walls.
-        self.regions = np.array([self._region(place) for place in destinations.values()]).reshape(-1, 6)
+        self.surface = min((centre[2] - size[2] / 2 for centre, size in boxes), default=0.0)
+        self._objects, self._destinations = tuple(objects), destinations
+        self.measure_regions()
 
-    def read(self) -> Frame:
+    def measure_regions(self) -> None:
+        """Measure the destinations where they are now."""
+        self.regions = np.array([self._region(place) for place in self._destinations.values()]).reshape(-1, 6)
+
+    def scene(self, origin: tuple[float, float, float] = (0.0, 0.0, 0.0)) -> SceneInfo:
+        """Return the objects and the destinations."""
+        return SceneInfo(self._objects, self.sizes, tuple(self._destinations), self.regions, origin=origin)
+
+    def move(self, row: int, position: Floats, turn: float) -> None:
+        """Put the centre of a free object at `position`, at rest, and add `turn` to its yaw."""
+        body = self._model.body(self._bodies[row])
+        joint, offset = self._data.joint(int(body.jntadr[0])), np.empty(3)
+        joint.qpos[3:], joint.qvel[:] = turned(joint.qpos[3:], turn), 0
+        mujoco.mju_rotVecQuat(offset, self._offsets[row], joint.qpos[3:])
+        joint.qpos[:3] = np.add(position, (0, 0, self.surface)) - offset
+
+    def read(self, **fields: Any) -> Frame:
+        """Return the present frame, with these further fields."""
         data, (position, axes) = self._data, self._hand_pose()
         poses, turns = np.empty((len(self._bodies), 7)), data.xquat[self._bodies]
         for pose, turn, offset, upright in zip(poses, turns, self._offsets, self._turns, strict=True):
             mujoco.mju_rotVecQuat(pose[:3], offset, turn)
             mujoco.mju_mulQuat(pose[3:], turn, upright)
         poses[:, :3] += data.xpos[self._bodies]
-        poses[:, 2] -= self._surface
+        poses[:, 2] -= self.surface
 
         pairs = data.contact.geom
         fingers, things = self._finger_of[pairs], self._object_of[pairs[:, ::-1]]
@@ -108,11 +119,13 @@ class Sensors:
         contacts = np.zeros((len(poses), 2), bool)
         contacts[things[touching], fingers[touching]] = True
         opening = (self._gap(data) - self._shut) / (self._wide - self._shut)
-        hand = position - (0, 0, self._surface)
-        return Frame(data.time, hand, axes @ self._hand_turn, min(max(opening, 0), 1), poses, contacts)
+        ee_pose = np.array(
+            [*position[:2], position[2] - self.surface, *roll_pitch_yaw(axes @ self._hand_turn)]
+        )
+        return Frame(ee_pose, min(max(opening, 0.0), 1.0), poses, contacts, **fields)
 
     def instabilities(self) -> int:
-        """MuJoCo's count of restarts. Each one clears it first, so a second may leave it as it was."""
+        """Return MuJoCo's count of restarts. Each one clears it first, so a second may leave it as it was."""
         return int(self._data.warning.number[_INSTABILITIES].sum())
 
     def _check_hand(self, name: str) -> None:
@@ -149,7 +162,7 @@ class Sensors:
         return {body} | (self._lineage(int(self._model.body_parentid[body])) if body else set())
 
     def _geoms_under(self, body: int) -> Ints:
-        """Of the body and all below it: those that collide, if any do."""
+        """Return the geoms of the body and all below it: those that collide, if any do."""
         model, family = self._model, {body}
         for child, parent in enumerate(model.body_parentid.tolist()):
             if child and parent in family:
@@ -161,7 +174,7 @@ class Sensors:
         return solid if solid.size else geoms
 
     def _box(self, geoms: Ints, axes: Floats) -> tuple[Floats, Floats]:
-        """The centre in the world, and the full extents along the columns of `axes`."""
+        """Return the centre in the world, and the full extents along the columns of `axes`."""
         turns, bounds = axes.T @ self._data.geom_xmat[geoms].reshape(-1, 3, 3), self._model.geom_aabb[geoms]
         centres = self._data.geom_xpos[geoms] @ axes + np.einsum("gij,gj->gi", turns, bounds[:, :3])
         halves = np.einsum("gij,gj->gi", np.abs(turns), bounds[:, 3:])
@@ -173,7 +186,7 @@ class Sensors:
         return float(mujoco.mju_dist3(data.xipos[left], data.xipos[right]))
 
     def _finger_gaps(self) -> tuple[float, float]:
-        """With each joint that moves only one finger at its narrowest, and then at its widest."""
+        """Return the narrowest and the widest gap that the joints of single fingers allow."""
         model, scratch = self._model, mujoco.MjData(self._model)
         left, right = map(self._lineage, self._fingers)
         joints = np.flatnonzero(np.isin(model.jnt_bodyid, list(left ^ right)) & (model.jnt_limited > 0))
@@ -209,10 +222,10 @@ class Sensors:
         top = centre[2] + max(_ABOVE_CENTRE, 0 if kind == "site" else halves[2] + 1e-3)
         floor = self._floor(np.array([*centre[:2], top]), int(owner), otherwise=centre[2] - halves[2])
         half_widths = halves[:2] if half_width is None else [half_width] * 2
-        return [*centre[:2], floor - self._surface, *half_widths, max(centre[2] + halves[2] - floor, 0)]
+        return [*centre[:2], floor - self.surface, *half_widths, max(centre[2] + halves[2] - floor, 0)]
 
     def _floor(self, start: Floats, owner: int, otherwise: float) -> float:
-        """The height of the first thing below `start` that is no finger, and no object other than `owner`."""
+        """Return the height of what is first below `start`, passing fingers and other objects."""
         model, hit, down = self._model, np.zeros(1, np.int32), np.array([0.0, 0.0, -1.0])
         passed = {*self._bodies, *self._fingers} - self._lineage(owner)
         while (distance := mujoco.mj_ray(model, self._data, start, down, None, 1, -1, hit)) >= 0:
@@ -223,7 +236,7 @@ class Sensors:
 
 
 def _half_sides(shape: int, size: Floats) -> Floats:
-    """Of the box around a site, whose `size` means something else for each shape."""
+    """Return the half sides of the box around a site, whose `size` means something else for each shape."""
     radius, half_length, _ = size
     heights = {
         int(mujoco.mjtGeom.mjGEOM_SPHERE): radius,
@@ -234,5 +247,5 @@ def _half_sides(shape: int, size: Floats) -> Floats:
 
 
 def _uprighting(axes: Floats) -> Floats:
-    """The exchange of axes that brings these nearest to the world's."""
+    """Return the exchange of axes that brings these nearest to the world's."""
     return np.asarray(_QUARTER_TURNS[np.einsum("ij,tji->t", axes, _QUARTER_TURNS).argmax()])

@@ -1,83 +1,142 @@
-"""Successful episodes of the expert, kept as states, from which any policy's view of them is drawn."""
+"""Successful episodes of the expert, kept as states, from which any policy's view of them is rendered."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from vlaprobe.core.arrays import Bools, Floats, Ints
+from vlaprobe.core.arrays import Bools, Floats, Ints, Pixels
+from vlaprobe.core.benchmark import Benchmark
+from vlaprobe.core.env import SceneInfo, Size, positions
 from vlaprobe.core.episode import EpisodeSpec
-from vlaprobe.core.policy import Observation, Policy
-from vlaprobe.core.trace import Trace, heading
+from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy
+from vlaprobe.core.task import TRAINING_SPLIT
 from vlaprobe.evaluate.progress import progress_bar
+from vlaprobe.evaluate.rollout.batch import Finished
 from vlaprobe.evaluate.rollout.buffer import TrajectoryBuffer
-from vlaprobe.evaluate.rollout.observations import EpisodeState, Observer, make_painter
-from vlaprobe.evaluate.rollout.runner import play
-from vlaprobe.scenes.tabletop.demonstrator import DisturbedExpert, Expert
-from vlaprobe.scenes.tabletop.scene import Scene
-from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Suite
+from vlaprobe.evaluate.rollout.observations import (
+    EpisodeState,
+    ObservationBuilder,
+    Render,
+)
+from vlaprobe.evaluate.rollout.runner import stream
+from vlaprobe.scenes.expert import Expert
+from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 from vlaprobe.train.episodes import FAILURES_ALLOWED, refuse_if_hopeless, training_episodes
+from vlaprobe.train.noisy_expert import LABELS, ORIGIN, NoisyExpert
 
-CONTROL_HZ = DisturbedExpert.control_hz
-STATE_FIELDS = ("hand", "opening", "joints", "object_poses")
-_MOST_STEPS = 75  # three times the usual; a longer episode is mostly fumbling
+CONTROL_HZ = NoisyExpert.control_hz
+_MOST_STEPS = 75  # for a feedback law: three times the usual, and a longer episode is mostly fumbling
 _ADVICE = "lower the noise, or see whether `vlaprobe suite` finds the objects graspable"
 
 
 @dataclass(frozen=True)
 class Demonstrations:
-    """Each array has a row for each frame, episode after episode: the state, then what was done in it."""
+    """Each array has a row for each frame, episode after episode: the state, then what was done in it.
 
-    scene: Scene
+    Where episodes have scenes of different sizes, the rows of the smaller ones are padded with zeros.
+    """
+
+    benchmark: Benchmark
     episodes: Sequence[EpisodeSpec]
     lengths: Ints  # (episodes,)
-    hand: Floats  # these four are as in a trace
+    hand: Floats  # these four are as in a trace, but this one is in the frame that policies see
     opening: Floats
     joints: Floats
     object_poses: Floats
     actions: Floats  # the expert's, which a model should learn
     disturbances: Floats  # what was added to them before they ran
+    render_states: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
 
     def locate(self, rows: Ints) -> tuple[Ints, Ints]:
-        """Each row's place in `episodes`, and its step."""
+        """Return each row's place in `episodes`, and its step."""
         ends = np.cumsum(self.lengths)
         numbers = np.searchsorted(ends, rows, side="right")
         return numbers, rows - (ends - self.lengths)[numbers]
 
+    def rows_of(self, number: int) -> slice:
+        """Return the rows of one episode."""
+        end = int(self.lengths[: number + 1].sum())
+        return slice(end - int(self.lengths[number]), end)
+
+    def states(self, rows: slice) -> Floats:
+        """Return the render states of these rows."""
+        stored = self.render_states
+        return positions(self.joints[rows], self.object_poses[rows]) if stored is None else stored[rows]
+
+    def render(self, number: int, cameras: Mapping[str, Size]) -> dict[str, Pixels]:
+        """Return each camera's images of one episode."""
+        episode, states = self.episodes[number], self.states(self.rows_of(number))
+        if self.render_states is None:  # without the padding
+            states = states[:, : self.joints.shape[1] + 7 * len(episode.objects)]
+        renderer = self.benchmark.renderer(episode)
+        return {camera: renderer.draw(camera, size, states) for camera, size in cameras.items()}
+
     def chunks(self, rows: Ints, horizon: int) -> tuple[Floats, Bools]:
-        """`(n, horizon, 7)` actions from each row on, and which are real: the last one pads the rest."""
+        """Return `(n, horizon, 7)` actions from each row on, and which are real and not padding."""
         numbers, steps = self.locate(rows)
         ahead, left = np.arange(horizon), (self.lengths[numbers] - steps)[:, None]
         return self.actions[rows[:, None] + np.minimum(ahead, left - 1)], ahead < left
 
 
 class Viewer:
-    """Shows a policy the demonstrations through the evaluator's own observer, so that it sees the same."""
+    """Shows a policy the demonstrations through the evaluator's own code, so that it sees the same.
+
+    Where each episode has a scene to build, its images are rendered when first needed and kept on disk.
+    """
 
     def __init__(self, demonstrations: Demonstrations, policy: Policy) -> None:
-        self._shown, self._policy = demonstrations, policy
-        self._paint = make_painter(demonstrations.scene, policy) if policy.cameras else None
+        self._shown = shown = demonstrations
+        benchmark, first = shown.benchmark, shown.episodes[0]
+        for camera in policy.cameras.keys() - (known := benchmark.spec(first.split).cameras):
+            raise UnknownNameError("camera", camera, known)
+        self._arrays: dict[str, Any] = {
+            "ee_pose": shown.hand,
+            "gripper": shown.opening,
+            "joints": shown.joints,
+        }
+        self._arrays |= {"object_poses": shown.object_poses}
+        self._scene = SceneInfo(
+            (), np.zeros((0, 3)), (), np.zeros((0, 6))
+        )  # its poses are in the policy's frame
+        self._kept: dict[str, tuple[Pixels, set[int]]] = {}
+        if benchmark.spec(first.split).shared_scene:
+            self._arrays["render_state"] = shown.states(slice(None))
+            render: Render = lambda _ids, *request: benchmark.renderer(first).draw(*request)  # noqa: E731
+        else:
+            self._arrays["render_state"], render = np.arange(len(shown)), self._kept_images
+        self._observations = ObservationBuilder(benchmark, first.split, policy, render)
 
     def observe(self, rows: Ints) -> Observation:
-        shown, slots = self._shown, np.arange(len(rows))
-        numbers, steps = shown.locate(rows)
-        log = TrajectoryBuffer(shown.scene, len(rows), steps.max() + 1)
-        log.last[:] = steps
-        window = np.maximum(steps[:, None] - np.arange(self._policy.frame_window), 0)
-        for field in STATE_FIELDS:
-            earlier = getattr(shown, field)[(rows - steps)[:, None] + window]
-            getattr(log, field)[slots[:, None], window] = earlier
+        """Return what the policy would have seen at these rows."""
+        numbers, steps = self._shown.locate(rows)
         unused = np.random.default_rng(0)
-        views = [EpisodeState(shown.episodes[number], unused) for number in numbers]
-        return Observer(shown.scene, self._policy, log, self._paint, map).observe(slots, views)
+        states = [EpisodeState(self._shown.episodes[number], self._scene, unused) for number in numbers]
+        return self._observations.build(
+            TrajectoryBuffer(rows - steps, rows, self._arrays), np.arange(len(rows)), states
+        )
+
+    def _kept_images(self, _ids: Ints, camera: str, size: Size, rows: Any) -> Pixels:
+        if camera not in self._kept:
+            file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the map)
+            self._kept[camera] = np.memmap(file, np.uint8, "w+", shape=(len(self._shown), *size, 3)), set()
+        images, rendered = self._kept[camera]
+        for number in set(self._shown.locate(rows)[0].tolist()) - rendered:
+            images[self._shown.rows_of(number)] = self._shown.render(number, {camera: size})[camera]
+            rendered.add(number)
+        return np.array(images[rows])
 
 
 def demonstrate(
-    suite: Suite,
+    source: SuiteSource,
     count: int,
     *,
     split: str = TRAINING_SPLIT,
@@ -87,46 +146,59 @@ def demonstrate(
     workers: int | None = None,
     progress: bool = True,
 ) -> Demonstrations:
-    """The first `count` episodes in which the expert succeeds despite the noise."""
-    suite.refuse_chores("motions are demonstrated for one object and one destination")
-    scene, episodes = training_episodes(suite, split, seed, draw)
-    expert, tried = Expert(scene), 0
-    kept: list[tuple[EpisodeSpec, Trace]] = []
+    """Return the first `count` episodes in which the expert succeeds despite the noise."""
+    benchmark, policy = load_benchmark(source), NoisyExpert(noise)
+    suite = benchmark.suite
+    episodes, spec = training_episodes(suite, split, seed, draw), benchmark.spec(split)
+    if suite.describe(next(iter(suite.splits))).task_kinds:
+        suite.require_single_step("motions are demonstrated for one object and one destination")
+    if policy.action_space not in spec.action_spaces:
+        raise InputError(
+            f"the expert has bridge actions, but {suite.name} takes {' or '.join(spec.action_spaces)}"
+        )
+    benchmark.prepare([split] if split in suite.splits else list(suite.splits)[:1], cameras=False)
+    max_steps, tried = _MOST_STEPS if (benchmark.expert(split) or Expert()).feedback else None, 0
+    kept: Finished = []
     with progress_bar("demonstrations", count, shown=progress) as show:
 
-        def keep(finished: list[tuple[EpisodeSpec, Trace]], _under_way: float) -> None:
+        def keep(finished: Finished, _under_way: float) -> None:
             kept.extend(pair for pair in finished if pair[1].success)
             show(len(kept), 0)
 
         while wanted := count - len(kept):
             refuse_if_hopeless(len(kept), tried, _ADVICE)
             wanted = min(wanted, 10 * (tried + FAILURES_ALLOWED))  # so that a hopeless scene is found early
-            some, policy = itertools.islice(episodes, wanted), DisturbedExpert(expert, noise)
-            play(policy, scene, some, wanted, keep, max_steps=_MOST_STEPS, workers=workers)
+            some = {episode.index: episode for episode in itertools.islice(episodes, wanted)}
+            ordered = map(some.__getitem__, benchmark.rollout_order(split, np.array(list(some))).tolist())
+            stream(benchmark, split, policy, ordered, wanted, keep, max_steps=max_steps, workers=workers)
             tried += wanted
-    kept.sort(key=lambda pair: pair[0].index)
-    return _labelled(scene, expert, kept)
-
-
-def _labelled(scene: Scene, expert: Expert, played: Sequence[tuple[EpisodeSpec, Trace]]) -> Demonstrations:
-    def joined(field: str) -> Floats:
-        return np.concatenate([getattr(trace, field)[: trace.steps] for _, trace in played])
-
-    actions = np.concatenate([_corrections(expert, trace) for _, trace in played])
-    return Demonstrations(
-        scene=scene,
-        episodes=[episode for episode, _ in played],
-        lengths=np.array([trace.steps for _, trace in played]),
-        actions=actions,
-        disturbances=joined("actions") - actions,
-        **{field: joined(field) for field in STATE_FIELDS},
+    by_index = {episode.index: (episode, trace) for episode, trace in kept}
+    return _labelled(
+        benchmark, [by_index[i] for i in benchmark.rollout_order(split, np.array(sorted(by_index)))]
     )
 
 
-def _corrections(expert: Expert, trace: Trace) -> Floats:
-    """What the expert would do at each step of a trace."""
-    (goal,), steps = trace.goal, trace.steps
-    where = trace.object_poses[:steps, trace.objects.index(goal.object)].astype(float)
-    poses = np.column_stack([where[:, :3], heading(where[:, 3:])]).tolist()
-    states = zip(trace.hand[:steps].tolist(), trace.opening[:steps].tolist(), poses, strict=True)
-    return np.array([expert.action(goal, *state) for state in states], np.float32)
+def _labelled(benchmark: Benchmark, finished: Finished) -> Demonstrations:
+    def joined(field: str) -> Floats:
+        arrays = [getattr(trace, field)[: trace.steps] for _, trace in finished]
+        if len(shapes := {array.shape[1:] for array in arrays}) > 1:
+            widest = np.max(list(shapes), axis=0)
+            arrays = [np.pad(one, [(0, 0), *((0, gap) for gap in widest - one.shape[1:])]) for one in arrays]
+        return np.concatenate(arrays).astype(np.float32)
+
+    memories = [episode.memory or {} for episode, _ in finished]
+    actions, hand = np.concatenate([memory[LABELS] for memory in memories]), joined("hand")
+    lengths = np.array([trace.steps for _, trace in finished])
+    hand[:, :3] -= np.repeat([memory[ORIGIN] for memory in memories], lengths, axis=0)
+    return Demonstrations(
+        benchmark=benchmark,
+        episodes=[replace(episode, memory=None) for episode, _ in finished],
+        lengths=lengths,
+        hand=hand,
+        opening=joined("opening"),
+        joints=joined("joints"),
+        object_poses=joined("object_poses"),
+        actions=actions,
+        disturbances=joined("policy_actions") - actions,
+        render_states=None if finished[0][1].render_states is None else joined("render_states"),
+    )

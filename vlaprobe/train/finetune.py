@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 
 from vlaprobe.core.arrays import Ints, Pixels
-from vlaprobe.core.policy import Observation, Policy
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy
 from vlaprobe.train.dataset.statistics import describe
 from vlaprobe.train.demonstrations import Demonstrations, Viewer
 

@@ -14,8 +14,7 @@ from pydantic import TypeAdapter
 from vlaprobe.adapters.checkpoints import Checkpoint
 from vlaprobe.core.errors import InputError
 from vlaprobe.outputs import DRAFT_PREFIX, filling
-from vlaprobe.records import Record, reading, writing
-from vlaprobe.results.storage.conflicts import refuse_if_different
+from vlaprobe.records import Record, reading, refuse_if_different, writing
 
 _SETTINGS, _LOSSES, _STATES, _LOCK = "training.json", "losses.csv", ".states", ".lock"
 _OLD_DRAFT, _OLD_SOURCES = ".draft", "footprints"  # as the previous release named them

@@ -12,8 +12,8 @@ import torch
 from pydantic import Field, NonNegativeFloat
 
 from vlaprobe.adapters.checkpoints import Checkpoint
+from vlaprobe.core.benchmark import Benchmark
 from vlaprobe.records import Record
-from vlaprobe.scenes.tabletop.suite import Suite
 from vlaprobe.train.demonstrations import Demonstrations, demonstrate
 
 Batch = dict[str, Any]  # tensors in it, also inside lists and dicts, are moved to the device
@@ -34,7 +34,7 @@ class TrainConfig(Record):
 class TrainContext:
     """What a model is to learn from, and where."""
 
-    suite: Suite
+    benchmark: Benchmark
     config: TrainConfig
     seed: int
     device: torch.device
@@ -45,7 +45,7 @@ class TrainContext:
     def demonstrations(self) -> Demonstrations:
         """Return the dataset's demonstrations, or else roll out the expert for new ones."""
         return self.stored or demonstrate(
-            self.suite, self.config.episodes, seed=self.seed, workers=self.workers, progress=self.progress
+            self.benchmark, self.config.episodes, seed=self.seed, workers=self.workers, progress=self.progress
         )
 
 

@@ -22,7 +22,7 @@ from vlaprobe.adapters.octo.transformer import Group
 from vlaprobe.core.actions import ACTION_SIZE
 from vlaprobe.core.arrays import Bools, Floats, Ints
 from vlaprobe.core.errors import InputError, UnknownNameError
-from vlaprobe.core.policy import Window
+from vlaprobe.core.observation import Window
 from vlaprobe.train.dataset.statistics import describe
 from vlaprobe.train.demonstrations import Demonstrations
 from vlaprobe.train.finetune import CachingViewer, describe_actions, window_rows
@@ -201,7 +201,14 @@ def _statistics(demos: Demonstrations, architecture: Architecture) -> dict[str, 
     entry = describe_actions(demos, _QUANTILES)
     if architecture.proprio:
         real = np.ones(len(demos), bool)
-        states = Window({}, demos.hand[:, :3], demos.hand[:, 3:], demos.opening, demos.joints, real)
+        states = Window(
+            images={},
+            ee_pos=demos.hand[:, :3],
+            ee_rpy=demos.hand[:, 3:],
+            gripper=demos.opening,
+            joints=demos.joints,
+            real=real,
+        )
         layout = _PROPRIO_LAYOUTS[architecture.proprio.tokens]
         entry["proprio"] = describe(read_proprio(layout, states), _QUANTILES)
     return entry

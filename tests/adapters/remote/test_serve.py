@@ -15,7 +15,6 @@ from websockets.sync.client import connect
 
 import vlaprobe as vp
 from vlaprobe.adapters.remote.codecs import OPENPI
-from vlaprobe.core.episode import make_episodes
 from vlaprobe.evaluate.rollout import runner
 from vlaprobe.testing import assert_conforms
 
@@ -140,11 +139,8 @@ class Drifts(vp.Policy):
 def test_a_server_that_comes_back_during_a_run_must_have_the_same_model(change, error, warned, caplog):
     def play():
         """Unlike a run, this does not start the client afresh."""
-        ended, episodes = [], make_episodes(CUBES, [("train", 0)], seed=0, draw=0)
-        runner.play(
-            client, CUBES.scene, episodes, 1, lambda new, _: ended.extend(new), max_steps=2, workers=1
-        )
-        return ended[0][1].error
+        episodes = list(CUBES.episodes([("train", 0)]))
+        return runner.rollout(vp.load_benchmark(CUBES), client, episodes, max_steps=2, workers=1)[0].error
 
     with serving(Drifts()) as address:
         client = vp.load(f"openpi:{address},retries=1")

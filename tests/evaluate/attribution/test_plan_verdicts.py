@@ -13,10 +13,9 @@ import pytest
 from support import Acts
 
 import vlaprobe as vp
-from vlaprobe.core.episode import make_episodes
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.attribution.timeline import read_timeline
-from vlaprobe.evaluate.rollout.runner import play
+from vlaprobe.evaluate.rollout.runner import rollout
 
 PANTRY = vp.load_suite("pantry")
 EPISODES = int(os.environ.get("VLAPROBE_PLANTED", "8"))
@@ -224,15 +223,12 @@ def name(fault):
 @cache
 def played(fault):
     """The traces in which the fault was planted, each with the subgoals that were unmet then."""
-    episodes = make_episodes(PANTRY, [("train", index) for index in range(EPISODES)], seed=1, draw=0)
-    planner, ended = Faulty(fault), []
-    play(
-        planner, PANTRY.scene, episodes, EPISODES, lambda new, _: ended.extend(new), batch=EPISODES, workers=1
-    )
-    ended.sort(key=lambda pair: pair[0].index)
-    assert not [trace.error for _, trace in ended if trace.error]
-    pairs = zip(ended, planner.memories, strict=True)
-    return [(trace, memory["planted"]) for (_, trace), memory in pairs if "planted" in memory]
+    episodes = PANTRY.episodes([("train", index) for index in range(EPISODES)], seed=1, draw=0)
+    planner = Faulty(fault)
+    traces = rollout(vp.load_benchmark(PANTRY), planner, list(episodes), batch=EPISODES, workers=1)
+    assert not [trace.error for trace in traces if trace.error]
+    pairs = zip(traces, planner.memories, strict=True)
+    return [(trace, memory["planted"]) for trace, memory in pairs if "planted" in memory]
 
 
 def assert_found(fault, traces):

@@ -7,11 +7,10 @@ import pytest
 from support import CUBES, OPEN, SHUT, Follows, pick, put
 
 import vlaprobe as vp
-from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.task import Instruction
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.rollout.runner import play
+from vlaprobe.evaluate.rollout.runner import rollout
 from vlaprobe.results.storage import parts
-from vlaprobe.scenes.tabletop.suite import Instruction
 
 RED, GREEN, BLUE = CUBES.scene.objects
 TRAY, LEFT, RIGHT = CUBES.scene.destinations
@@ -33,11 +32,14 @@ class Errands(Follows):
 def played(route, goal, *, ends=True, control_hz=5, max_steps=None, **changes):
     """The world is given a goal that no route meets, so that it ends no episode early."""
     never = Instruction("", vp.Goal(BLUE, RIGHT), "", "", "")
-    episodes = [EpisodeSpec("train", i, never, CUBES.scene.layout_of(0, i) * [1, 1, 0], 0) for i in range(4)]
-    policy, ended = Errands(route, ends=ends, control_hz=control_hz), []
-    keep = lambda new, _: ended.extend(new)  # noqa: E731
-    play(policy, CUBES.scene, iter(episodes), 4, keep, workers=1, max_steps=max_steps)
-    return [(one, dataclasses.replace(trace, goal=goal, **changes)) for one, trace in ended]
+    usual = CUBES.episodes(("train", index) for index in range(4))
+    episodes = [dataclasses.replace(one, instruction=never, layout=one.layout * [1, 1, 0]) for one in usual]
+    policy = Errands(route, ends=ends, control_hz=control_hz)
+    traces = rollout(vp.load_benchmark(CUBES), policy, episodes, workers=1, max_steps=max_steps)
+    return [
+        (one, dataclasses.replace(trace, goal=goal, **changes))
+        for one, trace in zip(episodes, traces, strict=True)
+    ]
 
 
 def verdicts(*arguments, **options):
@@ -148,5 +150,5 @@ def test_evidence_counts_steps_from_the_episodes_start():
 
 def test_a_stored_trace_keeps_its_order():
     results = [(one, trace, judge(trace)) for one, trace in played(green, TWO, ordered=True)]
-    stored = parts.to_traces(parts.to_table("mine", results))
+    stored = parts.to_traces(parts.to_table("mine", results, "any rules"))
     assert [judge(trace) for trace in stored] == [verdict for *_, verdict in results]

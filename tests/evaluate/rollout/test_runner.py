@@ -7,7 +7,7 @@ from support import CUBES, OPEN, Acts, stay, traces_of
 
 import vlaprobe as vp
 from vlaprobe.adapters.execution import Schedule
-from vlaprobe.core.trace import positions
+from vlaprobe.core.env import positions
 from vlaprobe.scenes.tabletop.cameras import Cameras
 
 ARRAYS = ("actions", "hand", "opening", "object_poses", "contacts", "joints")

@@ -14,10 +14,11 @@ from support import cli
 from synthetic_runs import chooses, made_up_run
 
 import vlaprobe as vp
-from vlaprobe.core.trace import positions
-from vlaprobe.evaluate.attribution.timeline import finite_prefix, read_timeline
-from vlaprobe.results.report.episode_view import tell
-from vlaprobe.results.report.palette import LOOKS
+from vlaprobe.core.env import positions
+from vlaprobe.evaluate.attribution.timeline import read_timeline
+from vlaprobe.evaluate.trace import finite_prefix
+from vlaprobe.results.palette import LOOKS
+from vlaprobe.results.report.episode_view import top_view
 
 # Machado, Oliveira and Fernandes (2009), at full severity, for linear RGB.
 VISIONS = {
@@ -139,7 +140,7 @@ def test_frames_that_are_not_finite_are_left_out(run):
     trace = run.trace("train/0", "nb-joint")
     poses = trace.object_poses.copy()
     poses[5:] = np.nan
-    assert len(tell(finite_prefix(replace(trace, object_poses=poses)), {})["hand"]) == 5
+    assert len(top_view(finite_prefix(replace(trace, object_poses=poses)), {})["hand"]) == 5
 
 
 def test_folders_with_other_settings_stand_apart(tmp_path):

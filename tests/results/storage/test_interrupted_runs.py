@@ -13,7 +13,8 @@ from processes import contents, rows_stored, start, wait_until
 from support import Acts, cli, stay
 
 import vlaprobe as vp
-from vlaprobe.results.storage.conflicts import admit, current_settings, describe
+from vlaprobe.evaluate.settings import PolicyRecord, Settings
+from vlaprobe.results.storage.conflicts import join
 from vlaprobe.results.storage.folder import RunFolder
 
 NOISY = "oracle,noise_mm=20"
@@ -123,10 +124,12 @@ def test_a_rival_that_was_admitted_at_the_same_moment_stops_the_loser(tmp_path, 
     def act(obs):
         folder = RunFolder(tmp_path)
         if what == "settings":
-            folder.create(current_settings(vp.load_suite("cubes"), 1, 0, 1))
+            folder.create(Settings.of(vp.load_benchmark("cubes"), 1, 0, 1))
         else:
-            rival = describe("Acts", vp.load("oracle"), opengl=None, known_by_checkpoint=False)
-            admit(folder, folder.settings, {"Acts": rival}, with_results=())
+            rival = PolicyRecord(
+                label="Acts", privileged=True, identity={"class": "Rival"}, vlaprobe="0", joined=0
+            )
+            join(folder, folder.settings, {"Acts": rival}, with_results=())
         return stay(obs)
 
     with pytest.raises(vp.RunStoppedError, match="another process"):
@@ -168,7 +171,7 @@ def test_probes_merge_too(tmp_path):
 
 
 def test_a_folder_that_was_killed_before_it_had_a_plan_is_not_complete(tmp_path):
-    RunFolder(tmp_path).create(current_settings(vp.load_suite("cubes"), 0, 0, None))
+    RunFolder(tmp_path).create(Settings.of(vp.load_benchmark("cubes"), 0, 0, None))
     assert cli("report", tmp_path).exit_code == 1
 
 

@@ -161,8 +161,8 @@ def test_a_later_format_is_refused(tmp_path):
 def test_verdicts_of_an_earlier_release_never_stand_beside_today_s(tmp_path, monkeypatch):
     right = run(NOISY, tmp_path / "right").episodes()
     with monkeypatch.context() as earlier:
-        earlier.setattr("vlaprobe.results.storage.parts.rules_in_force", lambda: "")
-        earlier.setattr("vlaprobe.evaluate.evaluator.judge", lambda trace: Verdict("undetermined", "idle"))
+        earlier.setattr("vlaprobe.commands.session.rules_in_force", lambda: "")
+        earlier.setattr("vlaprobe.commands.session.judge", lambda trace: Verdict("undetermined", "idle"))
         old = run(NOISY, tmp_path / "old").episodes()
         run(NOISY, tmp_path / "half", episodes=2)
     assert vp.open(tmp_path / "old").episodes() == old != right
@@ -186,7 +186,7 @@ def test_attribute_judges_again_without_simulating_and_keeps_the_earlier_verdict
     right = run(NOISY, tmp_path / "right").episodes()
     with monkeypatch.context() as older_rules:
         older_rules.setattr(
-            "vlaprobe.evaluate.evaluator.judge",
+            "vlaprobe.commands.session.judge",
             lambda trace: judge(dataclasses.replace(trace, intent=vp.NO_PARSE)),
         )
         old = run(NOISY, tmp_path / "old").episodes()

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from support import Acts, cli
 
 import vlaprobe as vp
 from vlaprobe.adapters.presets import PresetPolicy
-from vlaprobe.scenes.libero.benchmark import Catalogue
+from vlaprobe.scenes.libero.benchmark import Libero, LiberoSuite
 
 pytestmark = pytest.mark.peers
 TESTS = Path(__file__).parents[2]
@@ -226,7 +227,7 @@ def test_planted_faults_are_told_apart_in_three_suites(tmp_path):
     [("spatial", 10, 9), ("object", 10, 10), ("goal", 7, 5), ("10", 7, 5)],
 )
 def test_the_splits_of_every_suite(suite, attributable, retargeted):
-    catalogue = Catalogue.read(f"libero-{suite}")
+    catalogue = vp.load_benchmark(f"libero-{suite}")
     train, paraphrase, retarget = catalogue.suite.splits.values()
     assert (len(train), sum(bool(task.goal) for task in train), len(retarget)) == (
         10,
@@ -312,8 +313,8 @@ def test_a_picture_does_not_depend_on_what_its_worker_played_before(tmp_path):
 @pytest.mark.parametrize(
     ("declared", "message"),
     [
-        ({"action_space": "droid"}, "joint velocities"),
-        ({"action_space": "libero", "control_hz": 10}, "acts at 10 Hz, but LIBERO takes 20 Hz"),
+        ({"action_space": "droid"}, "has droid actions"),
+        ({"action_space": "libero", "control_hz": 10}, "acts at 10 Hz, but libero-object takes 20 Hz"),
         ({"control_hz": 3}, "a whole fraction"),
     ],
 )
@@ -323,10 +324,13 @@ def test_policies_that_do_not_fit_are_refused(declared, message, tmp_path):
 
 
 def test_a_scene_that_cannot_start_is_an_error_that_the_page_shows(tmp_path, monkeypatch):
-    monkeypatch.setattr(Catalogue, "trial", lambda *_: "no number")
-    monkeypatch.setattr(Catalogue, "distinct_episodes", lambda *_: 1)
+    def broken(*arguments, episodes=LiberoSuite.episodes, **options):
+        return (replace(one, options=one.options | {"trial": 1.5}) for one in episodes(*arguments, **options))
+
+    monkeypatch.setattr(LiberoSuite, "episodes", broken)
+    monkeypatch.setattr(Libero, "max_episodes", lambda *_: 1)
     run = vp.run("oracle", "libero-object", out=tmp_path, split="train", episodes=1, progress=False)
-    assert run.first_error()["cause"].startswith("LIBERO: TypeError")
+    assert run.first_error()["cause"].startswith("the simulator broke: TypeError")
     assert vp.report(run).html().exists()
 
 

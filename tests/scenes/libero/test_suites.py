@@ -9,11 +9,11 @@ from support import cli
 import vlaprobe as vp
 from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.evaluator import LocalEvaluator
 from vlaprobe.scenes.libero import variations
-from vlaprobe.scenes.libero.benchmark import Catalogue
+from vlaprobe.scenes.libero.benchmark import Libero
 from vlaprobe.scenes.libero.problems import Problem
 from vlaprobe.scenes.libero.versions import mujoco_problem
+from vlaprobe.scenes.tabletop.benchmark import Tabletop
 from vlaprobe.scenes.task_suite import TaskSuite
 
 
@@ -110,22 +110,17 @@ def test_paraphrases_keep_the_goal_and_the_template():
 def test_a_split_has_as_many_episodes_as_its_tasks_have_initial_states():
     tasks = [problem(f"put_the_{name}_away", f"on {name}_1 table_spot").task() for name in ("jam", "tea")]
     splits = {"train": tasks, "paraphrase": variations.paraphrases(tasks), "retarget": tasks[:1]}
-    suite = TaskSuite(name="libero-goal", simulator="LIBERO", splits=splits)
-    catalogue = Catalogue(suite, {}, {task.source: 50 for task in tasks}, mujoco="", world="")
-    assert list(map(catalogue.distinct_episodes, splits)) == [100, 100, 50]
+    libero = object.__new__(Libero)
+    libero.suite = TaskSuite(name="libero-goal", simulator="LIBERO", splits=splits)
+    libero._found = {"states": {task.source: 50 for task in tasks}}
+    assert list(map(libero.max_episodes, splits)) == [100, 100, 50]
 
 
 def test_a_run_stops_before_initial_states_repeat(tmp_path, monkeypatch, caplog):
-    def run(folder, **options):
-        options |= {"split": ["train", "paraphrase"], "max_steps": 1, "workers": 1, "progress": False}
-        return vp.run("oracle", out=tmp_path / folder, **options)
-
-    def with_two_states(player, request, load=LocalEvaluator.__init__):
-        load(player, request)
-        player.lineup = replace(player.lineup, most_episodes={"paraphrase": 2})
-
-    monkeypatch.setattr(LocalEvaluator, "__init__", with_two_states)
-    new = run("new", episodes=4)
+    monkeypatch.setattr(Tabletop, "max_episodes", lambda _, split: {"paraphrase": 2}.get(split))
+    new = vp.run(
+        "oracle", out=tmp_path, split=["train", "paraphrase"], episodes=4, max_steps=1, progress=False
+    )
     assert (new.complete, [row["n"] for row in new.table()]) == (True, [4, 2])
     assert "paraphrase has initial states for only 2 episodes, so it stops there" in caplog.text
     assert new.table()[0]["warnings"] == caplog.messages
@@ -142,17 +137,10 @@ def test_a_missing_libero_gives_the_steps_to_install_it(interpreter, cause, monk
     assert "pip install hf-libero" in result.stderr
 
 
-@pytest.mark.parametrize(
-    "option", [{"robot": "widowx"}, {"draw": 1}, {"meshes": True}, {"renderer": "opengl"}]
-)
+@pytest.mark.parametrize("option", [{"robot": "widowx"}, {"meshes": True}, {"renderer": "opengl"}])
 def test_options_that_would_do_nothing_are_refused(option, tmp_path):
     with pytest.raises(vp.InputError, match=f"takes no --{next(iter(option))}"):
         vp.run("oracle", "libero-goal", out=tmp_path, **option)
-
-
-@pytest.mark.parametrize("command", ["probe", "check", "parse"])
-def test_other_commands_say_that_only_run_takes_libero(command):
-    assert "only `run` takes it" in cli(command, "keyword", "--suite", "libero-10").stderr
 
 
 def test_the_wrapper_takes_only_libero(tmp_path):

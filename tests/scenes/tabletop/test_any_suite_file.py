@@ -8,8 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import vlaprobe as vp
-from vlaprobe.core.episode import make_episodes
-from vlaprobe.scenes.tabletop.suite import built_in_suites
+from vlaprobe.scenes.tabletop.suite_files import built_in_suites
 
 SEEDED = settings(
     derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
@@ -23,7 +22,7 @@ CELLS = ["instruction,object,destination", ",split", "red_cube", "tray", "train"
 def load_or_refuse(file):
     with suppress(vp.InputError):
         suite = vp.load_suite(file)
-        episodes = list(make_episodes(suite, [(split, 0) for split in suite.splits], seed=0, draw=0))
+        episodes = list(suite.episodes([(split, 0) for split in suite.splits], seed=0, draw=0))
         assert [episode.split for episode in episodes] == list(suite.splits)
 
 

@@ -6,8 +6,7 @@ import pytest
 from support import Acts, cli, stay
 
 import vlaprobe as vp
-from vlaprobe.core.episode import make_episodes
-from vlaprobe.core.trace import positions
+from vlaprobe.core.env import positions
 from vlaprobe.scenes.robots.registry import ROBOTS
 
 AXES = vp.load_suite("axes")
@@ -28,7 +27,7 @@ ONE_WAY = {
 
 
 def episodes(split, count=108, seed=3):
-    return list(make_episodes(AXES, [(split, index) for index in range(count)], seed, draw=0))
+    return list(AXES.episodes([(split, index) for index in range(count)], seed, draw=0))
 
 
 @pytest.mark.parametrize("robot", ROBOTS)

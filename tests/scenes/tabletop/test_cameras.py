@@ -10,12 +10,13 @@ from support import CUBES, Acts, cli, stay
 
 import vlaprobe as vp
 from vlaprobe.assets import ASSETS
-from vlaprobe.core.trace import positions
+from vlaprobe.core.env import positions
 from vlaprobe.scenes.robots.end_effector import WORKSPACE
 from vlaprobe.scenes.robots.registry import ROBOTS
 from vlaprobe.scenes.tabletop import menagerie
 from vlaprobe.scenes.tabletop.cameras import Cameras
 from vlaprobe.scenes.tabletop.model import build_model, start_positions
+from vlaprobe.scenes.tabletop.placement import sample_start
 from vlaprobe.scenes.tabletop.scene import CAMERAS
 
 QUIET = {"progress": False, "workers": 1}
@@ -49,7 +50,9 @@ def needs_menagerie(robot):
 def varied_positions(scene, count):
     """The hand anywhere in its workspace, and in every other state an object in the air beside it."""
     rng, robot = np.random.default_rng(0), ROBOTS[scene.robot]
-    states = start_positions(scene, np.array([scene.layout_of(0, index) for index in range(count)]))
+    states = start_positions(
+        scene, np.array([sample_start(scene, np.random.default_rng([0, index]))[0] for index in range(count)])
+    )
     hand, joints = robot.inverse_kinematics(rng.uniform(*WORKSPACE, (count, 6)), states[:, : robot.joints])
     states[:, : robot.joints + 2] = np.hstack(
         [joints, rng.uniform(0.015, robot.finger_travel, (count, 1)).repeat(2, 1)]

@@ -2,32 +2,32 @@ import mujoco
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from support import CUBES, OPEN, SHUT, Follows, pick, put, traces_of
+from support import CUBES, OPEN, SHUT, Follows, pick, put, step_all, traces_of
 
 import vlaprobe as vp
 from vlaprobe.scenes.robots import widowx
 from vlaprobe.scenes.robots.end_effector import START_POSE, WORKSPACE, hand_rpy
 from vlaprobe.scenes.tabletop.cameras import Cameras
-from vlaprobe.scenes.tabletop.env import World
 from vlaprobe.scenes.tabletop.model import build_model, start_positions
+from vlaprobe.scenes.tabletop.placement import sample_start
 
 SCENE = CUBES.scene
-ONE = np.array([0])
 POINTING_DOWN = np.array([[0, 0, 1], [0, 1, 0], [-1, 0, 0]])
 
 
 def layouts(count):
     rng = np.random.default_rng(0)
-    return np.array([SCENE.sample_layout(rng) for _ in range(count)])
+    return np.array([sample_start(SCENE, rng)[0] for _ in range(count)])
 
 
 def start(count=1, control_hz=5):
-    world = World(SCENE, count, control_hz)
-    return world, world.reset(np.arange(count), layouts(count), [vp.Goal("red_cube", "tray")] * count)
+    env = vp.load_benchmark(CUBES).make_env("train", count, "bridge", control_hz, 1)
+    env.reset(np.arange(count), list(CUBES.episodes(("train", index) for index in range(count))))
+    return env, env.observe(np.arange(count))
 
 
-def repeat(world, action, times):
-    return [world.step(ONE, np.array([action], float)) for _ in range(times)][-1]
+def repeat(env, action, times):
+    return [step_all(env, [action]) for _ in range(times)][-1]
 
 
 def test_inverse_kinematics_agrees_with_mujoco_anywhere_in_the_workspace():
@@ -49,48 +49,47 @@ def test_inverse_kinematics_agrees_with_mujoco_anywhere_in_the_workspace():
 
 def test_an_episode_starts_open_and_pointing_down():
     _, state = start()
-    np.testing.assert_allclose(state.hand[0], START_POSE, atol=1e-9)
-    assert state.opening[0] == 1
+    np.testing.assert_allclose(state.ee_pose[0], START_POSE, atol=1e-9)
+    assert state.gripper[0] == 1
 
 
 @pytest.mark.parametrize("axis", range(6))
 def test_each_delta_moves_its_own_axis_within_the_step(axis):
-    world, _ = start()
+    env, _ = start()
     delta = np.eye(6)[axis] * (0.03 if axis < 3 else 0.15)
-    state = repeat(world, [*delta, OPEN], 2)
-    error = np.abs(state.hand[0] - START_POSE - 2 * delta)
+    state = repeat(env, [*delta, OPEN], 2)
+    error = np.abs(state.ee_pose[0] - START_POSE - 2 * delta)
     assert error[:3].max() < 0.001
     assert error[3:].max() < 0.01
 
 
 @pytest.mark.parametrize("control_hz", [3, 15, 20, 50])
 def test_other_rates_reach_the_same_place(control_hz):
-    world, _ = start(control_hz=control_hz)
-    repeat(world, [0.05 / control_hz, 0, 0, 0, 0, 0, SHUT], control_hz)
-    state = repeat(world, [0, 0, 0, 0, 0, 0, SHUT], control_hz)
-    assert state.hand[0, 0] == pytest.approx(START_POSE[0] + 0.05, abs=1e-4)
-    assert state.opening[0] < 0.01
+    env, _ = start(control_hz=control_hz)
+    repeat(env, [0.05 / control_hz, 0, 0, 0, 0, 0, SHUT], control_hz)
+    state = repeat(env, [0, 0, 0, 0, 0, 0, SHUT], control_hz)
+    assert state.ee_pose[0, 0] == pytest.approx(START_POSE[0] + 0.05, abs=1e-4)
+    assert state.gripper[0] < 0.01
 
 
 @pytest.mark.parametrize(
     "push", [[1, 0, 0, 0, 0, 0], [0, -1, 0, 0, 0, 0], [0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]]
 )
 def test_a_target_cannot_wind_up_beyond_the_workspace(push):
-    world, _ = start()
+    env, _ = start()
     push = np.array(push)
-    at_the_edge = repeat(world, [*(push * 1e6), OPEN], 20).hand[0]
-    stepped_back = repeat(world, [*(push * -0.02), OPEN], 1).hand[0]
+    at_the_edge = repeat(env, [*(push * 1e6), OPEN], 20).ee_pose[0]
+    stepped_back = repeat(env, [*(push * -0.02), OPEN], 1).ee_pose[0]
     assert (at_the_edge - stepped_back) @ push == pytest.approx(0.02, abs=0.002)
 
 
 def test_violent_actions_keep_the_physics_stable_and_the_cubes_above_the_table():
-    world, _ = start(24)
-    slots, rng = np.arange(24), np.random.default_rng(0)
+    env, _ = start(24)
+    rng = np.random.default_rng(0)
     for _ in range(60):
-        state = world.step(slots, rng.normal([0, 0, -0.03, 0, 0, 0, 0.5], [0.08] * 3 + [0.4] * 4, (24, 7)))
-        assert state.objects[..., 2].min() > 0.005
-        assert state.hand[:, 2].min() > -0.005
-    assert not world.faults(slots)
+        state = step_all(env, rng.normal([0, 0, -0.03, 0, 0, 0, 0.5], [0.08] * 3 + [0.4] * 4, (24, 7)))
+        assert state.object_poses[..., 2].min() > 0.005
+        assert state.ee_pose[:, 2].min() > -0.005
 
 
 def test_a_grasp_is_friction_alone():

@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull
 from support import cli
 
 import vlaprobe as vp
-from vlaprobe.core.trace import positions
+from vlaprobe.core.env import positions
 from vlaprobe.scenes.robots.registry import ROBOTS
 
 MANUAL = (Path(__file__).parents[3] / "docs/suites.md").read_text(encoding="utf-8")

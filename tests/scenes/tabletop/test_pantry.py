@@ -2,21 +2,20 @@
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import mujoco
 import numpy as np
 import pytest
-from support import Acts, cli, stay
+from support import Acts, cli, stay, step_all
 
 import vlaprobe as vp
-from vlaprobe.core.episode import make_episodes
-from vlaprobe.core.trace import positions
+from vlaprobe.core.env import positions
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.evaluate.attribution.course import follow
 from vlaprobe.scenes.tabletop.cameras import Cameras
-from vlaprobe.scenes.tabletop.env import World
 from vlaprobe.scenes.tabletop.model import build_model
-from vlaprobe.scenes.tabletop.suite import built_in_suites
+from vlaprobe.scenes.tabletop.suite_files import built_in_suites
 from vlaprobe.train.episodes import training_episodes
 from vlaprobe.train.plans import demonstrate_plans
 
@@ -25,7 +24,7 @@ TEXT = built_in_suites()["pantry"].read_text()
 
 
 def episodes_of(split, count=240):
-    return list(make_episodes(PANTRY, [(split, index) for index in range(count)], seed=0, draw=0))
+    return list(PANTRY.episodes([(split, index) for index in range(count)], seed=0, draw=0))
 
 
 @pytest.fixture(scope="module")
@@ -67,15 +66,19 @@ def test_only_the_hand_moves_a_lid_and_no_two_are_open_at_once(run):
 
 def test_one_lid_really_blocks_another():
     (episode,) = episodes_of("train", 1)
-    world, slots, box = World(PANTRY.scene, 1, 5), np.array([0]), PANTRY.scene.boxes["left_box"]
+    env, ids, box = (
+        vp.load_benchmark(PANTRY).make_env("train", 1, "bridge", 5, 1),
+        np.array([0]),
+        PANTRY.scene.boxes["left_box"],
+    )
 
     def pulled(open_box):
-        world.reset(slots, episode.layout[None], [episode.instruction.goal])
-        at = world.assign(slots, [episode.task], [open_box]).hand[0, :3]
+        env.reset(ids, [replace(episode, options={"open": open_box})])
+        at = env.observe(ids).ee_pose[0, :3]
         for opening, z, grip in [(0, 0.1, 1), (0, 0.058, 1), (0, 0.058, 0), (0.3, 0.058, 0)]:
             point = np.array([*box.knob(opening), z])
             for _ in range(5):
-                state = world.step(slots, np.array([[*(point - at) / 5, 0, 0, 0, grip]]))
+                state = step_all(env, [[*(point - at) / 5, 0, 0, 0, grip]])
             at = point
         return state.joints[0, -3] / box.lid.travel
 
@@ -124,7 +127,7 @@ def test_demonstrations_hold_nothing_out_and_nothing_of_an_evaluation():
         for a, b in zip(again, shown, strict=False)
     )
 
-    _, taught = training_episodes(PANTRY)
+    taught = training_episodes(PANTRY)
     assert all((a.layout != b.layout).all() for a, b in zip(episodes_of("train", 12), taught, strict=False))
 
 
@@ -160,7 +163,7 @@ def test_the_audit_finds_nothing_wrong_but_what_is_planted(tmp_path):
 
 def test_the_scene_is_exported_with_its_lids():
     model = mujoco.MjModel.from_xml_string(vp.scene("pantry"))
-    assert episodes_of("train", 1)[0].open_box == "front_box"
+    assert episodes_of("train", 1)[0].options["open"] == "front_box"
     assert model.key_qpos[0, 8:11] == pytest.approx([0, 0.084, 0])
 
 

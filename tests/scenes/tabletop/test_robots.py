@@ -2,34 +2,31 @@ import mujoco
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from support import CUBES, OPEN, SHUT, Acts, cli, pick, put, stay
+from support import CUBES, OPEN, SHUT, Acts, cli, pick, put, stay, step_all
 
 import vlaprobe as vp
-from vlaprobe.scenes.action_conversion import ACTION_SPACES
+from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.scenes.robots import panda
 from vlaprobe.scenes.robots.end_effector import START_POSE, WORKSPACE, hand_rpy
 from vlaprobe.scenes.robots.registry import ROBOTS
-from vlaprobe.scenes.tabletop.env import World
 from vlaprobe.scenes.tabletop.model import build_model
 
 PANDA = CUBES.with_options(robot="panda").scene
 
 
-def start(robot, count=1, control_hz=5):
-    scene = CUBES.with_options(robot=robot).scene
-    world, layout = World(scene, count, control_hz), scene.sample_layout(np.random.default_rng(0))
-    world.reset(np.arange(count), np.array([layout] * count), [vp.Goal("red_cube", "tray")] * count)
-    return world
+def start(robot, space="bridge", count=1):
+    benchmark = vp.load_benchmark(CUBES, robot=robot)
+    env = benchmark.make_env("train", count, space, ACTION_SPACES[space].control_hz, 1)
+    env.reset(np.arange(count), list(CUBES.episodes([("train", 0)] * count)))
+    return env
 
 
 def drive(space, *stretches, robot="panda"):
-    """The last state after each `(action, steps)`, at the space's own rate."""
-    world, slots = start(robot, control_hz=ACTION_SPACES[space].control_hz), np.array([0])
+    """The last frame after each `(action, steps)`, at the space's own rate."""
+    env = start(robot, space)
     for action, steps in stretches:
         for _ in range(steps):
-            state = world.step(
-                slots, *ACTION_SPACES[space].convert(np.array([action], float), world.arms(slots))
-            )
+            state = step_all(env, [action])
     return state
 
 
@@ -66,7 +63,7 @@ def test_the_panda_reaches_the_whole_workspace_pointing_down_and_says_where_it_f
 @pytest.mark.parametrize("axis", range(6))
 def test_each_delta_moves_the_pandas_own_axis_within_the_step(axis):
     delta = np.eye(6)[axis] * (0.03 if axis < 3 else 0.15)
-    error = np.abs(drive("bridge", ([*delta, OPEN], 2)).hand[0] - START_POSE - 2 * delta)
+    error = np.abs(drive("bridge", ([*delta, OPEN], 2)).ee_pose[0] - START_POSE - 2 * delta)
     assert error[:3].max() < 0.002
     assert error[3:].max() < 0.01
 
@@ -84,30 +81,29 @@ def test_the_pandas_elbow_does_not_drift_over_many_circles():
 
 @pytest.mark.parametrize("space", ["bridge", "libero", "droid"])
 def test_violent_actions_keep_the_panda_stable_and_the_cubes_above_the_table(space):
-    kind, slots, rng = ACTION_SPACES[space], np.arange(12), np.random.default_rng(0)
-    world = start("panda", 12, kind.control_hz)
+    kind, rng = ACTION_SPACES[space], np.random.default_rng(0)
+    env = start("panda", space, 12)
     for _ in range(40):
         actions = rng.normal(0, 1, (12, kind.size))
         if space == "bridge":
             actions = actions * ([0.08] * 3 + [0.4] * 4) + [0, 0, -0.03, 0, 0, 0, 0.5]
         for _ in range(round(kind.control_hz / 5)):
-            state = world.step(slots, *kind.convert(actions, world.arms(slots)))
-            assert state.objects[..., 2].min() > 0.005
-            assert state.hand[:, 2].min() > -0.005
-    assert not world.faults(slots)
+            state = step_all(env, actions)
+            assert state.object_poses[..., 2].min() > 0.005
+            assert state.ee_pose[:, 2].min() > -0.005
 
 
 @pytest.mark.parametrize("robot", ROBOTS)
 def test_libero_actions_move_as_fast_as_in_libero(robot):
     """robosuite's controller covers 11.5 mm a step for an action of 1, and more than 1 counts as 1."""
     state = drive("libero", ([0, 7, -0.5, 0, 0, 0, -1], 8), ([0] * 7, 4), robot=robot)
-    np.testing.assert_allclose(state.hand[0], np.add(START_POSE, [0, 0.092, -0.046, 0, 0, 0]), atol=0.002)
+    np.testing.assert_allclose(state.ee_pose[0], np.add(START_POSE, [0, 0.092, -0.046, 0, 0, 0]), atol=0.002)
 
 
 def test_libero_rotations_are_about_the_worlds_axes():
     state = drive("libero", ([0, 0, 0, 0, 0, 0.5, 0], 20), ([0, 0, 0, 0.3, 0, 0, 0], 10), ([0] * 7, 4))
     expected = Rotation.from_rotvec([0.33, 0, 0]) * Rotation.from_rotvec([0, 0, 1.1])
-    np.testing.assert_allclose(state.hand[0, 3:], expected.as_euler("xyz"), atol=0.01)
+    np.testing.assert_allclose(state.ee_pose[0, 3:], expected.as_euler("xyz"), atol=0.01)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +119,7 @@ def test_libero_rotations_are_about_the_worlds_axes():
 )
 def test_grips_keep_their_own_convention(space, grips, opening):
     still = [0] * (ACTION_SPACES[space].size - 1)
-    assert drive(space, *(([*still, grip], 8) for grip in grips)).opening[0] == pytest.approx(
+    assert drive(space, *(([*still, grip], 8) for grip in grips)).gripper[0] == pytest.approx(
         opening, abs=0.02
     )
 
@@ -137,14 +133,16 @@ def test_droid_actions_turn_one_joint_each(joint):
 
 
 def test_joint_velocities_cannot_leave_the_workspace():
-    assert drive("droid", ([0, -1, 0, 1, 0, 0, 0, 0], 40), ([0] * 8, 3)).hand[0, 2] < WORKSPACE[1, 2] + 0.002
+    assert (
+        drive("droid", ([0, -1, 0, 1, 0, 0, 0, 0], 40), ([0] * 8, 3)).ee_pose[0, 2] < WORKSPACE[1, 2] + 0.002
+    )
 
 
 @pytest.mark.parametrize("robot", ROBOTS)
 def test_absolute_poses_are_reached_and_angles_wrap(robot):
     state = drive("absolute", ([0.33, -0.05, 0.1, 0.1, 0, 2 * np.pi - 0.4, 0], 4), robot=robot)
-    np.testing.assert_allclose(state.hand[0], [0.33, -0.05, 0.1, 0.1, 0, -0.4], atol=0.002)
-    assert state.opening[0] < 0.02
+    np.testing.assert_allclose(state.ee_pose[0], [0.33, -0.05, 0.1, 0.1, 0, -0.4], atol=0.002)
+    assert state.gripper[0] < 0.02
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,8 @@ from scipy import stats
 from support import CUBES
 
 import vlaprobe as vp
-from vlaprobe.core.episode import make_episodes
 from vlaprobe.scenes.tabletop.instructions import balanced_order
-from vlaprobe.scenes.tabletop.suite import built_in_suites
+from vlaprobe.scenes.tabletop.suite_files import built_in_suites
 
 SUITE_TEXT = built_in_suites()["cubes"].read_text()
 
@@ -61,7 +60,7 @@ def test_twenty_paraphrases_are_a_fair_sample():
 
 def test_a_layout_depends_on_the_seed_and_the_index_alone():
     def layout(split, index, seed=0, draw=0):
-        return next(make_episodes(CUBES, [(split, index)], seed, draw)).layout
+        return next(CUBES.episodes([(split, index)], seed, draw)).layout
 
     assert np.array_equal(layout("train", 5), layout("combination", 5, draw=3))
     assert not np.array_equal(layout("train", 5), layout("train", 5 + 108))
@@ -69,7 +68,7 @@ def test_a_layout_depends_on_the_seed_and_the_index_alone():
 
 
 def test_layouts_keep_cubes_apart_and_say_nothing_about_the_target():
-    episodes = list(make_episodes(CUBES, [("train", index) for index in range(1500)], seed=0, draw=0))
+    episodes = list(CUBES.episodes([("train", index) for index in range(1500)], seed=0, draw=0))
     layouts = np.array([episode.layout for episode in episodes])
     for a, b in itertools.combinations(range(3), 2):
         assert np.linalg.norm(layouts[:, a, :2] - layouts[:, b, :2], axis=1).min() >= 0.08

@@ -16,7 +16,8 @@ from vlaprobe.adapters.options import look_up
 from vlaprobe.adapters.presets import read_size
 from vlaprobe.core.arrays import Floats, Pixels
 from vlaprobe.core.errors import InputError
-from vlaprobe.core.policy import Observation, Policy, Window
+from vlaprobe.core.observation import Observation, Window
+from vlaprobe.core.policy import Policy
 
 _OCTO_NAMES = {"main": "primary", "wrist": "wrist"}
 _BRIDGE = EMBODIMENTS[DEFAULT_PRESET]

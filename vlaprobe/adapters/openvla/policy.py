@@ -14,7 +14,8 @@ from vlaprobe.adapters.openvla.model import OpenVLA
 from vlaprobe.core.actions import ACTION_SIZE
 from vlaprobe.core.arrays import Floats, Pixels
 from vlaprobe.core.errors import InputError, UnknownNameError
-from vlaprobe.core.policy import Observation, Policy
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy
 from vlaprobe.records import Record, reading
 
 _BRIDGE_CAMERA = (480, 640)

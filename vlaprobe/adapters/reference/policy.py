@@ -13,7 +13,8 @@ from vlaprobe.adapters.reference.network import MOVE_SPREAD, Inputs, Network
 from vlaprobe.adapters.sentences import SentenceEncoder
 from vlaprobe.assets import ASSETS
 from vlaprobe.core.arrays import Floats
-from vlaprobe.core.policy import Observation, Policy
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy
 from vlaprobe.records import Record, reading
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"

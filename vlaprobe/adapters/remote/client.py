@@ -8,7 +8,7 @@ from vlaprobe.adapters.presets import PresetPolicy
 from vlaprobe.adapters.remote.address import Address
 from vlaprobe.adapters.remote.pool import Connection, ConnectionPool, RetryConfig
 from vlaprobe.core.errors import InputError
-from vlaprobe.scenes.tabletop.suite import Training
+from vlaprobe.core.task import Training
 
 _KEY_OPTIONS = {"main": "image_key", "wrist": "wrist_key", "state": "state_key"}
 

@@ -14,12 +14,13 @@ from vlaprobe.adapters.remote.client import ClientOptions, RemotePolicy
 from vlaprobe.adapters.remote.codecs import OPENPI
 from vlaprobe.adapters.remote.pool import Payload
 from vlaprobe.adapters.remote.websocket import WebSocketConnection
+from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.errors import InputError
-from vlaprobe.core.policy import Observation, Reply
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Reply
+from vlaprobe.core.task import Training
 from vlaprobe.records import reading
-from vlaprobe.scenes.action_conversion import ACTION_SPACES
-from vlaprobe.scenes.tabletop.suite import Training
 
 _METADATA_SECONDS = 5.0  # openpi's server speaks as soon as it has accepted one
 

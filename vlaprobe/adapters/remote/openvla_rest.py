@@ -21,7 +21,7 @@ from vlaprobe.adapters.remote.codecs import array_from
 from vlaprobe.adapters.remote.pool import Connection, Payload
 from vlaprobe.core.arrays import Floats, Pixels
 from vlaprobe.core.errors import InputError
-from vlaprobe.core.policy import Observation
+from vlaprobe.core.observation import Observation
 
 _MODEL_SIZE = (224, 224)
 _LARGEST_REPLY = 1 << 20

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from vlaprobe.adapters.identity import digest, identify
 from vlaprobe.core.errors import InputError
-from vlaprobe.core.policy import NO_PARSE, Intent, Observation, Policy, Window
-from vlaprobe.core.task import Goal
+from vlaprobe.core.observation import Observation, Window
+from vlaprobe.core.policy import Policy
+from vlaprobe.core.task import NO_PARSE, Goal, Intent, Training
 from vlaprobe.records import Record
-from vlaprobe.scenes.tabletop.suite import Training
 
 METADATA_KEY = "vlaprobe"
 _SHAPES = {"ee_pos": (3,), "ee_rpy": (3,), "gripper": (), "joints": (-1,), "libero_state": (8,), "real": ()}
@@ -137,7 +137,8 @@ class _Partial:
     """Has only the fields that the client sent. Reading another is an error, never a made-up value."""
 
     def __init__(self, **fields: object) -> None:
-        vars(self).update(fields)
+        state = {"libero": fields.pop("libero_state")} if "libero_state" in fields else {}
+        vars(self).update(fields, state=state)
 
     def __getattr__(self, name: str) -> Any:
         if name in _KEYS:

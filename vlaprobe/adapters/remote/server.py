@@ -23,11 +23,11 @@ from vlaprobe.adapters.remote import background, served
 from vlaprobe.adapters.remote.codecs import OPENPI
 from vlaprobe.adapters.replies import read_reply
 from vlaprobe.adapters.scrubbing import without_keys
+from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.policy import Policy
+from vlaprobe.core.task import Training
 from vlaprobe.records import reading
-from vlaprobe.scenes.action_conversion import ACTION_SPACES
-from vlaprobe.scenes.tabletop.suite import Training
 
 _LINGER_SECONDS = 0.002  # for the rest of a batch that a client has begun to send
 _SPARE_BYTES = 16 << 20  # in a request, for what the policy does not use

@@ -15,7 +15,7 @@ from vlaprobe.adapters.remote.pool import Payload
 from vlaprobe.adapters.remote.vla_eval_hello import Hello
 from vlaprobe.adapters.remote.websocket import WebSocketConnection
 from vlaprobe.core.arrays import Floats
-from vlaprobe.core.policy import Observation
+from vlaprobe.core.observation import Observation
 from vlaprobe.records import reading
 
 PROTOCOL_VERSION = 1

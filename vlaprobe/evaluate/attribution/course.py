@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from vlaprobe.core.actions import pinched
 from vlaprobe.core.task import Goal, Task
-from vlaprobe.core.trace import Trace
-from vlaprobe.scenes.symbolic_state import HAND, TABLE, SymbolicState, TaskProgress, lid_state, locate
-from vlaprobe.scenes.tabletop.skills import DONE, Attempt, Skill
+from vlaprobe.core.trace import Attempt, Skill, Trace
+from vlaprobe.scenes.symbolic_state import (
+    DONE,
+    HAND,
+    TABLE,
+    SymbolicState,
+    TaskProgress,
+    symbolic_state,
+)
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ class Step:
 
 def follow(trace: Trace) -> Iterator[Step]:
     frames = [*(attempt.frame for attempt in trace.attempts), len(trace.hand) - 1]
-    start = TaskProgress(Task(trace.goal, trace.ordered, trace.to_shut))
+    start = TaskProgress(Task.placing(*trace.goal, ordered=trace.ordered, shut=trace.to_shut))
     _, *situations = accumulate((sight(trace, frame) for frame in frames), TaskProgress.after, initial=start)
     taken, origin = situations[0].held, None
     for index, attempt in enumerate(trace.attempts):
@@ -94,10 +99,6 @@ def follow(trace: Trace) -> Iterator[Step]:
 
 
 def sight(trace: Trace, frame: int) -> SymbolicState:
-    (held,) = pinched(trace.contacts[[frame]], trace.opening[[frame]])
-    places = locate(trace.object_poses[frame], trace.object_sizes, held, trace.regions, trace.destinations)
-    lids = [] if trace.lids is None else trace.lids[frame].tolist()
-    return SymbolicState(
-        dict(zip(trace.objects, places, strict=True)),
-        dict(zip(trace.boxes, map(lid_state, lids), strict=True)),
-    )
+    """Return the symbolic state at a frame."""
+    lids = {name: float(openings[frame]) for name, openings in trace.articulations.items()}
+    return symbolic_state(trace, trace.object_poses[frame], trace.contacts[frame], trace.opening[frame], lids)

@@ -13,6 +13,7 @@ from vlaprobe.evaluate.attribution.commitment import Commitment
 from vlaprobe.evaluate.attribution.course import sight
 from vlaprobe.evaluate.attribution.motion import Motion, spans
 from vlaprobe.evaluate.attribution.reading import Reading, read_motion
+from vlaprobe.evaluate.trace import cut
 
 _SLIDING = 0.05  # of a lid's way, in a second
 _MEANT = 0.5  # of a lid's way; a shorter slide is a bump
@@ -107,7 +108,7 @@ def _read(whole: Motion, start: int, end: int) -> Errand:
     done_with = np.asarray(whole.carried[:start].any(axis=0) & ~whole.carried[start : end + 1].any(axis=0))
     trace, inside = whole.trace, whole.to_destinations(whole.object_xy[start]) <= 0
     done_with &= inside.any(axis=1)
-    for thing, place in Task(trace.goal).lasting:
+    for thing, place in Task.placing(*trace.goal).final_steps:
         index = trace.objects.index(thing)
         done_with[index] &= inside[index, trace.destinations.index(place)]
     hidden, covered = _covered(whole, start)
@@ -122,21 +123,16 @@ def _all_but(left_out: Bools) -> list[int]:
 
 def excerpt(trace: Trace, start: int, end: int, objects: list[int], destinations: list[int]) -> Trace:
     """Frames `start` to `end`, with these objects and destinations alone."""
-    frames = slice(start, end + 1)
+    part = cut(trace, start, end + 1)
     return replace(
-        trace,
+        part,
         objects=tuple(trace.objects[index] for index in objects),
         object_sizes=trace.object_sizes[objects],
         destinations=tuple(trace.destinations[index] for index in destinations),
         regions=trace.regions[destinations],
         walls=None if trace.walls is None else trace.walls[destinations],
-        boxes=(),
-        lids=None,
+        articulations={},
         ending=trace.ending if end == len(trace.hand) - 1 else "done",
-        actions=trace.actions[start:end],
-        hand=trace.hand[frames],
-        opening=trace.opening[frames],
-        object_poses=trace.object_poses[frames][:, objects],
-        contacts=trace.contacts[frames][:, objects],
-        joints=trace.joints[frames],
+        object_poses=part.object_poses[:, objects],
+        contacts=part.contacts[:, objects],
     )

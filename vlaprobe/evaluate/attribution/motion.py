@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from vlaprobe.core.actions import GRIP_OPENS_ABOVE, pinched
+from vlaprobe.core.actions import GRIP_OPENS_ABOVE
 from vlaprobe.core.arrays import Bools, Floats
+from vlaprobe.core.geometry import pinched
 from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution import thresholds as limit
 

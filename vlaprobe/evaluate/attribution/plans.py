@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vlaprobe.core.task import Goal
-from vlaprobe.core.trace import Trace
+from vlaprobe.core.trace import Outcome, Skill, Trace, Verdict
 from vlaprobe.evaluate.attribution.course import Step, follow
 from vlaprobe.evaluate.attribution.motion import Motion
 from vlaprobe.evaluate.attribution.subgoals import about, about_lid
-from vlaprobe.evaluate.attribution.verdict import Outcome, Verdict
-from vlaprobe.scenes.tabletop.skills import DONE, Skill
+from vlaprobe.scenes.symbolic_state import DONE
 
 
 def judge_plan(trace: Trace) -> Verdict:

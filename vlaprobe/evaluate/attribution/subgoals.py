@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from vlaprobe.core.actions import EMPTY_BELOW
 from vlaprobe.core.task import Goal
-from vlaprobe.core.trace import Trace
+from vlaprobe.core.trace import Trace, Verdict
 from vlaprobe.evaluate.attribution.course import sight
 from vlaprobe.evaluate.attribution.errands import Errand, excerpt, find_errands
 from vlaprobe.evaluate.attribution.handling import delivered
 from vlaprobe.evaluate.attribution.motion import Motion, spans
-from vlaprobe.evaluate.attribution.verdict import Verdict, judge_one
-from vlaprobe.scenes.tabletop.objects import OPEN_ABOVE
+from vlaprobe.evaluate.attribution.verdict import judge_one
+from vlaprobe.scenes.symbolic_state import OPEN_ABOVE
 
 _STEP = re.compile(r"(?<=\bstep )\d+(?=:)")
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-import numpy as np
-
 from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution.course import follow
 from vlaprobe.evaluate.attribution.errands import find_errands, has_errands
@@ -41,16 +39,6 @@ class Timeline:
     events: list[Event]
     closed: list[range]  # the frames in which the fingers are told to close
     carried: list[tuple[str, range]]
-
-
-def finite_prefix(trace: Trace) -> Trace:
-    """Up to the first frame that cannot be drawn, as in an episode whose physics blew up."""
-    poses = np.hstack([trace.hand, trace.joints, trace.object_poses.reshape(len(trace.hand), -1)])
-    end = max(int(np.isfinite(poses).all(axis=1).cumprod().sum()), 1)
-    names = ("hand", "opening", "object_poses", "contacts", "joints")
-    cut = {name: getattr(trace, name)[:end] for name in names}
-    lids = None if trace.lids is None else trace.lids[:end]
-    return replace(trace, actions=trace.actions[: end - 1], lids=lids, **cut)
 
 
 def read_timeline(trace: Trace) -> Timeline:

@@ -1,35 +1,13 @@
 """One outcome for each episode: the first that applies."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
-
-from vlaprobe.core.policy import NO_PARSE, Intent
-from vlaprobe.core.task import Goal
-from vlaprobe.core.trace import Trace
+from vlaprobe.core.task import NO_PARSE, Goal, Intent
+from vlaprobe.core.trace import Basis, Outcome, Trace, Verdict
 from vlaprobe.evaluate.attribution.commitment import Commitment
 from vlaprobe.evaluate.attribution.handling import control_cause, delivered
 from vlaprobe.evaluate.attribution.motion import Motion
 from vlaprobe.evaluate.attribution.reading import read_motion
 
-Outcome = Literal["success", "grounding", "planning", "control", "undetermined", "error"]
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-Basis = Literal["stated", "motion"]
 _WRONG = {(True, False): "wrong_object", (False, True): "wrong_destination", (True, True): "wrong_both"}
-
-
-@dataclass(frozen=True)
-class Verdict:
-    outcome: Outcome
-    cause: str | None
-    chosen_object: str | None = None
-    chosen_destination: str | None = None
-    basis: Basis | None = None
-    evidence: str = ""
-    carried_out: bool | None = None  # whether it achieved the goal it chose; None if it chose no object
-    # With several subgoals: the first that failed, and the one that the choices above answer.
-    failed_subgoal: str | None = None
-    due_object: str | None = None
-    due_destination: str | None = None
 
 
 def judge_one(trace: Trace) -> Verdict:

@@ -11,40 +11,40 @@ from urllib.parse import urlsplit
 
 from vlaprobe.adapters.loading import needing
 from vlaprobe.core.errors import InputError
-from vlaprobe.evaluate.distributed.pool import Place
+from vlaprobe.evaluate.distributed.pool import Resources
 
 with needing("ray", "--ray"):
     import ray
 
-_KNOCK_SECONDS = 10
+_CONNECT_SECONDS = 10
 
 
 @contextmanager
-def on_cluster(address: str, workers: int | None) -> Iterator[list[Place]]:
-    """A program that has joined a cluster itself stays on that one."""
+def on_cluster(address: str, workers: int | None) -> Iterator[list[Resources]]:
+    """Join a cluster, and yield each replica's resources. A program that has joined one stays on it."""
     if address in ("", "local"):
         raise InputError("--ray takes a running cluster's HOST:PORT, or auto; for one machine, use --gpus")
     with ExitStack() as stack:
         if not ray.is_initialized():
             try:
-                _knock(address)
+                _check_reachable(address)
                 ray.init(address=address, logging_level=logging.WARNING)
             except (OSError, ValueError, RuntimeError) as error:
                 raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
             stack.callback(ray.shutdown)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, cores, gpus = replicas_for(nodes, workers)
-        yield [Place(partial(_Actor, cores, gpus), cores)] * count
+        yield [Resources(partial(_Actor, cores, gpus), cores)] * count
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray itself tries a wrong address again for many minutes."""
     if (url := urlsplit(address if "://" in address else f"//{address}")).port:
-        socket.create_connection((url.hostname, url.port), _KNOCK_SECONDS).close()
+        socket.create_connection((url.hostname, url.port), _CONNECT_SECONDS).close()
 
 
 def replicas_for(nodes: Sequence[Mapping[str, float]], workers: int | None) -> tuple[int, int, int]:
-    """How many replicas, and the cores and GPUs of each: one for each GPU, or else for each node."""
+    """Return how many replicas, and the cores and GPUs of each: one for each GPU, or else for each node."""
     sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes if node.get("CPU", 0) >= 1]
     if with_gpus := [(cpus, gpus) for cpus, gpus in sizes if gpus]:
         cores = workers or max(1, min(cpus // gpus for cpus, gpus in with_gpus))

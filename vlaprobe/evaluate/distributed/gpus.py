@@ -12,17 +12,17 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from vlaprobe.core.errors import InputError
-from vlaprobe.evaluate.distributed.pool import Place
+from vlaprobe.evaluate.distributed.pool import Resources
 from vlaprobe.evaluate.rollout.runner import available_cores
 from vlaprobe.records import reading
 
 
-def on_gpus(count: int, workers: int | None) -> list[Place]:
-    """The first `count` visible GPUs, which share `workers` cores."""
+def on_gpus(count: int, workers: int | None) -> list[Resources]:
+    """Return the first `count` visible GPUs, which share `workers` cores."""
     if count > len(visible := _visible()):
         raise InputError(f"--gpus {count} is more than the {len(visible)} that this process can see")
     cores = max(1, (workers or available_cores()) // count)
-    return [Place(partial(_Process, gpu), cores) for gpu in visible[:count]]
+    return [Resources(partial(_Process, gpu), cores) for gpu in visible[:count]]
 
 
 def _visible() -> list[str]:
@@ -38,7 +38,7 @@ class _Process:
     def __init__(self, gpu: str) -> None:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         far_end, self._lifeline = context.Pipe(duplex=False)
-        self._executor = ProcessPoolExecutor(1, context, partial(_settle, gpu, far_end))
+        self._executor = ProcessPoolExecutor(1, context, partial(_initialise, gpu, far_end))
 
     def submit(self, function: Callable[..., Any], *args: object) -> Future[Any]:
         try:
@@ -53,7 +53,7 @@ class _Process:
         self._executor.shutdown(wait=False)
 
 
-def _settle(gpu: str, lifeline: Connection) -> None:
+def _initialise(gpu: str, lifeline: Connection) -> None:
     def leave_with_parent() -> None:
         """Even a parent that is killed closes its end, so no orphan keeps the GPU."""
         lifeline.poll(None)

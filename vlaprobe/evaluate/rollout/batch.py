@@ -1,27 +1,33 @@
-"""One simulation and the episodes in its slots. A finished episode's slot is refilled at once."""
+"""Rolls out a batch of episodes in one vector environment. Each that ends is replaced at once."""
 
 import logging
+import math
 import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from vlaprobe.adapters.execution import Schedule
 from vlaprobe.adapters.replies import ParsedReply, read_reply
 from vlaprobe.adapters.scrubbing import without_keys
+from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.core.arrays import Floats
+from vlaprobe.core.benchmark import Benchmark
+from vlaprobe.core.env import Frame, SceneInfo
 from vlaprobe.core.episode import EpisodeSpec
-from vlaprobe.core.policy import Intent, Observation, Policy
-from vlaprobe.core.task import Goal
-from vlaprobe.core.trace import Ending, Trace
-from vlaprobe.evaluate.rollout.observations import EpisodeState
-from vlaprobe.evaluate.rollout.simulation import Conduct, Simulation, storable
-from vlaprobe.scenes.action_conversion import ACTION_SPACES
-from vlaprobe.scenes.tabletop.scene import CAMERAS
-from vlaprobe.scenes.tabletop.skills import Attempt
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy
+from vlaprobe.core.task import NO_PARSE, Goal, Intent
+from vlaprobe.core.trace import Attempt, Ending, Trace
+from vlaprobe.evaluate.rollout.buffer import TrajectoryBuffer
+from vlaprobe.evaluate.rollout.observations import EpisodeState, ObservationBuilder, ParallelMap
+from vlaprobe.evaluate.rollout.resets import start_episodes
+from vlaprobe.evaluate.trace import make_trace, measured_actions
 
+Finished = list[tuple[EpisodeSpec, Trace]]
 _LARGEST_ACTION = 1e30  # sums and averages of such numbers are still finite
 _OUT_OF_MEMORY = re.compile(
     "out ?of ?memory|MemoryError|RESOURCE_EXHAUSTED|ALLOC_FAILED|t allocate memory", re.IGNORECASE
@@ -29,8 +35,8 @@ _OUT_OF_MEMORY = re.compile(
 
 
 @dataclass
-class _Occupant:
-    view: EpisodeState
+class _Running:
+    state: EpisodeState
     schedule: Schedule
     alone: bool  # it was in a call that raised, and is now asked in calls of its own
     queued: list[Floats] = field(default_factory=list)  # last action first
@@ -44,171 +50,242 @@ class _Occupant:
 
 
 class BatchRollout:
-    """`act` answers an observation; `next_episode` gives None when there is no more to start."""
+    """Steps `num_envs` environments with one policy.
+
+    Args:
+        act: Stands in for `policy.act`, for callers that watch it.
+        next_episode: Returns the next episode to start, or None when there is no more.
+    """
 
     def __init__(
         self,
+        benchmark: Benchmark,
+        split: str,
         policy: Policy,
-        simulation: Simulation,
+        num_envs: int,
         *,
         max_steps: int,
-        act: Callable[[Observation], object],
-        next_episode: Callable[[], EpisodeSpec | None],
+        act: Callable[[Observation], object] | None = None,
+        next_episode: Callable[[], EpisodeSpec | None] = lambda: None,
+        threads: int = 1,
+        parallel_map: ParallelMap = map,
     ) -> None:
-        self._policy, self._simulation = policy, simulation
-        self._max_steps, self._act, self._next_episode = max_steps, act, next_episode
+        self._benchmark, self._policy, self._spec = benchmark, policy, benchmark.spec(split)
+        self._max_steps, self._act, self._next_episode = max_steps, act or policy.act, next_episode
         self._space = ACTION_SPACES[policy.action_space]
-        self._largest_call = simulation.slots
-        self._occupants: dict[int, _Occupant] = {}
-        self._finished: list[tuple[EpisodeSpec, Trace]] = []
+        self.env = benchmark.make_env(split, num_envs, policy.action_space, policy.control_hz, threads)
+        self._settle_steps = math.ceil(self._spec.settle_seconds * policy.control_hz)
+        self._buffer = TrajectoryBuffer.empty(num_envs, 1 + max_steps + self._settle_steps)
+        self._observations = ObservationBuilder(benchmark, split, policy, self.env.render, parallel_map)
+        self._num_envs = self._largest_call = num_envs
+        self._running: dict[int, _Running] = {}
+        self._finished: Finished = []
 
-    def advance(self) -> list[tuple[EpisodeSpec, Trace]] | None:
-        """Run one control step, and return the episodes that it ended; None once all work is done."""
-        self._refill()
-        if not self._occupants and not self._finished:
+    def advance(self) -> Finished | None:
+        """Run one control step, and return the episodes that it ended, or None once all work is done."""
+        free = (env for env in range(self._num_envs) if env not in self._running)
+        self.start(dict(zip(free, iter(self._next_episode, None), strict=False)))
+        if not self._running and not self._finished:
             return None
         # Newcomers wait for the running chunks to end, which keeps every call full.
-        if not any(occupant.queued for occupant in self._occupants.values()):
-            waiting = [slot for slot, occupant in sorted(self._occupants.items()) if not occupant.ending]
-            together = [slot for slot in waiting if not self._occupants[slot].alone]
-            alone = [slot for slot in waiting if self._occupants[slot].alone]
+        if not any(one.queued for one in self._running.values()):
+            waiting = [env for env, one in sorted(self._running.items()) if not one.ending]
+            together = [env for env in waiting if not self._running[env].alone]
+            alone = [env for env in waiting if self._running[env].alone]
             while together:
-                slots, together = together[: self._largest_call], together[self._largest_call :]
-                self._ask(slots)
-            for slot in alone:
-                self._ask([slot])
+                ids, together = together[: self._largest_call], together[self._largest_call :]
+                self._query(ids)
+            for env in alone:
+                self._query([env])
         self._step()
-        finished, self._finished = self._finished, []
-        return finished
+        return self.take_finished()
 
-    def under_way(self) -> float:
-        """The unfinished episodes' progress, in episodes, if each were to run to the step limit."""
-        return sum(occupant.steps for occupant in self._occupants.values()) / self._max_steps
+    def progress(self) -> float:
+        """Return the unfinished episodes' progress, in episodes, if each were to run to the step limit."""
+        return sum(one.steps for one in self._running.values()) / self._max_steps
 
-    def begin(self, episodes: dict[int, EpisodeSpec]) -> dict[int, EpisodeState]:
-        """With `observe` and `drive`, for a caller with a loop of its own in place of `advance`."""
-        self._start(episodes, alone=False)
-        return {slot: self._occupants[slot].view for slot in episodes}
+    def start(self, episodes: dict[int, EpisodeSpec], *, alone: bool = False) -> dict[int, EpisodeState]:
+        """Start episodes, and return those that the simulator could. The others end as errors."""
+        faults = start_episodes(self.env, episodes) if episodes else {}
+        for env, fault in faults.items():
+            self._running.pop(env, None)
+            self._finished.append((episodes[env], self._unstarted(episodes[env], fault)))
+        if not (ids := [env for env in episodes if env not in faults]):
+            return {}
+        self._buffer.start(np.array(ids), self.env.observe(np.array(ids)))
+        for env, scene in zip(ids, self.env.describe(np.array(ids)), strict=True):
+            episode = episodes[env]
+            state = EpisodeState(
+                episode, scene, episode.policy_rng(), {} if episode.memory is None else episode.memory
+            )
+            self._running[env] = _Running(state, Schedule(self._policy), alone)
+        return {env: self._running[env].state for env in ids}
 
-    def observe(self, views: dict[int, EpisodeState]) -> Observation:
-        """An ended episode shows its last frame until its slot begins another."""
-        return self._simulation.observe(np.array(list(views)), list(views.values()))
+    def observe(self, ids: Sequence[int], states: Sequence[EpisodeState]) -> Observation:
+        """Return what the policy sees. An ended episode shows its last frame until another starts there."""
+        return self._observations.build(self._buffer, np.array(ids), states)
 
-    def drive(self, slots: list[int], actions: Floats) -> list[tuple[EpisodeSpec, Trace]]:
-        """Run one action in each slot, let any that reach the limit settle, and return those that ended."""
-        self._accept(slots, read_reply(actions, len(slots), self._space.size))
+    def step(self, ids: list[int], actions: Floats) -> Finished:
+        """Run the caller's own actions in place of `advance`, and return the episodes that they end."""
+        self._accept(ids, read_reply(actions, len(ids), self._space.size))
         self._step()
-        while any(occupant.ending for occupant in self._occupants.values()):
+        while any(one.ending for one in self._running.values()):
             self._step()
+        return self.take_finished()
+
+    def take_finished(self) -> Finished:
+        """Return the episodes that have ended since this was last called."""
         finished, self._finished = self._finished, []
         return finished
 
-    def _refill(self) -> None:
-        free = (slot for slot in range(self._simulation.slots) if slot not in self._occupants)
-        self._start(dict(zip(free, iter(self._next_episode, None), strict=False)), alone=False)
+    def close(self) -> None:
+        """Release the environment."""
+        self.env.close()
 
-    def _start(self, episodes: dict[int, EpisodeSpec], *, alone: bool) -> None:
-        if not episodes:
-            return
-        faults = self._simulation.start(episodes)
-        for slot, episode in episodes.items():
-            view = EpisodeState(episode, episode.policy_rng())
-            self._occupants[slot] = _Occupant(view, Schedule(self._policy), alone)
-        for slot, fault in faults.items():
-            self._finish(slot, "error", fault)
-
-    def _ask(self, slots: list[int]) -> None:
-        views = [self._occupants[slot].view for slot in slots]
+    def _query(self, ids: list[int]) -> None:
+        states = [self._running[env].state for env in ids]
         try:
-            returned = self._act(self._simulation.observe(np.array(slots), views))
-            answer = read_reply(returned, len(slots), self._space.size)
-            answer = replace(answer, intents=list(map(self._checked, slots, answer.intents)))
+            reply = read_reply(self._act(self.observe(ids, states)), len(ids), self._space.size)
+            reply = replace(reply, intents=list(map(self._checked, states, reply.intents)))
         except Exception as error:
-            self._recover(slots, error)
             # The error may outlive this, and must keep no episode's connection and no tensor on a device.
-            for view in views:
-                view.memory.clear()
+            for state in states:
+                state.memory.clear()
+            self._recover(ids, error)
             traceback.clear_frames(error.__traceback__)
             return
-        self._accept(slots, answer)
+        self._accept(ids, reply)
 
-    def _recover(self, slots: list[int], error: Exception) -> None:
+    def _recover(self, ids: list[int], error: Exception) -> None:
         message = f"{type(error).__name__}: {error}"
-        unseen = [repr(camera) for camera in CAMERAS if camera not in self._policy.cameras]
+        unseen = [repr(camera) for camera in self._spec.cameras if camera not in self._policy.cameras]
         if isinstance(error, KeyError) and str(error) in unseen:
             message += f" (to be shown that camera, declare cameras = {{{error}: (224, 224)}})"
-        if len(slots) == 1:
+        if len(ids) == 1:
             details = f"{message}\n{''.join(traceback.format_exception(error))}"
-            self._finish(slots[0], "error", without_keys(details, self._policy))
+            self._finish(ids[0], "error", without_keys(details, self._policy))
             return
         if too_many := bool(_OUT_OF_MEMORY.search(message)):
-            self._largest_call = len(slots) // 2
+            self._largest_call = len(ids) // 2
             logging.getLogger("vlaprobe").warning(
-                "Out of memory with a batch of %d; trying %d.", len(slots), self._largest_call
+                "Out of memory with a batch of %d; trying %d.", len(ids), self._largest_call
             )
         # The call may have changed any episode's memory, so none of them can go on.
-        self._start({slot: self._occupants[slot].view.episode for slot in slots}, alone=not too_many)
+        self.start({env: self._running[env].state.episode for env in ids}, alone=not too_many)
 
-    def _accept(self, slots: list[int], answer: ParsedReply) -> None:
-        finite = np.all(np.isfinite(answer.chunks), axis=(1, 2)).tolist()
-        chunks = np.clip(answer.chunks, -_LARGEST_ACTION, _LARGEST_ACTION)
-        for slot, chunk, done, intent, usable in zip(
-            slots, chunks, answer.done, answer.intents, finite, strict=True
+    def _accept(self, ids: list[int], reply: ParsedReply) -> None:
+        finite = np.all(np.isfinite(reply.chunks), axis=(1, 2)).tolist()
+        chunks = np.clip(reply.chunks, -_LARGEST_ACTION, _LARGEST_ACTION)
+        for env, chunk, done, intent, usable in zip(
+            ids, chunks, reply.done, reply.intents, finite, strict=True
         ):
-            occupant = self._occupants[slot]
+            one = self._running[env]
             if not usable:
-                self._finish(slot, "error", f"non-finite action at step {occupant.steps}")
+                self._finish(env, "error", f"non-finite action at step {one.steps}")
                 continue
-            occupant.queued, occupant.said_done = list(occupant.schedule.take(chunk)[::-1]), done
-            if intent is not None and not isinstance(occupant.intent, Goal):
-                occupant.intent = intent
-        for slot, length in zip(slots, answer.lengths, strict=False):
-            del self._occupants[slot].queued[:-length]
-        for slot, attempt in zip(slots, answer.attempts, strict=False):
-            self._occupants[slot].attempts += (attempt,)
+            one.queued, one.said_done = list(one.schedule.take(chunk)[::-1]), done
+            if intent is not None and not isinstance(one.intent, Goal):
+                one.intent = intent
+        for env, length in zip(ids, reply.lengths, strict=False):
+            del self._running[env].queued[:-length]
+        for env, attempt in zip(ids, reply.attempts, strict=False):
+            self._running[env].attempts += (attempt,)
 
-    def _checked(self, slot: int, intent: Intent) -> Intent:
-        return self._simulation.understood(slot, intent) if isinstance(intent, Goal) else intent
+    def _checked(self, state: EpisodeState, stated: Intent) -> Intent:
+        """Check a stated goal. To name something of another scene is a mistake, and not an error."""
+        scene = state.scene
+        if not isinstance(stated, Goal) or (stated[0] in scene.objects and stated[1] in scene.destinations):
+            return stated
+        objects, destinations = self._known_names
+        stated.check(
+            dict.fromkeys([*scene.objects, *objects]), dict.fromkeys([*scene.destinations, *destinations])
+        )
+        return NO_PARSE
+
+    @cached_property
+    def _known_names(self) -> tuple[list[str], list[str]]:
+        training = self._benchmark.suite.training()
+        return list(training.object_keywords), list(training.destination_keywords)
 
     def _step(self) -> None:
-        moving = [(slot, one) for slot, one in sorted(self._occupants.items()) if one.queued or one.ending]
+        moving = [(env, one) for env, one in sorted(self._running.items()) if one.queued or one.ending]
         if not moving:
             return
-        idle = np.zeros(self._space.size)
-        stepped = self._simulation.step(
-            np.array([slot for slot, _ in moving]),
-            np.array([idle if one.ending else one.queued.pop() for _, one in moving]),
-            np.array([one.ending is not None for _, one in moving]),
+        ids, idle = np.array([env for env, _ in moving]), np.zeros(self._space.size)
+        actions = np.array([idle if one.ending else one.queued.pop() for _, one in moving])
+        result = self.env.step(ids, actions, np.array([one.ending is not None for _, one in moving]))
+        self._buffer.append(ids, result.frame, actions=actions, commands=result.commands)
+        clipped = (
+            result.clipped | (np.abs(actions[:, :-1]).max(axis=1) > 1)
+            if self._space.normalised
+            else result.clipped
         )
-        flags = stepped.success.tolist(), stepped.still.tolist(), stepped.clipped.tolist()
-        for (slot, occupant), success, still, cut in zip(moving, *flags, strict=True):
-            if slot in stepped.faults:
-                self._finish(slot, "error", stepped.faults[slot])
+        flags = result.success.tolist(), result.at_rest.tolist(), clipped.tolist()
+        for (env, one), success, at_rest, cut in zip(moving, *flags, strict=True):
+            if env in result.faults:
+                self._buffer.last[env] -= 1  # no camera or judge may see that state
+                self._finish(env, "error", result.faults[env])
                 continue
-            if occupant.ending:
-                occupant.settled += 1
+            if one.ending:
+                one.settled += 1
             else:
-                occupant.steps += 1
-                occupant.clipped += cut
-                if occupant.said_done and not occupant.queued:
-                    occupant.ending = "done"
-                elif occupant.steps in (self._max_steps, occupant.view.episode.max_steps):
-                    occupant.ending, occupant.queued = "limit", []
+                one.steps += 1
+                one.clipped += cut
+                if one.said_done and not one.queued:
+                    one.ending = "done"
+                elif one.steps in (self._max_steps, one.state.episode.max_steps):
+                    one.ending, one.queued = "limit", []
             if success:
-                self._finish(slot, "success")
-            elif occupant.ending and (still or occupant.settled == self._simulation.settle_steps):
-                self._finish(slot, occupant.ending)
+                self._finish(env, "success")
+            elif one.ending and (at_rest or one.settled == self._settle_steps):
+                self._finish(env, one.ending)
 
-    def _finish(self, slot: int, ending: Ending, error: str | None = None) -> None:
-        occupant = self._occupants.pop(slot)
-        episode = occupant.view.episode
-        conduct = Conduct(
-            steps=occupant.steps,
+    def _finish(self, env: int, ending: Ending, error: str | None = None) -> None:
+        one, buffer = self._running.pop(env), self._buffer
+        frames, rows = buffer.episode(env), slice(buffer.first[env] + 1, buffer.last[env] + 1)
+        own = (
+            buffer.arrays["actions"][rows][: one.steps].copy()
+            if one.steps
+            else np.zeros((0, self._space.size))
+        )
+        if "commands" in buffer.arrays:
+            actions = buffer.arrays["commands"][rows]
+        else:
+            opens = np.ones(one.steps + 1, bool)
+            for step in range(one.steps):
+                opens[step + 1 :] = self._space.opens(own[step, -1:], opens[step, None])
+            actions = measured_actions(frames.ee_pose, opens[1:])
+        trace = make_trace(
+            *(one.state.episode, one.state.scene, frames, actions),
+            step_seconds=1 / self._policy.control_hz,
+            steps=one.steps,
             success=ending == "success",
             ending=ending,
-            intent=occupant.intent,
-            error=error and storable(error),
-            clipped=occupant.clipped,
-            attempts=occupant.attempts,
+            intent=one.intent,
+            error=error,
+            clipped=one.clipped,
+            attempts=one.attempts,
+            policy_actions=own,
         )
-        self._finished.append((episode, self._simulation.trace(slot, episode, conduct)))
+        self._finished.append((one.state.episode, trace))
+
+    def _unstarted(self, episode: EpisodeSpec, fault: str) -> Trace:
+        """Return the trace of an episode whose scene could not be built: its names, and one empty frame."""
+        count = len(episode.objects)
+        scene = SceneInfo(
+            episode.objects,
+            np.ones((count, 3)),
+            episode.destinations,
+            np.zeros((len(episode.destinations), 6)),
+        )
+        frames = Frame(
+            np.zeros((1, 6)),
+            np.ones(1),
+            np.zeros((1, count, 7)),
+            np.zeros((1, count, 2), bool),
+            np.zeros((1, 0)),
+        )
+        result = {"steps": 0, "success": False, "ending": "error", "intent": None, "error": fault}
+        return make_trace(
+            episode, scene, frames, np.zeros((0, 7)), step_seconds=1 / self._policy.control_hz, **result
+        )

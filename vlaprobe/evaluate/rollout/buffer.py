@@ -1,56 +1,84 @@
-"""The frames so far of the episodes in a world's slots."""
+"""Holds the frames of the episodes that are under way."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from vlaprobe.core.actions import ACTION_SIZE
 from vlaprobe.core.arrays import Floats, Ints
-from vlaprobe.scenes.robots.registry import ROBOTS
-from vlaprobe.scenes.tabletop.env import State
-from vlaprobe.scenes.tabletop.scene import Scene
+from vlaprobe.core.env import Frame, positions
 
-_LARGEST = float(np.finfo(np.float32).max)
+# These are kept in the single precision that run folders store. Policies and the judge both read them, so a
+# stored trace gives the same images and the same verdict.
+_SINGLE = ("ee_pose", "gripper", "joints", "object_poses", "articulations", "commands")
+_OPTIONAL = ("articulations", "predicates", "render_state")
 
 
 class TrajectoryBuffer:
-    """Arrays are `(slots, frames, ...)`, in the single precision that run folders store.
+    """Each array has a row for each frame. Environment `i` has the rows from `first[i]` to `last[i]`.
 
-    Policies and the judge both read these, so a stored trace gives the same pictures and the same verdict.
+    The arrays are named as the fields of `Frame`. `commands` and `actions` hold what led to each frame.
     """
 
-    def __init__(self, scene: Scene, slots: int, frames: int) -> None:
-        count = len(scene.things)
-        self.last = np.zeros(slots, int)  # each slot's latest frame
-        self.actions = np.zeros((slots, frames, ACTION_SIZE), np.float32)  # the one that led to each frame
-        self.hand = np.zeros((slots, frames, 6), np.float32)
-        self.opening = np.zeros((slots, frames), np.float32)
-        self.joints = np.zeros(
-            (slots, frames, len(ROBOTS[scene.robot].start_joints) + len(scene.boxes)), np.float32
-        )
-        self.object_poses = np.zeros((slots, frames, count, 7), np.float32)
-        self.contacts = np.zeros((slots, frames, count, 2), bool)
+    def __init__(
+        self, first: Ints, last: Ints, arrays: Mapping[str, NDArray[Any]] = {}, rows: int = 0
+    ) -> None:
+        self.first, self.last, self.arrays, self._rows = first, last, dict(arrays), rows
+        self.state: dict[str, NDArray[Any]] = {}
 
-    def start(self, slots: Ints, state: State) -> None:
-        self.last[slots] = 0
-        self._store(slots, state)
+    @classmethod
+    def empty(cls, num_envs: int, frames: int) -> "TrajectoryBuffer":
+        """Return a buffer with room for so many frames in each environment."""
+        return cls(np.arange(num_envs) * frames, np.arange(num_envs) * frames, rows=num_envs * frames)
 
-    def append(self, slots: Ints, actions: Floats, state: State) -> None:
-        self.last[slots] += 1
-        self.actions[slots, self.last[slots]] = np.clip(actions, -_LARGEST, _LARGEST)
-        self._store(slots, state)
+    def start(self, ids: Ints, frame: Frame) -> None:
+        """Store the first frame of new episodes."""
+        self.last[ids] = self.first[ids]
+        self._store(ids, frame)
 
-    def drop_last(self, slot: int) -> None:
-        self.last[slot] -= 1
+    def append(self, ids: Ints, frame: Frame, **actions: Floats | None) -> None:
+        """Store the next frame."""
+        self.last[ids] += 1
+        self._store(ids, frame, **actions)
 
-    def frames(self, slot: int) -> dict[str, Any]:
-        """Copies of one slot's arrays, named as in `Trace`."""
-        end = self.last[slot] + 1
-        fields = ("hand", "opening", "joints", "object_poses", "contacts")
-        copies = {field: getattr(self, field)[slot, :end].copy() for field in fields}
-        return copies | {"actions": self.actions[slot, 1:end].copy()}
+    def frames(self, rows: Ints | slice) -> Frame:
+        """Return these rows, as they are stored."""
+        names = ("ee_pose", "gripper", "joints", "object_poses", "contacts", *_OPTIONAL)
+        fields: dict[str, Any] = {name: self.arrays[name][rows] for name in names if name in self.arrays}
+        return Frame(**fields)
 
-    def _store(self, slots: Ints, state: State) -> None:
-        now = slots, self.last[slots]
-        self.hand[now], self.opening[now], self.joints[now] = state.hand, state.opening, state.joints
-        self.object_poses[now], self.contacts[now] = state.objects, state.contacts
+    def episode(self, env: int) -> Frame:
+        """Return one environment's frames so far, with plain arrays."""
+        frames = self.frames(slice(self.first[env], self.last[env] + 1))
+        if frames.object_poses.dtype != object:
+            return frames
+        arrays = {name: rows for name, rows in vars(frames).items() if isinstance(rows, np.ndarray)}
+        fields: dict[str, Any] = {name: np.array(list(rows)) for name, rows in arrays.items()}
+        return Frame(**fields)
+
+    def render_states(self, rows: Ints) -> Floats:
+        """Return the render state of each of these rows."""
+        if "render_state" in self.arrays:
+            return self.arrays["render_state"][rows]
+        joints, poses = self.arrays["joints"][rows], self.arrays["object_poses"][rows]
+        if poses.dtype != object:
+            return positions(joints, poses)
+        each = (np.append(*pair).astype(np.float32) for pair in zip(joints, poses, strict=True))
+        return np.fromiter(each, object, len(rows))
+
+    def _store(self, ids: Ints, frame: Frame, **actions: Floats | None) -> None:
+        rows = self.last[ids]
+        for arrays, new in (
+            (self.arrays, vars(frame) | actions | {"state": None}),
+            (self.state, frame.state),
+        ):
+            for name, values in new.items():
+                if values is None:
+                    continue
+                if name not in arrays:
+                    single = name in _SINGLE and values.dtype != object
+                    arrays[name] = np.zeros(
+                        (self._rows, *values.shape[1:]), np.float32 if single else values.dtype
+                    )
+                arrays[name][rows] = values

@@ -7,11 +7,11 @@ from typing import Any
 
 
 class _Stopped(BaseException):
-    """Ends a lane whose caller has left. Not an Exception, which would count as the policy's error."""
+    """Ends a thread whose caller has left. Not an Exception, which would count as the policy's error."""
 
 
 class Dispatcher:
-    """Policies keep state that belongs to a thread: the CUDA device, grad mode, an OpenGL context."""
+    """Keeps a policy on one thread, to which its CUDA device, grad mode and OpenGL context belong."""
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], object] | Future[None]] = queue.SimpleQueue()

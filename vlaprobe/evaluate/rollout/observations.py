@@ -1,29 +1,25 @@
-"""What a policy sees, built from the recorded frames. Pictures are drawn only when it is asked."""
+"""Builds what a policy sees from stored frames. Images are rendered only when it is asked."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from vlaprobe.adapters.planner import Planner
-from vlaprobe.core.actions import pinched
 from vlaprobe.core.arrays import Floats, Ints, Pixels
+from vlaprobe.core.benchmark import Benchmark
+from vlaprobe.core.env import SceneInfo, Size
 from vlaprobe.core.episode import EpisodeSpec
-from vlaprobe.core.policy import Observation, Policy, PrivilegedState, Window
-from vlaprobe.core.trace import heading, positions
+from vlaprobe.core.observation import Observation, PrivilegedState, Window
+from vlaprobe.core.policy import Policy
 from vlaprobe.evaluate.rollout.buffer import TrajectoryBuffer
-from vlaprobe.scenes.robots.registry import ROBOTS
-from vlaprobe.scenes.symbolic_state import locate
-from vlaprobe.scenes.tabletop.model import lid_travels, start_positions
-from vlaprobe.scenes.tabletop.scene import Scene
-from vlaprobe.scenes.tabletop.skills import Skills
+from vlaprobe.scenes.expert import Expert
 
-Painter = Callable[[str, Floats], list[Pixels]]  # camera, rows of positions -> the prepared frames
+Render = Callable[[Ints, str, Size, Floats], Pixels]  # as `VectorEnv.render`
 ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
-_GOAL_FRAME = -1
-_DRAWING_JOBS = 16  # few calls spread each one's own cost, and these are still enough to share among threads
+_GOAL_ROW = -1
+_RENDER_JOBS = 16  # few calls spread each one's own cost, and these are still enough to share among threads
 
 
 @dataclass
@@ -31,147 +27,98 @@ class EpisodeState:
     """The part of an observation that belongs to one episode and lasts through it."""
 
     episode: EpisodeSpec
+    scene: SceneInfo
     rng: np.random.Generator
     memory: dict[Any, Any] = field(default_factory=dict)
-    pictures: dict[tuple[str, int], Pixels] = field(default_factory=dict)  # by camera and frame
+    images: dict[tuple[str, int], Pixels] = field(default_factory=dict)  # by camera and row of the buffer
 
 
-def make_painter(scene: Scene, policy: Policy) -> Painter:
-    from vlaprobe.scenes.tabletop.cameras import (
-        Cameras,  # Numba is slow to import, and most baselines need no picture
-    )
+class ObservationBuilder:
+    """Gives a policy its frame history, images, goal images and ground truth, on any benchmark."""
 
-    cameras = Cameras(scene)
-
-    def paint(camera: str, where: Floats) -> list[Pixels]:
-        height, width = policy.cameras[camera]
-        return [policy.prepare_frame(camera, frame) for frame in cameras.draw(camera, (height, width), where)]
-
-    return paint
-
-
-class Observer:
     def __init__(
         self,
-        scene: Scene,
+        benchmark: Benchmark,
+        split: str,
         policy: Policy,
-        log: TrajectoryBuffer,
-        paint: Painter | None,
-        parallel_map: ParallelMap,
+        render: Render,
+        parallel_map: ParallelMap = map,
     ) -> None:
-        self._scene, self._policy, self._log = scene, policy, log
-        self._paint, self._map = paint, parallel_map
-        self._names = [*scene.things, *scene.destinations]
-        everything = scene.things | scene.destinations
-        self._sizes = MappingProxyType(
-            {name: tuple(one.extents.tolist()) for name, one in everything.items()}
-        )
-        self._destination_poses = np.array([[*place.centre, 0, 0] for place in scene.destinations.values()])
-        self._robot, self._boxes, self._skills = ROBOTS[scene.robot], list(scene.boxes), Skills(scene)
-        self._plans = isinstance(policy, Planner)
+        self._benchmark, self._policy, self._render, self._map = benchmark, policy, render, parallel_map
+        self._joints = benchmark.spec(split).joints
+        privileged = policy.privileged or isinstance(policy, Planner)
+        self._expert = (benchmark.expert(split) or Expert()) if privileged else None
 
-    def observe(self, slots: Ints, viewpoints: Sequence[EpisodeState]) -> Observation:
-        """Every array is a fresh copy, so a policy that writes into one changes nothing else."""
-        log = self._log
-        step = log.last[slots]
-        wanted = step[:, None] + np.arange(1 - self._policy.frame_window, 1)
-        frames = np.maximum(wanted, 0)
-        hand, opening, joints = (
-            array[slots[:, None], frames].astype(float)
-            for array in (log.hand, log.opening, log.joints[..., : self._robot.joints])
+    def build(self, buffer: TrajectoryBuffer, ids: Ints, states: Sequence[EpisodeState]) -> Observation:
+        """Return the latest frames. Every array is a copy, so a policy may write into it."""
+        first, last = buffer.first[ids], buffer.last[ids]
+        wanted = last[:, None] + np.arange(1 - self._policy.frame_window, 1)
+        rows = np.maximum(wanted, first[:, None])
+        ee_pose = buffer.arrays["ee_pose"][rows].astype(float)
+        window = Window(
+            images=self._images(buffer, ids, states, rows),
+            ee_pos=ee_pose[..., :3] - np.array([state.scene.origin for state in states])[:, None],
+            ee_rpy=ee_pose[..., 3:],
+            gripper=buffer.arrays["gripper"][rows].astype(float),
+            joints=buffer.arrays["joints"][rows, : self._joints].astype(float),
+            state={key: array[rows] for key, array in buffer.state.items()},
+            real=wanted >= first[:, None],
         )
-        images = self._images(slots, viewpoints, frames)
-        goal_frames = np.full((len(slots), 1), _GOAL_FRAME)
-        goal_images = self._images(slots, viewpoints, goal_frames) if self._policy.goal_image else {}
-        if images:
-            self._forget_old_pictures(viewpoints, wanted[:, 0])
+        goal_rows = np.full((len(ids), 1), _GOAL_ROW)
+        goals = self._images(buffer, ids, states, goal_rows) if self._policy.goal_image else {}
+        for state, oldest in zip(states, wanted[:, 0].tolist(), strict=True) if window.images else ():
+            state.images = {
+                key: one for key, one in state.images.items() if key[1] > oldest or key[1] == _GOAL_ROW
+            }
+        episodes, privileged = [state.episode for state in states], None
+        if self._expert:
+            privileged = PrivilegedState(
+                episodes, [one.scene for one in states], buffer.frames(last), self._expert
+            )
         return Observation(
-            instruction=[view.episode.instruction.text for view in viewpoints],
-            images={camera: np.ascontiguousarray(window[:, -1]) for camera, window in images.items()},
-            ee_pos=hand[:, -1, :3].copy(),
-            ee_rpy=hand[:, -1, 3:].copy(),
-            gripper=opening[:, -1].copy(),
-            joints=joints[:, -1].copy(),
-            step=step,
-            memory=[view.memory for view in viewpoints],
-            rng=[view.rng for view in viewpoints],
-            window=Window(images, hand[..., :3], hand[..., 3:], opening, joints, real=wanted >= 0),
-            goal_images={camera: window[:, 0] for camera, window in goal_images.items()},
-            _truth=self._truth(slots, viewpoints) if self._policy.privileged or self._plans else None,
+            instruction=[episode.instruction.text for episode in episodes],
+            images={camera: np.ascontiguousarray(images[:, -1]) for camera, images in window.images.items()},
+            ee_pos=window.ee_pos[:, -1].copy(),
+            ee_rpy=window.ee_rpy[:, -1].copy(),
+            gripper=window.gripper[:, -1].copy(),
+            joints=window.joints[:, -1].copy(),
+            state={key: array[:, -1].copy() for key, array in window.state.items()},
+            step=last - first,
+            memory=[state.memory for state in states],
+            rng=[state.rng for state in states],
+            window=window,
+            goal_images={camera: images[:, 0] for camera, images in goals.items()},
+            _privileged=privileged,
         )
 
-    def _images(self, slots: Ints, viewpoints: Sequence[EpisodeState], frames: Ints) -> dict[str, Pixels]:
-        if (paint := self._paint) is None:
+    def _images(
+        self, buffer: TrajectoryBuffer, ids: Ints, states: Sequence[EpisodeState], rows: Ints
+    ) -> dict[str, Pixels]:
+        if not (cameras := self._policy.cameras):
             return {}
-        cameras, rows = (
-            self._policy.cameras,
-            list(zip(slots.tolist(), viewpoints, frames.tolist(), strict=True)),
-        )
-        jobs = []
+        windows, jobs = list(zip(ids.tolist(), states, rows.tolist(), strict=True)), []
         for camera in cameras:
             missing = [
-                (view, frame, self._positions(slot, view.episode, frame))
-                for slot, view, window in rows
-                for frame in set(window)
-                if (camera, frame) not in view.pictures
+                (env, state, row)
+                for env, state, window in windows
+                for row in set(window)
+                if (camera, row) not in state.images
             ]
-            jobs += [(camera, missing[i::_DRAWING_JOBS]) for i in range(min(len(missing), _DRAWING_JOBS))]
-        drawn = self._map(lambda job: paint(job[0], np.array([where for *_, where in job[1]])), jobs)
-        for (camera, some), pictures in zip(jobs, drawn, strict=True):
-            for (view, frame, _), picture in zip(some, pictures, strict=True):
-                view.pictures[camera, frame] = picture
+            jobs += [(camera, missing[i::_RENDER_JOBS]) for i in range(min(len(missing), _RENDER_JOBS))]
+
+        def render(job: tuple[str, list[tuple[int, EpisodeState, int]]]) -> None:
+            camera, (envs, owners, some) = job[0], zip(*job[1], strict=True)
+            if some[0] == _GOAL_ROW:
+                shown = np.array([self._benchmark.goal_state(owner.episode) for owner in owners])
+            else:
+                shown = buffer.render_states(np.array(some))
+            height, width = cameras[camera]
+            images = self._render(np.array(envs), camera, (height, width), shown)
+            for owner, row, image in zip(owners, some, images, strict=True):
+                owner.images[camera, row] = self._policy.prepare_frame(camera, image)
+
+        list(self._map(render, jobs))
         return {
-            camera: np.array([[view.pictures[camera, frame] for frame in window] for _, view, window in rows])
+            camera: np.array([[state.images[camera, row] for row in window] for _, state, window in windows])
             for camera in cameras
         }
-
-    @staticmethod
-    def _forget_old_pictures(viewpoints: Sequence[EpisodeState], leaving: Ints) -> None:
-        for view, oldest in zip(viewpoints, leaving.tolist(), strict=True):
-            view.pictures = {
-                key: picture
-                for key, picture in view.pictures.items()
-                if key[1] > oldest or key[1] == _GOAL_FRAME
-            }
-
-    def _positions(self, slot: int, episode: EpisodeSpec, frame: int) -> Floats:
-        if frame != _GOAL_FRAME:
-            log = self._log
-            return positions(log.joints[slot, frame, None], log.object_poses[slot, frame]).ravel()
-        goal, layout = episode.instruction.goal, episode.layout.copy()
-        layout[self._names.index(goal.object)] = (*self._scene.destinations[goal.destination].centre, 0)
-        return start_positions(self._scene, layout[None]).ravel()
-
-    def _truth(self, slots: Ints, viewpoints: Sequence[EpisodeState]) -> PrivilegedState:
-        objects = self._log.object_poses[slots, self._log.last[slots]].astype(float)
-        count = objects.shape[1]
-        poses = np.empty((len(slots), len(self._names), 4))
-        poses[:, :count, :3], poses[:, :count, 3] = objects[..., :3], heading(objects[..., 3:])
-        poses[:, count:] = self._destination_poses
-        by_skills = self._plans or viewpoints[0].episode.instruction.task is not None
-        return PrivilegedState(
-            poses=[dict(zip(self._names, row, strict=True)) for row in poses],
-            goal=[view.episode.instruction.goal for view in viewpoints],
-            sizes=[self._sizes] * len(slots),
-            task=[view.episode.task for view in viewpoints],
-            lids=self._lids(slots),
-            skills=self._skills if by_skills else None,
-            places=self._places(slots) if by_skills else (),
-        )
-
-    def _lids(self, slots: Ints) -> Sequence[Mapping[str, float]]:
-        if not self._boxes:
-            return [MappingProxyType({})] * len(slots)
-        slid = self._log.joints[slots, self._log.last[slots], -len(self._boxes) :]
-        return [
-            dict(zip(self._boxes, row, strict=True)) for row in (slid / lid_travels(self._scene)).tolist()
-        ]
-
-    def _places(self, slots: Ints) -> list[dict[str, str]]:
-        scene, log, now = self._scene, self._log, (slots, self._log.last[slots])
-        sizes, regions, names = scene.sizes, scene.regions, list(scene.destinations)
-        held = pinched(log.contacts[now], log.opening[now])
-        return [
-            dict(zip(scene.things, locate(poses, sizes, in_hand, regions, names), strict=True))
-            for poses, in_hand in zip(log.object_poses[now], held, strict=True)
-        ]

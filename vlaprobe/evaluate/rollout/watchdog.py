@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from vlaprobe.core.policy import Observation
+from vlaprobe.core.observation import Observation
 
 # Far beyond any working policy: a large model on a CPU takes minutes for a batch, and may first compile.
 _FIRST_CALL_SECONDS = 6 * 3600.0

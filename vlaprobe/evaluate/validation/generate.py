@@ -3,23 +3,25 @@
 import itertools
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.errors import UnknownNameError
-from vlaprobe.core.policy import Observation, Policy, Reply
-from vlaprobe.core.task import Goal
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy, Reply
+from vlaprobe.core.task import TRAINING_SPLIT, Goal, Instruction
 from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.config import RunConfig
-from vlaprobe.evaluate.rollout.runner import play
+from vlaprobe.evaluate.rollout.runner import stream
 from vlaprobe.evaluate.validation import held_out, tuning
 from vlaprobe.evaluate.validation.agent import ScriptedAgent
 from vlaprobe.evaluate.validation.labels import Label, label
+from vlaprobe.scenes.registry import load_benchmark
 from vlaprobe.scenes.robots import widowx
 from vlaprobe.scenes.robots.end_effector import START_POSE
-from vlaprobe.scenes.tabletop.suite import Instruction, load_suite
 
 SETS = {"tuning": tuning.FAMILIES, "held_out": held_out.FAMILIES}
 FAMILIES = tuning.FAMILIES | held_out.FAMILIES
@@ -73,20 +75,25 @@ def samples(
             traces[episode.index] = trace
             on_progress(next(finished))
 
-    # All that is the tabletop's: the scene, its episodes and the rollout.
-    scene = load_suite("cubes").scene
-    names = list(scene.objects), list(scene.destinations)
+    benchmark = load_benchmark("cubes")
+    info = benchmark.suite.describe(TRAINING_SPLIT)
+    names = info.targets, info.destinations
 
-    def make_episode(family: str, index: int) -> EpisodeSpec:
-        rng = np.random.default_rng([seed, index, zlib.crc32(family.encode())])
-        goal = Goal(*(str(rng.choice(options)) for options in names))
-        instruction = Instruction(str(index), goal, "", "", "")  # the policy knows the episode by this text
-        return EpisodeSpec(family, index, instruction, scene.sample_layout(rng), seed)
+    def make_episodes(family: str, indices: range) -> Iterator[EpisodeSpec]:
+        rngs = {index: np.random.default_rng([seed, index, zlib.crc32(family.encode())]) for index in indices}
+        goals = {index: Goal(*(str(rng.choice(some)) for some in names)) for index, rng in rngs.items()}
+        for one in benchmark.suite.episodes(
+            ((TRAINING_SPLIT, i) for i in indices), seed, layouts=rngs.__getitem__
+        ):
+            # The policy knows the episode by this text.
+            yield replace(
+                one, split=family, instruction=Instruction(str(one.index), goals[one.index], "", "", "")
+            )
 
     for name, start in itertools.product(choose_families(family, set), range(0, episodes, _CHUNK)):
         policy, indices = _FamilyPolicy(name, *names), range(episodes)[start : start + _CHUNK]
-        specs = [make_episode(name, index) for index in indices]
-        play(policy, scene, iter(specs), len(specs), collect, batch=batch, workers=workers)
+        specs = make_episodes(name, indices)
+        stream(benchmark, TRAINING_SPLIT, policy, specs, len(indices), collect, batch=batch, workers=workers)
         yield from (policy.labelled(index, traces.pop(index)) for index in indices)
 
 

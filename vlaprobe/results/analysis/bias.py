@@ -5,17 +5,19 @@ from collections.abc import Mapping
 import numpy as np
 
 from vlaprobe.core.arrays import Floats, Ints
+from vlaprobe.core.suite import SplitInfo
 from vlaprobe.results.analysis.cells import Cell
+from vlaprobe.results.formatting import Row
 from vlaprobe.results.statistics import wilson
-from vlaprobe.results.tables.content import Row
 from vlaprobe.scenes.robots.end_effector import START_POSE
-from vlaprobe.scenes.tabletop.scene import Scene
 
 
-def position_bias(cell: Cell, scene: Scene) -> list[Row]:
-    """How often the choice was the object nearest the hand's start, or the one farthest to either side."""
+def position_bias(cell: Cell, info: SplitInfo) -> list[Row]:
+    """Return how often the choice was the object nearest the gripper, or the one farthest to either side."""
+    if info.destination_centres is None:
+        return []
     places = cell["layout"][..., :2]
-    sideways = np.array([destination.centre[1] for destination in scene.destinations.values()])
+    sideways = info.destination_centres[:, 1]
     objects = {
         "nearest": -np.linalg.norm(places - START_POSE[:2], axis=-1),
         "leftmost": places[..., 1],
@@ -24,8 +26,8 @@ def position_bias(cell: Cell, scene: Scene) -> list[Row]:
     sideways = np.broadcast_to(sideways, (len(cell), len(sideways)))
     destinations = {"leftmost": sideways, "rightmost": -sideways}
     return [
-        *_biases(cell, "object", list(scene.things), objects),
-        *_biases(cell, "destination", list(scene.destinations), destinations),
+        *_biases(cell, "object", list(info.objects), objects),
+        *_biases(cell, "destination", list(info.destinations), destinations),
     ]
 
 

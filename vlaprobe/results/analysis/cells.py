@@ -10,10 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vlaprobe.core.arrays import Bools, Ints
-from vlaprobe.core.episode import make_episodes
 from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.core.task import Instruction
 from vlaprobe.evaluate.settings import Settings
-from vlaprobe.scenes.tabletop.suite import Instruction, Suite
 
 ROLES = ("object", "destination")
 MEASURES = ("success", *ROLES, "carried_out")
@@ -100,7 +99,7 @@ class _Taken(dict[str, NDArray[Any]]):
 def make_cells(
     results: pa.Table, settings: Settings, labels: Collection[str], plan: Mapping[str, int]
 ) -> dict[tuple[str, str], Cell]:
-    """A cell for each policy and split, from a folder's results. Row i is the episode of index i."""
+    """Return a cell for each policy and split, from a folder's results. Row i is the episode of index i."""
     suite = settings.suite
     instructions = suite.instructions(settings.draw)
     templates = sorted({one.template for said in instructions.values() for one in said})
@@ -113,6 +112,7 @@ def make_cells(
         stored[name] = np.where(stored["outcome"] == "error", np.array(None), stored[name].astype(object))
 
     in_split = {split: (stored["split"] == split) & (stored["index"] < n) for split, n in plan.items()}
+    infos = {split: suite.describe(split) for split in plan}
     cells, unlisted = {}, np.ones(len(results), bool)
     for label in labels:
         of_policy = stored["policy"] == label
@@ -127,8 +127,8 @@ def make_cells(
             for name, values in _tasks(settings, split, instructions[split], missing.tolist()).items():
                 columns[name][missing] = values
             columns["template_number"] = np.array([numbers[one] for one in columns["template"].tolist()], int)
-            if isinstance(suite, Suite):
-                shape = (len(suite.scene_of(split).things), 3)
+            if infos[split].destination_centres is not None:
+                shape = (len(infos[split].objects), 3)
                 layouts = results["layout"].take(rows).combine_chunks().flatten().to_numpy()
                 columns["layout"] = np.full((planned, *shape), np.nan, np.float32)
                 columns["layout"][stored["index"][rows]] = layouts.reshape(-1, *shape)
@@ -153,9 +153,9 @@ def _values(column: pa.ChunkedArray) -> NDArray[Any]:
 def _tasks(
     settings: Settings, split: str, listed: list[Instruction], indices: list[int]
 ) -> dict[str, list[Any]]:
-    """From the suite, for episodes that were not played: they have a template and a pair too."""
-    if isinstance(settings.suite, Suite) and settings.suite.splits[split].relations:  # worded by layout
-        episodes = make_episodes(settings.suite, [(split, i) for i in indices], settings.seed, settings.draw)
+    """Return the task columns of missing episodes, which have a template and a pair too."""
+    if indices and settings.suite.describe(split).relational:  # they may be worded for their layouts
+        episodes = settings.suite.episodes([(split, i) for i in indices], settings.seed, settings.draw)
         said = [episode.instruction for episode in episodes]
     else:
         said = [listed[index % len(listed)] for index in indices]

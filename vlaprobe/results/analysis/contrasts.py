@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 
 from vlaprobe.core.arrays import Bools, Floats
+from vlaprobe.core.suite import Suite
 from vlaprobe.results.analysis import significance
 from vlaprobe.results.analysis.cells import Cell, Trials
 from vlaprobe.results.analysis.metrics import rate_figures
+from vlaprobe.results.formatting import Row
 from vlaprobe.results.statistics import holm
-from vlaprobe.results.tables.content import Row
-from vlaprobe.scenes.tabletop.suite import Suite
-from vlaprobe.scenes.task_suite import TaskSuite
 
 LEVEL = 0.05
 Cells = Mapping[str, Mapping[str, Cell]]  # by policy, then split
@@ -30,7 +29,7 @@ def policy_differences(cells: Cells, measure: str) -> list[Row]:
     return _with_claims(rows)
 
 
-def split_gaps(cells: Cells, suite: Suite | TaskSuite, measure: str) -> list[Row]:
+def split_gaps(cells: Cells, suite: Suite, measure: str) -> list[Row]:
     """Every two splits for every policy, as one family of tests."""
     templates = {split: {one.template for one in said} for split, said in suite.instructions().items()}
     rows = [

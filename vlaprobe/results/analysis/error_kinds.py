@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from vlaprobe.results.tables.content import Row
+from vlaprobe.results.formatting import Row
 
 _DETAIL = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|\S*[\d/\\]\S*""")  # quoted, or with a digit or a slash
 _WORD = re.compile(r"[^\W\d_]+")

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from vlaprobe.core.task import TRAINING_SPLIT
 from vlaprobe.results.analysis.cells import ROLES
+from vlaprobe.results.formatting import Row, due_key, percent, shortened
 from vlaprobe.results.statistics import wilson
-from vlaprobe.results.tables.content import Row, due_key, percent, shortened
-from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT
 
 FAILURES = ("grounding", "planning", "control", "undetermined")
 METHOD = (

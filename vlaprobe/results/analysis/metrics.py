@@ -1,21 +1,18 @@
 """Everything that is counted for one policy on one split. docs/tables.md defines each key."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from itertools import chain
-from statistics import harmonic_mean
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from vlaprobe.core.arrays import Bools
+from vlaprobe.core.suite import Suite
 from vlaprobe.evaluate.attribution import OUTCOMES
 from vlaprobe.results.analysis.bias import position_bias
 from vlaprobe.results.analysis.cells import ROLES, Cell
 from vlaprobe.results.analysis.error_kinds import error_kinds
+from vlaprobe.results.formatting import Row
 from vlaprobe.results.statistics import chance_corrected, template_interval, wilson
-from vlaprobe.results.tables.content import Row
-from vlaprobe.scenes.tabletop.suite import Suite
-from vlaprobe.scenes.task_suite import TaskSpec, TaskSuite
 
 DETAILS = (
     "object_confusion",
@@ -30,18 +27,14 @@ DETAILS = (
 )
 
 
-def summarise(cell: Cell, suite: Suite | TaskSuite, split: str) -> Row:
-    bias: list[Row] = []
-    if isinstance(suite, TaskSuite):
-        options, targets, places = _options_of([suite.task(split, index) for index in range(len(cell))])
-        held_out, chores = False, []
-    else:
-        scene, rule = suite.scene_of(split), suite.splits[split]
-        options = {"object": list(scene.things), "destination": list(scene.destinations)}
-        targets, places = len(rule.targets or scene.objects), len(scene.destinations)
-        held_out, chores = rule.pairs == "held_out", _chores(cell, suite)
-        if not cell.unresolved().any():
-            bias = position_bias(cell, scene)
+def summarise(cell: Cell, suite: Suite, split: str) -> Row:
+    """Return every count and rate of one policy on one split."""
+    info = suite.describe(split, len(cell))
+    options = {"object": list(info.objects), "destination": list(info.destinations)}
+    targets, places, held_out = info.object_choices, info.destination_choices, info.only_held_out
+    by_kind = _breakdown(cell, {"chore": "chore"}) if info.task_kinds else []
+    chores = sorted(by_kind, key=lambda entry: info.task_kinds.index(entry["chore"]))
+    bias = [] if cell.unresolved().any() else position_bias(cell, info)
     return {
         **_outcomes(cell),
         "several_steps": bool(cell.known("due_object").any()),
@@ -64,14 +57,6 @@ def summarise(cell: Cell, suite: Suite | TaskSuite, split: str) -> Row:
         "by_chore": chores,
         "bias": bias,
     }
-
-
-def _options_of(tasks: Sequence[TaskSpec]) -> tuple[dict[str, list[str]], float, float]:
-    """All that any task's scene has, and the numbers of objects and of places that give the mean chance."""
-    tasks = [task for task in tasks if task.goal] or tasks
-    names = {"object": [task.objects for task in tasks], "destination": [task.destinations for task in tasks]}
-    targets, places = (harmonic_mean([len(one) or 1 for one in names[role]]) for role in ROLES)
-    return {role: list(dict.fromkeys(chain(*names[role]))) for role in ROLES}, targets, places
 
 
 def rate_figures(name: str, cell: Cell, hit: Bools, counted: Bools) -> Row:
@@ -193,11 +178,6 @@ def _mix_ups(cell: Cell) -> list[Row]:
         {"role": role, "named": named, "chosen": chosen, "n": n}
         for (role, named, chosen), n in counts.most_common()
     ]
-
-
-def _chores(cell: Cell, suite: Suite) -> list[Row]:
-    entries = _breakdown(cell, {"chore": "chore"}) if suite.chores else []
-    return sorted(entries, key=lambda entry: list(suite.chores).index(entry["chore"]))
 
 
 def _breakdown(cell: Cell, columns: Mapping[str, str]) -> list[Row]:

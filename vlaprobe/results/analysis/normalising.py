@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vlaprobe.results.tables.content import Row
+from vlaprobe.results.formatting import Row
 
 
 def with_normalised(rows: Sequence[Row], oracle: str | None) -> list[Row]:

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 
 from vlaprobe.evaluate.interventions import ON_FIRST_SPLIT
-from vlaprobe.results.probes.findings import Finding
-from vlaprobe.results.tables.columns import POLICY_AND_SPLIT, Column, make_table, value
-from vlaprobe.results.tables.content import (
+from vlaprobe.results.formatting import (
     Row,
     Table,
     filled,
@@ -15,6 +13,8 @@ from vlaprobe.results.tables.content import (
     known_fraction,
     percent,
 )
+from vlaprobe.results.probes.findings import Finding
+from vlaprobe.results.tables.columns import POLICY_AND_SPLIT, Column, make_table, value
 
 _PAIR_NAMES: list[Column] = [
     "policy",

@@ -6,13 +6,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from vlaprobe.core.suite import Suite
 from vlaprobe.core.task import Goal
 from vlaprobe.results.probes.inference import ALPHA, Scores, sign_test
-from vlaprobe.results.probes.pairs import OTHER_ROLE, Experiment, Experiments, Pair, Played, minimal_pairs
+from vlaprobe.results.probes.pairs import (
+    OTHER_ROLE,
+    Experiment,
+    Experiments,
+    Pair,
+    TrialResult,
+    minimal_pairs,
+)
 from vlaprobe.results.statistics import holm
-from vlaprobe.scenes.tabletop.suite import Suite
 
-_Case = TypeVar("_Case", Pair, Played)
+_Case = TypeVar("_Case", Pair, TrialResult)
 
 
 @dataclass(frozen=True)
@@ -51,14 +58,14 @@ def weigh_claims(experiments: Experiments, suite: Suite) -> list[Claim]:
     for role, other in OTHER_ROLE.items():
         if experiments[f"{role}_word"].plan:
             pairs = minimal_pairs(experiments, role)
-            scenes = map(suite.scene_of, experiments[f"{role}_word"].plan)
+            scenes = map(suite.describe, experiments[f"{role}_word"].plan)
             goals = dict.fromkeys(
-                Goal(*pair) for one in scenes for pair in itertools.product(one.objects, one.destinations)
+                Goal(*pair) for one in scenes for pair in itertools.product(one.targets, one.destinations)
             )
             leaks = [_leak(pairs, role, getattr(goal, role), getattr(goal, other)) for goal in goals]
             of_words = [*_following(pairs, role), *_reach(pairs, role), *leaks]
             claims += _tested(of_words, experiments[f"{role}_word"], baseline)
-    if any(len(suite.scene_of(split).objects) > 1 for split in experiments["blank"].plan):
+    if any(len(suite.describe(split).targets) > 1 for split in experiments["blank"].plan):
         for name in ("blank", "nonsense"):
             claims += _tested(_listening(experiments, name), experiments[name], baseline)
         claims += _tested(_swap(experiments), experiments["swapped"], baseline)
@@ -101,7 +108,7 @@ def _mostly(cases: Sequence[_Case], holds: Callable[[_Case], bool]) -> tuple[str
     return f"{sum(map(holds, cases))} of {len(cases)}", scores
 
 
-def _gain(pairs: Sequence[Pair], holds: Callable[[Played], bool]) -> tuple[str, str, Scores]:
+def _gain(pairs: Sequence[Pair], holds: Callable[[TrialResult], bool]) -> tuple[str, str, Scores]:
     """How often something holds after the change and before it, and the scores for a rise."""
     scores = [(pair.layout, holds(pair.varied) - holds(pair.base)) for pair in pairs]
     after, before = sum(holds(pair.varied) for pair in pairs), sum(holds(pair.base) for pair in pairs)
@@ -210,7 +217,7 @@ def _swap(experiments: Experiments) -> Iterator[Claim]:
 
 def _isolation(experiments: Experiments, suite: Suite) -> Iterator[Claim]:
     baseline, held = experiments["baseline"], experiments["held"]
-    single = all(len(suite.scene_of(split).objects) == 1 for split in baseline.plan)
+    single = all(len(suite.describe(split).targets) == 1 for split in baseline.plan)
     alone = baseline if single else experiments["alone"]
 
     after, before, scores = _gain(alone.against(baseline), lambda one: one.success)

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from vlaprobe.results.analysis.cells import ROLES
+from vlaprobe.results.formatting import Row
 from vlaprobe.results.probes.findings import Claim
 from vlaprobe.results.probes.inference import layout_interval
 from vlaprobe.results.probes.pairs import OTHER_ROLE, Experiment, Experiments, Pair, minimal_pairs
 from vlaprobe.results.statistics import wilson
-from vlaprobe.results.tables.content import Row
 
 
 def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:

@@ -9,15 +9,16 @@ import numpy as np
 
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.trace import Trace
-from vlaprobe.results.tables.content import Row
+from vlaprobe.results.formatting import Row
 
 OTHER_ROLE = {"object": "destination", "destination": "object"}
 _AT_ONCE_SECONDS = 0.5
+_SAME_PLACE = 0.01  # metres; an object may settle a little after it is moved
 _SAME_REACH = 1e-4  # metres; a smaller difference between two reaches is rounding
 
 
 @dataclass(frozen=True)
-class Played:
+class TrialResult:
     """An episode that was not an error. Roles are `object` and `destination`."""
 
     split: str
@@ -36,10 +37,10 @@ class Played:
         path, target = trace.hand[:, :2].astype(float), trace.objects.index(row["object"])
         touches = np.flatnonzero(trace.contacts.any(axis=(1, 2)))
         approach = path[: touches[0] + 1] if touches.size else path
-        off_table = trace.object_poses[:, target, 2] > trace.object_sizes[target, 2]
-        gripped = np.asarray(trace.contacts[:, target].all(axis=1))
+        gripped, heights = np.asarray(trace.contacts[:, target].all(axis=1)), trace.object_poses[:, target, 2]
+        off_table = gripped[0] | (heights - heights[0] > trace.object_sizes[target, 2] / 2)
         first_frames = 1 + math.ceil(_AT_ONCE_SECONDS / trace.step_seconds)
-        starts = np.vstack([trace.object_poses[0, :, :2], trace.regions[:, :2]]).astype(float)
+        starts = np.vstack([trace.regions[:, :2], trace.object_poses[0, :, :2]]).astype(float)
         return cls(
             split=row["split"],
             layout=row["index"],
@@ -47,7 +48,7 @@ class Played:
             named={role: row[role] for role in OTHER_ROLE},
             chosen={role: row[f"chosen_{role}"] for role in OTHER_ROLE},
             reach={"object": approach.mean(axis=0), "destination": path.mean(axis=0)},
-            places=dict(zip(trace.objects + trace.destinations, starts, strict=True)),
+            places=dict(zip(trace.destinations + trace.objects, starts, strict=True)),
             outcome=row["outcome"],
             lifted=bool((off_table & gripped).any()),
             let_go=bool(gripped[0] and not gripped[:first_frames][-1]),
@@ -62,8 +63,8 @@ class Played:
 
 
 class Pair(NamedTuple):
-    base: Played
-    varied: Played
+    base: TrialResult
+    varied: TrialResult
 
     @property
     def layout(self) -> int:
@@ -79,27 +80,27 @@ class Pair(NamedTuple):
         return self.base.chosen[role] == self.varied.chosen[role]
 
     def pull(self, role: str) -> int:
-        """1 if the two choices favour what their own instructions name, -1 if the other's, else 0."""
+        """Return 1 if the two choices favour what their own instructions name, -1 if the other's, else 0."""
         own = sum(one.right(role) for one in self)
         crossed = sum(one.chosen[role] == other.named[role] for one, other in (self, self[::-1]))
         return int(np.sign(own - crossed))
 
     def lean(self, role: str) -> int:
-        """1 if the reach moved toward what is now named, -1 if away, else 0. A fixed bias cancels."""
+        """Return 1 if the reach moved toward what is now named, -1 if away, else 0. A fixed bias cancels."""
         base, varied = self
         line = base.places[varied.named[role]] - base.places[base.named[role]]
         shift = float((varied.reach[role] - base.reach[role]) @ line)
         return int(np.sign(shift)) if abs(shift) > _SAME_REACH * np.linalg.norm(line) else 0
 
     def tracks(self) -> int | None:
-        """After a swap: 1 for the same object, -1 for the same place, 0 for neither; None if untested."""
+        """Return 1 for the same object after a swap, -1 for the same place, 0 for neither, or else None."""
         before, after = (one.chosen["object"] for one in self)
         if before is None or after is None:
             return None
         place = self.base.places[before]
-        if np.array_equal(place, self.varied.places[before]):
+        if math.dist(place, self.varied.places[before]) < _SAME_PLACE:
             return None
-        return 1 if after == before else -int(np.array_equal(place, self.varied.places[after]))
+        return 1 if after == before else -int(math.dist(place, self.varied.places[after]) < _SAME_PLACE)
 
 
 @dataclass
@@ -107,13 +108,18 @@ class Experiment:
     """One policy's episodes in one experiment."""
 
     plan: Mapping[str, int] = field(default_factory=dict)
-    played: dict[tuple[str, int], Played] = field(default_factory=dict)
+    played: dict[tuple[str, int], TrialResult] = field(default_factory=dict)
     errors: set[tuple[str, int]] = field(default_factory=set)
+    unchanged: set[tuple[str, int]] = field(
+        default_factory=set
+    )  # tasks of several steps, which count in no claim
 
     def unresolved(self, *others: Self) -> list[tuple[str, int]]:
         """Return the names of its episodes that are an error or missing, here or in one of the `others`."""
         names = ((split, index) for split, count in self.plan.items() for index in range(count))
-        return [name for name in names if any(name not in one.played for one in (self, *others))]
+        every = (self, *others)
+        varied = (name for name in names if not any(name in one.unchanged for one in every))
+        return [name for name in varied if any(name not in one.played for one in every)]
 
     def against(self, base: Self) -> list[Pair]:
         """Return the pairs that have both results. Claims must allow for those that are `unresolved`."""

@@ -8,13 +8,13 @@ from dataclasses import asdict
 from vlaprobe.core.errors import InputError
 from vlaprobe.evaluate.interventions import EXPERIMENTS
 from vlaprobe.results.analysis.error_kinds import error_kinds
+from vlaprobe.results.formatting import Row, Table, warning_notes
 from vlaprobe.results.probes.display import figure_tables, findings_table
 from vlaprobe.results.probes.findings import Finding, supported, weigh_claims
 from vlaprobe.results.probes.metrics import figures
-from vlaprobe.results.probes.pairs import Experiment, Played
+from vlaprobe.results.probes.pairs import Experiment, TrialResult
 from vlaprobe.results.run import Run, by_one_rule
 from vlaprobe.results.storage.folder import PROBES, RunFolder
-from vlaprobe.results.tables.content import Row, Table, warning_notes
 from vlaprobe.results.tables.formats import render
 
 RESULTS = f"{PROBES}/results.json"
@@ -45,7 +45,7 @@ class Probes:
             experiments = {
                 name: by_name[name][label] if name in runs else Experiment() for name in EXPERIMENTS
             }
-            claims = weigh_claims(experiments, self.settings.own_suite)
+            claims = weigh_claims(experiments, self.settings.suite)
             self.findings += supported(label, claims)
             self._figures += [{"policy": label} | row for row in figures(experiments, claims)]
         broken = [row["cause"] for row in self._episodes if row["outcome"] == "error"]
@@ -122,6 +122,8 @@ def _read(run: Run) -> dict[str, Experiment]:
         experiment, name = experiments[row["policy"]], (row["split"], row["index"])
         if row["outcome"] == "error":
             experiment.errors.add(name)
+        elif len(trace.goal) != 1 or len(trace.predicates) != 1:
+            experiment.unchanged.add(name)
         else:
-            experiment.played[name] = Played.of(row, trace)
+            experiment.played[name] = TrialResult.of(row, trace)
     return experiments

@@ -4,27 +4,24 @@ An episode's number is its row in the index. The files are scripts, since a page
 """
 
 import json
+import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from threading import Semaphore
+from typing import Any
 
 import numpy as np
 
+from vlaprobe.core.errors import InputError
 from vlaprobe.core.trace import Trace
-from vlaprobe.evaluate.attribution.timeline import finite_prefix
+from vlaprobe.evaluate.trace import finite_prefix
 from vlaprobe.results.analysis.cells import ROLES, Cell
+from vlaprobe.results.formatting import Row
 from vlaprobe.results.report import episode_view
 from vlaprobe.results.run import Run
-from vlaprobe.results.tables.content import Row
-from vlaprobe.results.video import fits
-from vlaprobe.scenes.tabletop.objects import ObjectSpec
-from vlaprobe.scenes.task_suite import TaskSuite
-
-if TYPE_CHECKING:
-    from vlaprobe.commands.report import Report
 
 _EPISODES_IN_A_FILE = 500
 _FROM_CELLS = (
@@ -36,17 +33,20 @@ _PATH, _VIDEO = 1, 2  # in the column `media`
 
 
 class Browser:
-    def __init__(self, report: "Report") -> None:
+    """Collects the episodes of `runs`, whose policies go by these `labels` on the page."""
+
+    def __init__(self, runs: Sequence[Run], labels_of_runs: Sequence[Mapping[str, str]]) -> None:
+        self.runs = runs
         self._columns: dict[str, list[Any]] = {}
         self._stored: dict[int, tuple[Run, Row]] = {}  # by number; missing episodes have none
         self._sources = []
-        for run, labels in zip(report.runs, report.labels, strict=True):
+        for run, labels in zip(runs, labels_of_runs, strict=True):
             first = {}
             for (label, split), cell in run.cells.items():
                 first[label, split] = len(self)
                 for name, values in _columns(cell, labels[label], split):
                     self._columns.setdefault(name, []).extend(values)
-            drawable = not isinstance(run.settings.suite, TaskSuite)
+            drawable = not run.settings.recorded
             self._sources += [
                 {"name": name, "label": label, "folder": str(run.path), "drawable": drawable}
                 for label, name in labels.items()
@@ -62,30 +62,57 @@ class Browser:
             for number, (_, row) in self._stored.items()
         }
         self._media = [0] * len(self)
-        self._videos: dict[int, Future[Row]] = {}
+        self._videos: dict[int, Future[Row | None]] = {}
+        self._problems: set[str] = set()  # why videos could not be rendered
 
     def __len__(self) -> int:
         return len(self._columns.get("outcome", ()))
 
-    def draw(self, folder: Path, videos: int, paths: int, pool: Executor) -> None:
+    def render(self, folder: Path, videos: int, paths: int, pool: Executor) -> None:
         """Read the sampled traces. Their videos are under way in `pool` when this returns."""
         ranks = self._ranks()
-        filmed = {number for number, rank in ranks.items() if rank < videos}
-        cameras, things = cache(Run.cameras), cache(_things)
-        for run, row, trace in self._traces(filmed):
-            if isinstance(run.settings.suite, TaskSuite):
-                continue
-            if fits(camera := cameras(run, row["split"], plain=True), trace):
+        with_video = {number for number, rank in ranks.items() if rank < videos}
+        appearance = cache(lambda run, split: run.settings.suite.describe(split).appearance)
+        turns = cache(self._render_turns)
+        for run, row, trace in self._traces(with_video):
+            if turn := turns(run):
                 file = folder / f"video-{row['number']}.jpg"
-                self._videos[row["number"]] = pool.submit(episode_view.write_video, camera, trace, file)
-        for run, row, trace in self._traces(filmed.union(sorted(ranks, key=ranks.__getitem__)[:paths])):
-            self._details[row["number"]]["story"] = episode_view.tell(trace, things(run, row["split"]))
-            self._media[row["number"]] = _VIDEO if row["number"] in self._videos else _PATH
+                self._videos[row["number"]] = pool.submit(self._write_video, turn, run, row, trace, file)
+        for run, row, trace in self._traces(with_video.union(sorted(ranks, key=ranks.__getitem__)[:paths])):
+            self._details[row["number"]]["story"] = episode_view.top_view(
+                trace, appearance(run, row["split"])
+            )
+            self._media[row["number"]] = _PATH
+
+    def _render_turns(self, run: Run) -> Semaphore | None:
+        """Return a limit on the videos that this run renders at once, or None if it can render none."""
+        try:
+            return (
+                None
+                if run.settings.recorded
+                else Semaphore(run.benchmark.spec(next(iter(run.plan))).max_envs or 99)
+            )
+        except InputError as error:
+            self._problems.add(str(error).partition("\n")[0])
+            return None
+
+    def _write_video(self, turn: Semaphore, run: Run, row: Row, trace: Trace, file: Path) -> Row | None:
+        try:
+            with turn:
+                return episode_view.write_video(run, row, trace, file)
+        except InputError as error:
+            self._problems.add(
+                str(error).partition("\n")[0].replace(f"{row['split']}/{row['index']}", "an episode")
+            )
+            return None
 
     def write(self, folder: Path) -> Row:
         """Write the files, and return the index."""
         for number, video in self._videos.items():
-            self._details[number]["video"] = video.result()
+            if layout := video.result():
+                self._details[number]["video"], self._media[number] = layout, _VIDEO
+        for problem in sorted(self._problems):
+            logging.getLogger("vlaprobe").warning("The page lacks videos: %s", problem)
         for file, start in enumerate(range(0, len(self), _EPISODES_IN_A_FILE)):
             details = [self._details.get(number, {}) for number in range(start, start + _EPISODES_IN_A_FILE)]
             script = f"receiveEpisodes({file}, {json.dumps(details, separators=(',', ':'))});"
@@ -99,7 +126,7 @@ class Browser:
         }
 
     def _ranks(self) -> dict[int, int]:
-        """Each played episode's turn within its policy, split and cause, so that a sample has every cause."""
+        """Return each episode's turn within its policy, split and cause, so that a sample has every cause."""
         seen: Counter[tuple[str | None, ...]] = Counter()
         ranks = {}
         for number in sorted(self._stored):
@@ -117,13 +144,8 @@ class Browser:
             yield from ((run, row, finite_prefix(trace)) for row, trace in run.traces(rows))
 
 
-def _things(run: Run, split: str) -> dict[str, ObjectSpec]:
-    suite = run.settings.suite
-    return {} if isinstance(suite, TaskSuite) else suite.scene_of(split).things
-
-
 def _columns(cell: Cell, policy: str, split: str) -> Iterator[tuple[str, list[Any]]]:
-    """Every key that a link's `where` may have."""
+    """Yield every key that a link's `where` may have."""
     yield from (("policy", [policy] * len(cell)), ("split", [split] * len(cell)))
     yield "index", list(range(len(cell)))
     yield from ((name, cell[name].tolist()) for name in _FROM_CELLS)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vlaprobe.results.analysis.cells import ROLES
-from vlaprobe.results.tables.content import Row, is_incomplete
+from vlaprobe.results.formatting import Row, is_incomplete
 from vlaprobe.results.tables.details import choice_count, no_choice_count
 
 

@@ -1,4 +1,4 @@
-"""One episode as the page draws it. Lengths are whole millimetres."""
+"""One episode as the page shows it. Lengths are whole millimetres."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,19 +6,20 @@ from pathlib import Path
 import numpy as np
 
 from vlaprobe.core.arrays import Floats, Ints
-from vlaprobe.core.trace import Trace, heading
+from vlaprobe.core.geometry import heading
+from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution.timeline import read_timeline
-from vlaprobe.results.tables.content import Row
-from vlaprobe.results.video import contact_sheet, film
-from vlaprobe.scenes.tabletop.cameras import Cameras
-from vlaprobe.scenes.tabletop.objects import ObjectSpec
+from vlaprobe.results.formatting import Row
+from vlaprobe.results.run import Run
+from vlaprobe.results.video import EpisodeVideo, contact_sheet
 
-_WIDTH, _COLUMNS = 480, 8
+_HEIGHT, _COLUMNS = 360, 8
 _MOST_FRAMES = 160  # a sheet of more is too large for phones to decode
+_MOST_SLOW_FRAMES = 48  # where the simulator renders them
 
 
-def tell(trace: Trace, things: Mapping[str, ObjectSpec]) -> Row:
-    """`things` give the objects their looks alone; any that they lack are grey boxes."""
+def top_view(trace: Trace, appearance: Mapping[str, Mapping[str, object]]) -> Row:
+    """Return the paths and the timeline. An object with no `appearance` is a grey box."""
     timeline = read_timeline(trace)
     objects = zip(trace.objects, trace.object_sizes, trace.object_poses.swapaxes(0, 1), strict=True)
     return {
@@ -27,7 +28,7 @@ def tell(trace: Trace, things: Mapping[str, ObjectSpec]) -> Row:
         "objects": [
             {"name": name, "size": _millimetres(size[:2]).tolist()}
             | {"path": _object_path(poses)}
-            | (_look(things[name]) if name in things else {})
+            | dict(appearance.get(name, {}))
             for name, size, poses in objects
         ],
         "destinations": [
@@ -40,18 +41,14 @@ def tell(trace: Trace, things: Mapping[str, ObjectSpec]) -> Row:
     }
 
 
-def write_video(cameras: Cameras, trace: Trace, file: Path) -> Row:
-    """A video is one JPEG of all its frames: it needs no codec, and seeks exactly. Returns its layout."""
-    count = len(trace.hand)
-    frames = np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int).tolist()
-    pictures = list(film(cameras, trace, frames, _WIDTH))
-    contact_sheet(pictures, _COLUMNS).save(file, quality=80)
-    return {"file": file.name, "frames": len(frames), "columns": _COLUMNS, "size": pictures[0].size}
-
-
-def _look(thing: ObjectSpec) -> Row:
-    colour = bytes(round(255 * part) for part in thing.colour).hex()
-    return {"colour": f"#{colour}", "round": thing.shape in ("ball", "cylinder")}
+def write_video(run: Run, row: Row, trace: Trace, file: Path) -> Row:
+    """Write one JPEG of all the frames, which needs no codec and seeks exactly, and return its layout."""
+    video, count = EpisodeVideo(run, row["split"], row["index"], trace, plain=True), len(trace.hand)
+    most = _MOST_FRAMES if video.spec.shared_scene else _MOST_SLOW_FRAMES
+    frames = np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+    images = list(video.images(frames, 8 * round(_HEIGHT * video.spec.aspect / 8)))
+    contact_sheet(images, _COLUMNS).save(file, quality=80)
+    return {"file": file.name, "frames": len(frames), "columns": _COLUMNS, "size": images[0].size}
 
 
 def _millimetres(metres: Floats) -> Ints:
@@ -59,7 +56,7 @@ def _millimetres(metres: Floats) -> Ints:
 
 
 def _object_path(poses: Floats) -> list[list[int]]:
-    """x, y and yaw in degrees, up to the last frame in which it moves."""
+    """Return x, y and yaw in degrees, up to the last frame in which it moves."""
     yaw = np.degrees(heading(poses[:, 3:])).round().astype(int)
     path = np.column_stack([_millimetres(poses[:, :2]), yaw])
     moves = np.flatnonzero((path[1:] != path[:-1]).any(axis=1))

@@ -1,4 +1,4 @@
-"""The report as a page that opens from disk, and its top as a notebook shows it."""
+"""Writes the report as a page that opens from disk."""
 
 import json
 import math
@@ -8,67 +8,45 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-from vlaprobe.assets import ASSETS
-from vlaprobe.results.analysis.findings import FAILURES, METHOD
+from vlaprobe.results.formatting import Row
+from vlaprobe.results.html import fill
 from vlaprobe.results.report.confusions import matrices
 from vlaprobe.results.report.page_files import DATA, PAGE, replacing_page
-from vlaprobe.results.report.palette import LOOKS
 from vlaprobe.results.run import Run
-from vlaprobe.results.tables import details, outcomes
-from vlaprobe.results.tables.content import Row, interval, percent
-from vlaprobe.results.tables.formats import one_line, printable
-from vlaprobe.scenes.task_suite import TaskSuite
+from vlaprobe.results.tables import details
 
 if TYPE_CHECKING:
-    from vlaprobe.commands.report import Report
+    from vlaprobe.results.report.browser import Browser
 
 _VIDEOS_AT_ONCE = 4  # each holds all its frames in memory
 _MOST_TESTS = 300  # a few seconds of permutations; Holm's correction leaves more of them little power anyway
 
-_templates = Environment(
-    loader=FileSystemLoader(ASSETS / "report"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-_templates.filters |= {"percent": percent, "one_line": one_line, "printable": printable}
-_templates.globals |= {"looks": LOOKS, "failures": FAILURES, "method": METHOD, "interval": interval}
 
-
-def notebook_view(rows: Sequence[Row], notes: Sequence[str] = ()) -> str:
-    """Findings, bars and the main tables, with no script."""
-    return _templates.get_template("notebook.html").render(_top(rows, notes))
-
-
-def write_page(report: "Report", folder: Path, videos: int, paths: int) -> Path:
-    from vlaprobe.results.report.browser import Browser
-
-    rows, browser = report.table(), Browser(report)
+def write_page(
+    groups: Sequence[Sequence[Run]],
+    browser: "Browser",
+    rows: Sequence[Row],
+    notes: Sequence[str],
+    folder: Path,
+    videos: int,
+    paths: int,
+) -> Path:
+    """Write the page of these groups of comparable runs into `folder`, and return its path."""
+    runs = browser.runs
     with replacing_page(folder) as draft, ThreadPoolExecutor(_VIDEOS_AT_ONCE) as pool:
-        browser.draw(draft / DATA, videos, paths, pool)
-        content = _top(rows, report.notes) | {
+        browser.render(draft / DATA, videos, paths, pool)
+        content = {
             "matrices": matrices(rows),
             "worst": details.worst_tables(rows),
             "breakdowns": details.detail_tables(rows),
-            "probes": list(_probes(report.runs)),
-            "comparisons": list(_comparisons(report.groups)),
-            "runs": [_provenance(run) for run in report.runs],
+            "probes": list(_probes(runs)),
+            "comparisons": list(_comparisons(groups)),
+            "runs": [_provenance(run) for run in runs],
             "version": version("vlaprobe"),
         }
-        text = _templates.get_template("page.html").render(content, index=browser.write(draft / DATA))
+        text = fill("page.html", rows, notes, **content, index=browser.write(draft / DATA))
         (draft / PAGE).write_text(text, encoding="utf-8", errors="replace")
     return folder / PAGE
-
-
-def _top(rows: Sequence[Row], notes: Sequence[str]) -> Row:
-    policies: dict[str, list[Row]] = {}
-    for row in rows:
-        policies.setdefault(row["policy"], []).append(row)
-    return {"rows": rows, "policies": policies, "notes": notes, "tables": outcomes.outcome_tables(rows)}
 
 
 def _probes(runs: Sequence[Run]) -> Iterator[Row]:
@@ -89,7 +67,7 @@ def _probes(runs: Sequence[Run]) -> Iterator[Row]:
 
 
 def _comparisons(groups: Sequence[Sequence[Run]]) -> Iterator[Row]:
-    """What `compare` prints by default. It is worked out afresh, so it is never of older episodes."""
+    """Yield what `compare` prints by default, worked out afresh so that it is never of older episodes."""
     from vlaprobe.results.compare import compare
     from vlaprobe.results.tables.comparisons import claims
 
@@ -112,9 +90,8 @@ def _provenance(run: Run) -> Row:
     suite = run.settings.suite
     settings = run.settings.model_dump(mode="json") | {"suite": suite.name}
     settings["max_steps"] = settings["max_steps"] or "the default time limit"
-    if not isinstance(suite, TaskSuite):
-        settings |= suite.scene.model_dump(include={"robot", "renderer", "meshes"})
-    elif suite.recorded:  # the rest was the recording script's to choose
+    settings |= suite.options()
+    if run.settings.recorded:  # the rest was the recording script's to choose
         settings = {key: settings[key] for key in ("suite", "mujoco")}
     outcome = run.results["outcome"].to_pylist()
     settings |= {

@@ -16,9 +16,9 @@ from matplotlib.patches import Patch
 from vlaprobe.core.errors import UnknownNameError
 from vlaprobe.outputs import SIGNATURE, is_signed, refuse_to_overwrite, replacing
 from vlaprobe.records import writing
+from vlaprobe.results.formatting import Row, is_incomplete
+from vlaprobe.results.palette import LOOKS
 from vlaprobe.results.report.confusions import ConfusionMatrix, matrices
-from vlaprobe.results.report.palette import LOOKS
-from vlaprobe.results.tables.content import Row, is_incomplete
 from vlaprobe.results.tables.formats import FIGURE_FORMATS, printable
 from vlaprobe.results.tables.widths import wrap
 

@@ -1,57 +1,21 @@
 """Whether new episodes may go into a folder. Results that differ in their settings are never mixed."""
 
-import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from importlib.metadata import version
+from collections.abc import Collection, Iterable, Mapping
 
-from vlaprobe.adapters.identity import digest, identify
 from vlaprobe.core.errors import InputError
-from vlaprobe.core.policy import Policy
 from vlaprobe.evaluate.settings import PolicyRecord, Settings
+from vlaprobe.records import refuse_if_different
 from vlaprobe.results.storage.folder import RunFolder
-from vlaprobe.scenes.tabletop.suite import Suite
-
-_DIFFERENCES_SHOWN = 6
 
 
-def current_settings(suite: Suite, seed: int, draw: int, max_steps: int | None) -> Settings:
-    import mujoco
-
-    from vlaprobe.scenes.tabletop.model import build_spec
-
-    scenes = suite.with_options(meshes=False).by_scene(suite.splits)
-    world = digest("".join(build_spec(scene).to_xml() for scene, _ in scenes))
-    return Settings(
-        seed=seed,
-        draw=draw,
-        max_steps=max_steps,
-        mujoco=mujoco.__version__,
-        world=world,
-        suite=suite,
-        menagerie=version("mujoco-menagerie") if suite.scene.meshes else None,
-    )
-
-
-def describe(label: str, policy: Policy, *, opengl: str | None, known_by_checkpoint: bool) -> PolicyRecord:
-    return PolicyRecord(
-        label=label,
-        privileged=policy.privileged,
-        identity=identify(policy),
-        vlaprobe=version("vlaprobe"),
-        joined=time.time_ns(),
-        opengl=opengl if policy.cameras else None,
-        known_by_checkpoint=known_by_checkpoint,
-    )
-
-
-def admit(
+def join(
     folder: RunFolder, settings: Settings, policies: Mapping[str, PolicyRecord], with_results: Collection[str]
 ) -> None:
     """Record the settings and the policies, or refuse and change nothing.
 
     A label that has only errors so far may be taken over, so that a mended policy can run again.
     """
-    check_admission(folder, settings, policies, with_results)
+    check_can_join(folder, settings, policies, with_results)
     if not folder.exists():
         folder.create(settings)
     # From here on, read afresh: another process may be doing the same.
@@ -67,10 +31,10 @@ def admit(
     refuse_conflicts(RunFolder(folder.path), settings, policies)
 
 
-def check_admission(
+def check_can_join(
     folder: RunFolder, settings: Settings, policies: Mapping[str, PolicyRecord], with_results: Collection[str]
 ) -> None:
-    """Refuse what `admit` would, without writing anything."""
+    """Refuse what `join` would, without writing anything."""
     if folder.part_files() and not folder.exists():
         raise InputError(f"{folder.path} holds episodes but no run.json; choose another --out")
     refuse_conflicts(
@@ -81,11 +45,12 @@ def check_admission(
 
 
 def opengl_backends(records: Iterable[PolicyRecord]) -> list[str]:
+    """Return the backends that rendered these policies' images."""
     return list(dict.fromkeys(record.opengl for record in records if record.opengl))
 
 
 def refuse_other_backends(records: Iterable[PolicyRecord], problem: str) -> None:
-    """Backends draw slightly different pixels, which is enough to change what a network does."""
+    """Refuse a mix of backends, whose slightly different pixels are enough to change what a network does."""
     if len(backends := opengl_backends(records)) > 1:
         raise InputError(
             f"{problem} from different OpenGL backends: {' and '.join(backends)}. "
@@ -96,7 +61,7 @@ def refuse_other_backends(records: Iterable[PolicyRecord], problem: str) -> None
 def refuse_conflicts(
     folder: RunFolder, settings: Settings, policies: Mapping[str, PolicyRecord], remedy: str | None = None
 ) -> None:
-    """Unless the folder has these settings, and these policies under those of their labels that it knows."""
+    """Refuse unless the folder has these settings, and these policies under the labels that it knows."""
     if folder.exists():
         refuse_if_different(
             f"{folder.path} was run with other settings",
@@ -112,23 +77,3 @@ def refuse_conflicts(
                 policies[label].what_counts(),
                 remedy or "Give this one its own label=, or choose another --out.",
             )
-
-
-def refuse_if_different(problem: str, stored: object, now: object, remedy: str) -> None:
-    if differences := list(_differences(stored, now)):
-        lines = differences[:_DIFFERENCES_SHOWN] + ["..."] * (len(differences) > _DIFFERENCES_SHOWN)
-        raise InputError("\n  ".join([f"{problem}:", *lines]) + f"\n{remedy}")
-
-
-def _differences(stored: object, now: object, path: str = "") -> Iterator[str]:
-    if isinstance(stored, dict) and isinstance(now, dict):
-        for key in stored | now:
-            yield from _differences(stored.get(key), now.get(key), f"{path}.{key}" if path else key)
-        # The order of a suite's objects and splits decides layouts and wording.
-        if path.startswith("suite") and stored.keys() == now.keys() and list(stored) != list(now):
-            yield f"{path}: the order was {list(stored)}, and is now {list(now)}"
-    elif isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):
-        for position, pair in enumerate(zip(stored, now, strict=True)):
-            yield from _differences(*pair, f"{path}[{position}]")
-    elif stored != now:
-        yield f"{path}: was {stored!r:.200}, is now {now!r:.200}"

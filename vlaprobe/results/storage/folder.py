@@ -7,7 +7,7 @@ episodes/    Parquet parts, one row an episode
 verdicts/    Parquet revisions: the verdicts that `attribute` changed
 warnings/    one JSON file for each warning that arose while a policy was loaded or played
 probes/      a run folder for each experiment
-tasks/       in a recorded folder, in place of plans: see register.py
+tasks/       in a recorded folder, in place of plans: see task_index.py
 """
 
 import json
@@ -17,7 +17,6 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,9 +31,9 @@ from vlaprobe.adapters.identity import digest
 from vlaprobe.core.arrays import Bools, Ints
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.trace import Trace
-from vlaprobe.evaluate.attribution import rules_in_force
 from vlaprobe.evaluate.settings import PolicyRecord, Settings
-from vlaprobe.records import Record, reading, writing
+from vlaprobe.outputs import write_file
+from vlaprobe.records import Record, reading
 from vlaprobe.results.storage import parquet, parts
 from vlaprobe.results.storage.task_index import TaskIndex
 
@@ -58,36 +57,47 @@ class EpisodeIndex:
     rows: pa.Table
 
     def indices(self, label: str, split: str, *, errors: bool = False) -> Ints:
-        """Those with a result, or else those with only errors."""
+        """Return the indices that have a result, or else those that have only errors."""
         wanted = (pc.field("policy") == label) & (pc.field("split") == split)
         wanted &= (pc.field("outcome") == "error") == errors
         return np.asarray(self.rows.filter(wanted)["index"].to_numpy())
 
+    def unfinished(self, label: str, split: str, wanted: Ints) -> Ints:
+        """Return those never tried, and then the errors, shuffled so that lasting ones hold up no retry."""
+        wanted = wanted[~np.isin(wanted, self.indices(label, split))]
+        again = np.isin(wanted, self.indices(label, split, errors=True))
+        return np.concatenate([wanted[~again], np.random.default_rng().permutation(wanted[again])])
+
     def with_results(self) -> set[str]:
+        """Return the labels that have an episode which is not an error."""
         return set(self.rows.filter(pc.field("outcome") != "error")["policy"].unique().to_pylist())
 
 
 class RunFolder:
+    """Reads and writes the files of one run folder."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.expanduser(path))
         self.set_aside: dict[Path, str] = {}  # the parts that reading has passed over, and why
-        self.claims: dict[str, str] = {}  # for each label that this process was admitted under, its stamp
+        self.claims: dict[str, str] = {}  # for each label that this process joined under, its stamp
         self.rules: dict[str, str] = {}  # for each part in `results`, the rules that judged it last
 
     def exists(self) -> bool:
+        """Return whether a run has been started here."""
         return (self.path / "run.json").is_file()
 
     def experiment(self, name: str) -> "RunFolder":
-        """Where one experiment of this folder's probes is kept."""
+        """Return the folder of one experiment of this folder's probes."""
         return RunFolder(self.path / PROBES / name)
 
     def with_experiments(self) -> list["RunFolder"]:
-        """This folder and its probes' experiments, as far as they exist."""
+        """Return this folder and its probes' experiments, as far as they exist."""
         experiments = [RunFolder(file.parent) for file in sorted(self.path.glob(f"{PROBES}/*/run.json"))]
         return [self, *experiments] if self.exists() else experiments
 
     @cached_property
     def settings(self) -> Settings:
+        """The settings that all its episodes share."""
         file = self.path / "run.json"
         if not self.exists():
             raise InputError(f"{self.path} is not a run folder: it has no run.json")
@@ -98,22 +108,23 @@ class RunFolder:
             return Settings.model_validate(content)
 
     def settings_with_tasks(self) -> Settings:
-        """A recorded folder's suite holds the tasks of its episodes so far."""
+        """Return the settings, in which a recorded folder's suite holds the tasks of its episodes so far."""
         if not self.settings.recorded:
             return self.settings
-        suite = self.settings.suite.model_copy(update={"splits": TaskIndex(self).splits()})
+        suite = self.settings.suite.model_copy(update={"splits": TaskIndex(self.path).splits()})
         return self.settings.model_copy(update={"suite": suite})
 
     def policies(self) -> dict[str, PolicyRecord]:
+        """Return each label's policy, in the order in which they joined."""
         records = self._read_all(
             "policies/*.json", lambda f: PolicyRecord.model_validate_json(f.read_bytes())
         )
         return {record.label: record for record in sorted(records, key=lambda record: record.joined)}
 
     def plan(self) -> dict[str, int]:
-        """Episodes in each split, for every policy."""
+        """Return the count of episodes that is asked for in each split, for every policy."""
         if self.settings.recorded:
-            return {split: len(tasks) for split, tasks in TaskIndex(self).splits().items()}
+            return {split: len(tasks) for split, tasks in TaskIndex(self.path).splits().items()}
         plans = list(self._read_all("plans/*.json", lambda file: _PLAN.validate_json(file.read_bytes())))
         counts = {
             split: max((p.get(split, 0) for p in plans), default=0) for split in self.settings.suite.splits
@@ -129,10 +140,11 @@ class RunFolder:
         return {label: sorted(messages) for label, messages in found.items()}
 
     def part_files(self) -> list[Path]:
-        """Oldest first."""
+        """Return the files of episodes, oldest first."""
         return sorted(self.path.glob("episodes/*.parquet"))
 
     def read_part(self, file: Path) -> pa.Table:
+        """Read a whole file of episodes, or refuse a damaged one."""
         with reading(f"damaged part {file} (move it away to run its episodes again)"):
             return parquet.read(file, optional=parts.ADDED)
 
@@ -149,7 +161,7 @@ class RunFolder:
     def usable_parts(
         self, files: Iterable[Path], columns: list[str] | None = None
     ) -> Iterator[tuple[Path, pa.Table]]:
-        """Those that are whole, and of this folder's settings and policies. The others are `set_aside`."""
+        """Yield the parts that are whole and of this folder's settings and policies, and set others aside."""
         stamps = self.stamps()
         for file in files:
             try:
@@ -165,11 +177,12 @@ class RunFolder:
                 self.set_aside[file] = "it was played with other settings, or by another policy"
 
     def warn_of_parts_set_aside(self) -> None:
+        """Log each part that reading has passed over."""
         for file, why in self.set_aside.items():
             logging.getLogger("vlaprobe").warning("%s is left out, as %s", file, why)
 
     def stamps(self) -> dict[str, str]:
-        """For each label, a hash of the settings and the policy as they are on disk now."""
+        """Return, for each label, a hash of the settings and the policy as they are on disk now."""
         if not (records := self.policies()):
             return {}
         with reading(file := self.path / "run.json"):
@@ -177,11 +190,11 @@ class RunFolder:
         return {label: digest(json.dumps([settings, one.identity])) for label, one in records.items()}
 
     def revision_files(self) -> list[Path]:
-        """Oldest first."""
+        """Return the files of revised verdicts, oldest first."""
         return sorted(self.path.glob("verdicts/*.parquet"))
 
     def results(self, revision: int | None = None) -> pa.Table:
-        """One summary row for each episode, with the `part` and `row` that hold its trace.
+        """Return one summary row for each episode, with the `part` and `row` that hold its trace.
 
         Where an episode was played twice, its first result stands, or else its last error.
         Verdicts are those of the first `revision` revisions, by default all.
@@ -196,38 +209,40 @@ class RunFolder:
                 )
         return found
 
-    def ledger(self) -> EpisodeIndex:
+    def index(self) -> EpisodeIndex:
+        """Return which episodes it holds."""
         return EpisodeIndex(self._standing(pa.schema([*parts.KEY, parts.VERDICT.field("outcome")])))
 
     def create(self, settings: Settings) -> None:
+        """Write the settings."""
         self._write_json("run.json", {"format": FORMAT} | settings.model_dump(mode="json"))
 
     def add_policy(self, record: PolicyRecord) -> None:
+        """Write what a label stands for."""
         self._write_json(f"policies/{digest(record.label)}.json", record.model_dump(mode="json"))
 
     def add_plan(self, counts: Mapping[str, int]) -> None:
+        """Write the count of episodes that is asked for in each split."""
         self._write_json(f"plans/{digest(json.dumps(counts))}.json", counts)
 
     def add_warnings(self, label: str, messages: Iterable[str]) -> None:
+        """Write warnings to show beside a policy's score."""
         for message in messages:
             text = _Warning(policy=label, stamp=self.claims[label], message=message).model_dump_json()
             self.write(f"warnings/{digest(text)}.json", text.encode())
 
     def add_episodes(self, label: str, table: pa.Table, name: str | None = None) -> None:
-        """With the stamp that tells them apart from those of a rival that was admitted at the same moment."""
+        """Write episodes, tagged with the hash of their settings and policy in case another process races."""
         if self.stamps().get(label) != self.claims[label]:
             raise InputError(
                 f"another process has given {self.path} other settings, or another policy labelled {label!r}"
             )
         notes = {_STAMP: self.claims[label], parts.RULES: _note(table, parts.RULES)}
-        self.add_part(table.replace_schema_metadata(notes), name)
+        self._add_table("episodes", table.replace_schema_metadata(notes), name)
 
-    def add_part(self, table: pa.Table, name: str | None = None) -> None:
-        self._add_table("episodes", table, name)
-
-    def add_revision(self, table: pa.Table) -> None:
-        """The verdicts that change when every part of `results` is judged by the rules in force."""
-        notes = {parts.RULES: rules_in_force(), _REVISED: json.dumps(list(self.rules))}
+    def add_revision(self, table: pa.Table, rules: str) -> None:
+        """Store the verdicts that change when every part of `results` is judged by these rules."""
+        notes = {parts.RULES: rules, _REVISED: json.dumps(list(self.rules))}
         self._add_table("verdicts", table.replace_schema_metadata(notes))
 
     def _standing(self, columns: pa.Schema) -> pa.Table:
@@ -250,23 +265,9 @@ class RunFolder:
         name = name or f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
         self.write(f"{subfolder}/{name}", parquet.encode(table))
 
-    def write(self, name: str, content: bytes, if_absent: bool = False) -> None:
-        target = self.path / name
-        temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-        with writing(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with temporary.open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                if if_absent:
-                    with suppress(FileExistsError):
-                        target.hardlink_to(temporary)
-                else:
-                    temporary.replace(target)
-            finally:
-                temporary.unlink(missing_ok=True)
+    def write(self, name: str, content: bytes) -> None:
+        """Write one of its files, whole or not at all."""
+        write_file(self.path / name, content)
 
     def _write_json(self, name: str, content: object) -> None:
         self.write(name, json.dumps(content, indent=1).encode())
@@ -290,6 +291,7 @@ def _keys(table: pa.Table, key: pa.Schema) -> Iterator[tuple[Any, ...]]:
 
 
 def revised(results: pa.Table, revision: pa.Table) -> pa.Table:
+    """Return the results with the verdicts of a revision in place of their own."""
     newer = {key: len(results) + row for row, key in enumerate(_keys(revision, parts.LOCATION))}
     rows = pa.array(
         [newer.get(key, row) for row, key in enumerate(_keys(results, parts.LOCATION))], pa.int64()

@@ -12,6 +12,7 @@ _CHECKSUM = b"vlaprobe.crc32"  # in the footer: a count of the bytes before it, 
 
 
 def encode(table: pa.Table) -> bytes:
+    """Return a table as Parquet, with a checksum."""
     buffer = io.BytesIO()
     # Dictionaries suit the repeated text, and only slow down the trace's numbers.
     texts = [field.name for field in table.schema if field.type == pa.string()]
@@ -23,7 +24,7 @@ def encode(table: pa.Table) -> bytes:
 
 
 def read(file: Path, columns: list[str] | None = None, optional: Iterable[pa.Field] = ()) -> pa.Table:
-    """Raises OSError or ValueError if the file is damaged anywhere. `optional` columns it lacks are null."""
+    """Read a table, with null for `optional` columns that it lacks. Damage raises OSError or ValueError."""
     content = file.read_bytes()
     try:
         parquet = pq.ParquetFile(pa.BufferReader(content))

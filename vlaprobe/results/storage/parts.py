@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from vlaprobe.core.arrays import Floats
 from vlaprobe.core.episode import EpisodeSpec
-from vlaprobe.core.policy import NO_PARSE, Intent
-from vlaprobe.core.task import Goal
-from vlaprobe.core.trace import Trace
-from vlaprobe.evaluate.attribution import Verdict, rules_in_force
-from vlaprobe.scenes.tabletop.skills import Attempt, Skill
+from vlaprobe.core.geometry import heading
+from vlaprobe.core.task import NO_PARSE, Goal, Intent, Predicate, Task
+from vlaprobe.core.trace import Attempt, Skill, Trace, Verdict
 
 Judged = tuple[EpisodeSpec, Trace, Verdict]
 RULES = b"vlaprobe.rules"  # in the metadata of a part or a revision
@@ -45,6 +44,10 @@ _TRACE_VALUES = pa.schema(
         "lids": _FLOATS,
         "walls": _FLOATS,
         "to_shut": pa.list_(_TEXT),
+        "predicates": pa.list_(pa.list_(_TEXT)),
+        "satisfied": pa.list_(pa.bool_()),
+        "policy_actions": pa.list_(pa.float64()),
+        "render_states": pa.list_(pa.float64()),
         "attempts": pa.list_(
             pa.struct({"text": _TEXT, "frame": pa.int64(), "skill": pa.list_(_TEXT), "obstacle": _TEXT})
         ),
@@ -60,6 +63,7 @@ _TRACE_ARRAYS = (
     "contacts",
     "joints",
 )
+_OPTIONAL_ARRAYS = ("lids", "walls", "satisfied", "policy_actions", "render_states")
 SUMMARY = pa.unify_schemas([KEY, TASK, VERDICT])
 LOCATION = pa.schema({"part": _TEXT, "row": pa.int64()})  # where an episode's trace is
 REVISION = pa.unify_schemas([KEY, LOCATION, VERDICT])
@@ -70,11 +74,13 @@ ADDED = [
     for name in (
         *("chore", "skills", "failed_subgoal", "due_object", "due_destination"),
         *("ordered", "boxes", "lids", "to_shut", "attempts", "walls"),
+        *("predicates", "satisfied", "policy_actions", "render_states"),
     )
 ]
 
 
-def to_table(label: str, results: Sequence[Judged]) -> pa.Table:
+def to_table(label: str, results: Sequence[Judged], rules: str) -> pa.Table:
+    """Return a row for each episode. `rules` is the version of the judge that gave the verdicts."""
     rows: list[dict[str, Any]] = [
         vars(trace)
         | vars(verdict)
@@ -85,13 +91,18 @@ def to_table(label: str, results: Sequence[Judged]) -> pa.Table:
             "split": episode.split,
             "index": episode.index,
             "instruction": episode.instruction.text,
-            "layout": episode.layout.ravel().tolist(),
+            "layout": _layout(episode, trace).ravel(),
             "goal": trace.goal,
+            "boxes": trace.boxes,
+            "to_shut": trace.to_shut if trace.articulations else (),
             "intent": () if trace.intent is NO_PARSE else trace.intent,
-            "chore": episode.task.kind,
+            "chore": episode.instruction.task and episode.instruction.task.kind,
             "skills": [attempt.text for attempt in trace.attempts] or None,
             "attempts": [attempt._asdict() for attempt in trace.attempts],
-            "lids": None if trace.lids is None else trace.lids.ravel(),
+        }
+        | {
+            name: None if (array := getattr(trace, name)) is None else array.ravel()
+            for name in _OPTIONAL_ARRAYS
         }
         for episode, trace, verdict in results
     ]
@@ -100,39 +111,55 @@ def to_table(label: str, results: Sequence[Judged]) -> pa.Table:
         arrays = [row[name].ravel() for row in rows]
         offsets = np.cumsum([0, *map(len, arrays)])
         table = table.append_column(name, pa.ListArray.from_arrays(offsets, np.concatenate(arrays)))
-    return table.replace_schema_metadata({RULES: rules_in_force()})
+    return table.replace_schema_metadata({RULES: rules})
 
 
 def to_traces(table: pa.Table) -> Iterator[Trace]:
-    """The inverse of `to_table`, for the traces."""
-    arrays = {name: table[name].combine_chunks() for name in _TRACE_ARRAYS}
-    for number, row in enumerate(table.select([*_TRACE_VALUES.names, "steps", "clipped"]).to_pylist()):
-        flat = {name: column[number].values.to_numpy(zero_copy_only=False) for name, column in arrays.items()}
-        frames, count = len(flat["opening"]), len(row["objects"])
+    """Yield the trace of each row."""
+    arrays = {name: table[name].combine_chunks() for name in _TRACE_ARRAYS + _OPTIONAL_ARRAYS}
+    scalars = table.select(
+        [*(name for name in _TRACE_VALUES.names if name not in arrays), "steps", "clipped"]
+    )
+    for number, row in enumerate(scalars.to_pylist()):
+        stored = {name: column[number].values for name, column in arrays.items()}
+        frames, count = len(stored["opening"]), len(row["objects"])
         shapes = {
             "object_sizes": (count, 3),
             "regions": (-1, 5),
-            "actions": (frames - 1, -1) if frames > 1 else (0, 7),
-            "hand": (frames, 6),
+            "actions": (-1, 7),
             "opening": (frames,),
             "object_poses": (frames, count, 7),
             "contacts": (frames, count, 2),
-            "joints": (frames, -1),
+            "walls": (-1,),
+            "policy_actions": (row["steps"], -1) if row["steps"] else (0, 7),
         }
-        values: dict[str, Any] = row | {name: array.reshape(shapes[name]) for name, array in flat.items()}
-        values |= {
-            "goal": tuple(Goal(*pair) for pair in row["goal"]),
+        for name, flat in stored.items():
+            row[name] = (
+                None
+                if flat is None
+                else flat.to_numpy(zero_copy_only=False).reshape(shapes.get(name, (frames, -1)))
+            )
+        boxes, lids, to_shut = row.pop("boxes") or (), row.pop("lids"), row.pop("to_shut") or ()
+        goal = tuple(Goal(*pair) for pair in row["goal"])
+        predicates = row["predicates"] or Task.placing(*goal, shut=to_shut).predicates
+        row |= {
+            "goal": goal,
+            "predicates": tuple(Predicate(*one) for one in predicates),
             "objects": tuple(row["objects"]),
             "destinations": tuple(row["destinations"]),
             "intent": _intent(row["intent"]),
             "ordered": bool(row["ordered"]),
-            "boxes": tuple(row["boxes"] or ()),
-            "lids": np.array(row["lids"], np.float32).reshape(frames, -1) if row["lids"] else None,
-            "walls": None if row["walls"] is None else np.array(row["walls"], np.float32),
-            "to_shut": tuple(row["to_shut"] or ()),
+            "articulations": {name: lids[:, column] for column, name in enumerate(boxes)},
             "attempts": tuple(map(_attempt, row["attempts"] or ())),
         }
-        yield Trace(**values)
+        yield Trace(**row)
+
+
+def _layout(episode: EpisodeSpec, trace: Trace) -> Floats:
+    """Return where the objects started, which an edit may have changed."""
+    if not (episode.edits and episode.layout.size):
+        return episode.layout.astype(np.float32)
+    return np.column_stack([trace.object_poses[0, :, :2], heading(trace.object_poses[0, :, 3:])])
 
 
 def _attempt(stored: dict[str, Any]) -> Attempt:

@@ -14,10 +14,10 @@ _SAVE_EVERY_SECONDS = 2.0
 
 
 class Saver:
-    """One policy's episodes, each into the folder of its experiment. Leaving the block saves the rest."""
+    """Saves one policy's episodes, which these `rules` judged, each into the folder of its experiment."""
 
-    def __init__(self, folders: Mapping[str, RunFolder], label: str) -> None:
-        self._folders, self._label = folders, label
+    def __init__(self, folders: Mapping[str, RunFolder], label: str, rules: str) -> None:
+        self._folders, self._label, self._rules = folders, label, rules
         self._unsaved: deque[parts.Judged] = deque()
         self._closing = threading.Event()
 
@@ -32,6 +32,7 @@ class Saver:
         self._saving.result()
 
     def add(self, episodes: Iterable[parts.Judged]) -> None:
+        """Queue episodes. They are saved within seconds, or when the block is left."""
         if self._saving.done():
             self._saving.result()
         self._unsaved.extend(episodes)
@@ -50,4 +51,6 @@ class Saver:
             judged = self._unsaved.popleft()
             by_experiment[judged[0].experiment].append(judged)
         for experiment, episodes in by_experiment.items():
-            self._folders[experiment].add_episodes(self._label, parts.to_table(self._label, episodes))
+            self._folders[experiment].add_episodes(
+                self._label, parts.to_table(self._label, episodes, self._rules)
+            )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from vlaprobe.results.tables.content import Row, Table, interval, is_incomplete, known_fraction, percent
+from vlaprobe.results.formatting import Row, Table, interval, is_incomplete, known_fraction, percent
 from vlaprobe.results.tables.formats import one_line
 
 # A heading alone shows the key that it spells: "wrong\noutcome" shows `wrong_outcome`.

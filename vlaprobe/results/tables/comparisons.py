@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from vlaprobe.results.analysis.contrasts import LEVEL
+from vlaprobe.results.formatting import Row, Table, percent
 from vlaprobe.results.tables.columns import Column, make_table, value
-from vlaprobe.results.tables.content import Row, Table, percent
 
 _MEASURES = {
     "success": "success",

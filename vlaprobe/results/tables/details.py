@@ -6,6 +6,7 @@ from itertools import groupby
 
 from vlaprobe.results.analysis.cells import ROLES
 from vlaprobe.results.analysis.findings import FAILURES
+from vlaprobe.results.formatting import Row, Table, due_key, fraction, interval, is_incomplete, percent
 from vlaprobe.results.tables.columns import (
     POLICY_AND_SPLIT,
     Column,
@@ -15,7 +16,6 @@ from vlaprobe.results.tables.columns import (
     right_choices,
     value,
 )
-from vlaprobe.results.tables.content import Row, Table, due_key, fraction, interval, is_incomplete, percent
 
 _WORST_SHOWN = 4
 _SUCCESS: list[Column] = [

@@ -11,7 +11,7 @@ from dataclasses import replace
 from rich.cells import cell_len
 
 from vlaprobe.core.errors import UnknownNameError
-from vlaprobe.results.tables.content import Row, Table
+from vlaprobe.results.formatting import Row, Table
 from vlaprobe.results.tables.widths import Grid, Line, fit, wrap
 
 FORMATS = ("table", "md", "csv", "latex", "json")

@@ -7,6 +7,16 @@ from itertools import groupby
 from vlaprobe.results.analysis.cells import ROLES
 from vlaprobe.results.analysis.findings import METHOD
 from vlaprobe.results.analysis.metrics import DETAILS
+from vlaprobe.results.formatting import (
+    Row,
+    Table,
+    filled,
+    fraction,
+    is_incomplete,
+    percent,
+    shortened,
+    warning_notes,
+)
 from vlaprobe.results.tables.columns import (
     POLICY_AND_SPLIT,
     Column,
@@ -17,16 +27,6 @@ from vlaprobe.results.tables.columns import (
     ratio,
     right_choices,
     value,
-)
-from vlaprobe.results.tables.content import (
-    Row,
-    Table,
-    filled,
-    fraction,
-    is_incomplete,
-    percent,
-    shortened,
-    warning_notes,
 )
 from vlaprobe.results.tables.details import breakdown, detail_tables
 from vlaprobe.results.tables.formats import one_line, render

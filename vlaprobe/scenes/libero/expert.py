@@ -1,7 +1,7 @@
 """The scripted pick-and-place for LIBERO, whose arm lags, whose fingers are slow and whose bowls are wide."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,11 +9,10 @@ import numpy as np
 
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.task import Goal
-from vlaprobe.scenes.controller import CLOSED, OPEN, Action, Grasp, Hand, Senses
+from vlaprobe.scenes.controller import CLOSED, OPEN, Action, Grasp, PickAndPlace, Sizes
 
-Sizes = Mapping[str, Sequence[float]]
-_WIDEST = 0.075  # a wider object is taken by its rim
-_WALL = 0.006  # from a rim's outer edge to the middle of the fingers
+WIDEST = 0.075  # a wider object is taken by its rim
+RIM = 0.006  # from a rim's outer edge to the middle of the fingers
 _FINGERS, _PALM = 0.04, 0.1  # their length, and its half width
 _HEADROOM = 0.025
 _DEEPEST = 0.08  # below a wall's top; any lower, and the palm would meet it
@@ -32,13 +31,16 @@ class Carry:
     height: float  # at which it travels
 
     @classmethod
-    def of(cls, goal: Goal, poses: Mapping[str, Floats], sizes: Sizes) -> Self:
+    def of(cls, goal: Goal, poses: Mapping[str, Floats], sizes: Sizes, held_at: Floats | None = None) -> Self:
+        """Plan the carry. `held_at` is where the gripper is, if it holds the object already."""
         centre, size, place = poses[goal.object], sizes[goal.object], poses[goal.destination]
         grasp = Grasp(size, tallest=0)
         yaw, offset = grasp.across(centre[3]), np.array([0, 0, grasp.above_centre])
-        if min(size[:2]) > _WIDEST:
+        if held_at is not None:
+            yaw, offset = 0.0, held_at - centre[:3]
+        elif min(size[:2]) > WIDEST:
             yaw = 0.0 if math.isclose(*size[:2], rel_tol=0.05) else yaw
-            sideways = (min(size[:2]) / 2 - _WALL) * np.array([-math.sin(yaw), math.cos(yaw), 0])
+            sideways = (min(size[:2]) / 2 - RIM) * np.array([-math.sin(yaw), math.cos(yaw), 0])
             rims = offset + sideways, offset - sideways
             offset = max(rims, key=lambda rim: _room(centre[:3] + rim, goal.object, poses, sizes))
         hanging = offset[2] + size[2] / 2
@@ -49,7 +51,7 @@ class Carry:
 
 
 def _room(point: Floats, name: str, poses: Mapping[str, Floats], sizes: Sizes) -> float:
-    """The least gap from a hand at `point` to anything but the object and what that stands on."""
+    """Return the least gap from a gripper at `point` to anything but the object and what that stands on."""
     gaps = [math.inf]
     for other, pose in poses.items():
         radius = max(sizes[other][:2]) / 2
@@ -59,31 +61,22 @@ def _room(point: Floats, name: str, poses: Mapping[str, Floats], sizes: Sizes) -
     return min(gaps)
 
 
-class LiberoPickAndPlace(Hand):
-    """`actions` yields Bridge's, at 5 Hz, for one goal after another."""
+class LiberoPickAndPlace(PickAndPlace):
+    """Waits for the arm at each waypoint, and takes a wide object by its rim."""
 
-    stride = _STRIDE
-
-    def __init__(
-        self,
-        goals: Sequence[Goal],
-        start: Floats,
-        senses: Senses,
-        sizes: Sizes,
-        rng: np.random.Generator,
-        noise: float,
-        retries: int,
-    ) -> None:
-        super().__init__(start, senses, rng, noise)
-        self.actions = (action for goal in goals for action in self._work(goal, sizes, retries))
+    stride, _at_start = _STRIDE, True
 
     def _work(self, goal: Goal, sizes: Sizes, retries: int) -> Iterator[Action]:
         for _ in range(retries + 1):
-            carry = Carry.of(goal, self.senses.poses, sizes)
+            poses, start = self.senses.poses, np.array(self._target[:3])
+            in_gripper = self._at_start and math.dist(start, poses[goal.object][:3]) < _PALM
+            carry = Carry.of(goal, poses, sizes, start if in_gripper else None)
             (x, y, z), (to_x, to_y, to_z) = self.perceived(carry.grasp), self.perceived(carry.release)
-            yield from self._arrive(x, y, carry.height, carry.yaw, OPEN)
-            yield from self._arrive(x, y, z, carry.yaw, OPEN)
-            yield from self._arrive(x, y, z, carry.yaw, CLOSED)
+            if not in_gripper:
+                yield from self._arrive(x, y, carry.height, carry.yaw, OPEN)
+                yield from self._arrive(x, y, z, carry.yaw, OPEN)
+                yield from self._arrive(x, y, z, carry.yaw, CLOSED)
+            self._at_start = False
             yield from self.move(x, y, carry.height, carry.yaw, CLOSED)
             if self.senses.opening > _EMPTY_BELOW:
                 yield from self._arrive(to_x, to_y, carry.height, carry.yaw, CLOSED)

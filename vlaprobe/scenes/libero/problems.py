@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vlaprobe.core.task import Goal
+from vlaprobe.scenes.libero import RELATIONS
 from vlaprobe.scenes.task_suite import TaskSpec
 
 Condition = tuple[str, ...]
@@ -23,7 +24,7 @@ _KNOWN_REWORDINGS = """
 
 
 class Problem:
-    """From `parsed_problem`. Names are LIBERO's own, so look-alikes differ: akita_black_bowl_1 and _2."""
+    """A parsed BDDL file. Names are LIBERO's own, so look-alikes differ: akita_black_bowl_1 and _2."""
 
     def __init__(self, name: str, parsed: Mapping[str, Any]) -> None:
         self.name = name
@@ -55,6 +56,7 @@ class Problem:
         return [one for one in self.conditions if one[0] not in _PLACEMENTS and one in self.start]
 
     def task(self, instruction: str | None = None, conditions: Sequence[Condition] | None = None) -> TaskSpec:
+        """Return the problem as a task, perhaps with another instruction or other conditions."""
         conditions = conditions or self.conditions
         wanted = [one for one in conditions if one not in self.to_keep]
         goal = tuple(Goal(*one[1:]) for one in wanted) if all(map(self._is_placement, wanted)) else ()
@@ -68,14 +70,15 @@ class Problem:
             objects=tuple(name for name in self.movable if name in targets or not self.is_container(name)),
             destinations=tuple(dict.fromkeys([*dishes, *regions, *named])),
             source=self.name,
-            conditions=tuple(conditions),
+            conditions=tuple((RELATIONS.get(name, name), *entities) for name, *entities in conditions),
         )
 
     def is_container(self, name: str) -> bool:
-        """A basket or a tray: free to move, but there to be filled."""
+        """Return whether it is a basket or a tray: free to move, but there to be filled."""
         return any(owner == name and "contain" in region for region, owner in self.owners.items())
 
     def is_dish(self, name: str) -> bool:
+        """Return whether other objects are put on it."""
         return bool(_DISHES.search(self.movable.get(name, "")))
 
     def _is_placement(self, condition: Condition) -> bool:

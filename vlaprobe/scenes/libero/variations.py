@@ -39,7 +39,7 @@ _UNSPOKEN = {"region", "contain", "cook", "flat", "wooden", "side", "main"}
 
 
 def paraphrases(tasks: Sequence[TaskSpec]) -> list[TaskSpec]:
-    """Every task in the first wording, then in the second, and so on."""
+    """Return every task in the first wording, then in the second, and so on."""
     return [
         task.model_copy(update={"instruction": frame.format(_replaced(task.instruction, words))})
         for frame, words in _WORDINGS
@@ -48,16 +48,17 @@ def paraphrases(tasks: Sequence[TaskSpec]) -> list[TaskSpec]:
 
 
 def retargeted(problems: Sequence[Problem]) -> list[TaskSpec]:
-    """Those problems that can be asked of another object, without becoming another problem of the suite."""
+    """Return the problems that can be asked of another object without becoming another of the suite."""
     tasks = []
     for turn, problem in enumerate(problems):
-        taken = {tuple(other.conditions) for other in problems if other.movable == problem.movable}
-        if options := [task for task in _with_other_objects(problem) if task.conditions not in taken]:
+        taken = {other.task().conditions for other in problems if other.movable == problem.movable}
+        if options := [task for task in with_other_objects(problem) if task.conditions not in taken]:
             tasks.append(options[turn % len(options)])
     return tasks
 
 
 def keywords(name: str) -> tuple[str, ...]:
+    """Return the words by which instructions call an entity."""
     kind = re.sub(r"_\d+", "", name)
     return tuple(word for word in _SPOKEN.get(kind, kind).replace("_", " ").split() if word not in _UNSPOKEN)
 
@@ -66,7 +67,8 @@ def _replaced(text: str, words: dict[str, str]) -> str:
     return re.sub(rf"\b({'|'.join(words)})\b", lambda found: words[found[0]], text)
 
 
-def _with_other_objects(problem: Problem) -> list[TaskSpec]:
+def with_other_objects(problem: Problem) -> list[TaskSpec]:
+    """Return the problem with each other object that could be its first target."""
     task, phrase = problem.task(), _FIRST_OBJECT.match(problem.prompt)
     if not task.goal or not phrase:
         return []

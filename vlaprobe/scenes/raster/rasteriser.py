@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from vlaprobe.core.arrays import MAX_IMAGE_SIDE, Bools, Pixels
 from vlaprobe.core.errors import InputError, UnknownNameError
+from vlaprobe.scenes.raster.model import read_lens, read_model
 from vlaprobe.scenes.raster.poses import Poses
 from vlaprobe.scenes.raster.render import render_frames, segment_frames
-from vlaprobe.scenes.raster.scenery import read_lens, read_model
 from vlaprobe.scenes.raster.structs import BOUNDS, PLACED, WORKSPACE, RenderModel, Table
 from vlaprobe.scenes.raster.tiles import TILE
 

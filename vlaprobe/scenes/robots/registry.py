@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from vlaprobe.core.arrays import Floats
 from vlaprobe.scenes.robots import panda, widowx
 
-RobotName = Literal["widowx", "panda"]
-
 
 @dataclass(frozen=True)
 class Robot:
+    """An arm with a parallel gripper. Its MJCF is in the assets, under its name in `ROBOTS`."""
+
     joints: int
     joint_speed: float  # rad/s
     finger_travel: float  # of each finger, from shut to open
@@ -24,7 +23,7 @@ class Robot:
     menagerie: str  # the maker's model in MuJoCo Menagerie
 
 
-ROBOTS: dict[RobotName, Robot] = {
+ROBOTS: dict[str, Robot] = {
     "widowx": Robot(
         joints=widowx.JOINTS,
         joint_speed=widowx.JOINT_SPEED,

@@ -1,19 +1,19 @@
-"""The world's own test of success, for a task of several steps."""
+"""The tabletop's test of success, for a task of several steps."""
 
 from vlaprobe.core.arrays import Bools, Floats
 from vlaprobe.core.task import Task
-from vlaprobe.scenes.tabletop.objects import SHUT_BELOW
+from vlaprobe.scenes.symbolic_state import SHUT_BELOW
 from vlaprobe.scenes.tabletop.scene import Scene
 
 
 class Checklist:
-    """One episode's. It must see every control step."""
+    """Follows one episode's task. It must see every control step."""
 
     def __init__(self, scene: Scene, task: Task) -> None:
         things, places = list(scene.things), list(scene.destinations)
         cells = {step: (things.index(step.object), places.index(step.destination)) for step in task.steps}
         self._to_pass = [cells[step] for step in task.steps] if task.ordered else []
-        self._lasting = [cells[step] for step in task.lasting]
+        self._final = [cells[step] for step in task.final_steps]
         self._barred = [
             (things.index(name), places.index(place))
             for name in set(things) - task.objects
@@ -22,12 +22,12 @@ class Checklist:
         self._to_shut = [list(scene.boxes).index(box) for box in task.shut]
 
     def met(self, inside: Bools, resting_in: Bools, lids: Floats) -> bool:
-        """The first two are `(things, destinations)`."""
+        """Return whether the task is done. The first two arrays are `(objects, destinations)`."""
         if self._to_pass and resting_in[self._to_pass[0]]:
             del self._to_pass[0]
         return (
             not self._to_pass
-            and all(resting_in[cell] for cell in self._lasting)
+            and all(resting_in[cell] for cell in self._final)
             and not any(inside[cell] for cell in self._barred)
             and all(lids[box] < SHUT_BELOW for box in self._to_shut)
         )

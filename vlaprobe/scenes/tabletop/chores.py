@@ -17,7 +17,7 @@ _OBJECT_ROLES, _BOX_ROLE = ("object", "other"), "box"
 
 
 class Chore(Record):
-    """It names destinations, and the roles `object`, `other` (a second object) and `box`."""
+    """A task template. It names destinations, and the roles `object`, `other` and `box`."""
 
     steps: Annotated[tuple[Goal, ...], Field(min_length=1)]
     ordered: bool = False
@@ -32,7 +32,7 @@ class Chore(Record):
         return list(dict.fromkeys([*itertools.chain(*self.steps), *self.shut]))
 
     def bindings(self, scene: Scene, which: Literal["train", "held_out", "all"]) -> list[Binding]:
-        """Each gives every one of `names` a different thing."""
+        """Return the ways of giving each of `names` a different entity."""
         options = {role: list(scene.objects) for role in _OBJECT_ROLES} | {_BOX_ROLE: list(scene.boxes)}
         roles = [role for role in options if role in self.names]
         fixed = {name: name for name in self.names if name not in roles}
@@ -44,8 +44,8 @@ class Chore(Record):
         ]
 
     def task(self, kind: str, binding: Binding) -> Task:
-        steps = tuple(Goal(binding[thing], binding[place]) for thing, place in self.steps)
-        return Task(steps, self.ordered, tuple(binding[box] for box in self.shut), self.skills, kind)
+        steps = (Goal(binding[thing], binding[place]) for thing, place in self.steps)
+        return Task.placing(*steps, ordered=self.ordered, shut=[binding[box] for box in self.shut], kind=kind)
 
     def check(self, scene: Scene) -> None:
         for step in self.steps:

@@ -1,13 +1,10 @@
 """The demonstrator. Its action depends on the present state alone, so it can correct any mistake."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from vlaprobe.core.actions import ACTION_SIZE, EMPTY_BELOW
+from vlaprobe.core.actions import EMPTY_BELOW
 from vlaprobe.core.arrays import Floats
-from vlaprobe.core.policy import Observation, Policy
 from vlaprobe.core.task import Goal
 from vlaprobe.scenes.controller import CLOSED, OPEN, RELEASE_GAP, STRIDE, TURN, Action, Grasp
 from vlaprobe.scenes.tabletop.scene import Scene
@@ -19,13 +16,8 @@ _FUNNEL_SLOPE = 2.0
 _SLIDE = 0.012  # the longest sideways step at the height of the objects
 _CLOSES_WITHIN, _OPENS_WITHIN = 0.009, 0.014
 
-# At a noise of 1, the standard deviations of a tremor in every step and of a shove in some.
-_TREMOR = np.array([0.003] * 3 + [0.01, 0.01, 0.03])
-_SHOVE = np.array([0.02, 0.02, 0.012, 0.04, 0.04, 0.2])
-_SHOVES, _WRONG_GRIPS = 0.12, 0.025  # shares of the steps
 
-
-class Expert:
+class FeedbackExpert:
     """Picks up and places in one scene."""
 
     def __init__(self, scene: Scene) -> None:
@@ -33,8 +25,10 @@ class Expert:
         tallest = max(one.extents[2] for one in (scene.things | scene.destinations).values())
         self._grasps = {name: Grasp(one.extents.tolist(), tallest) for name, one in scene.objects.items()}
 
-    def action(self, goal: Goal, hand: Sequence[float], opening: float, pose: Sequence[float]) -> Action:
-        """`hand` is a hand pose, and `pose` the x, y, z and yaw of the goal's object."""
+    def __call__(
+        self, goal: Goal, hand: Sequence[float], opening: float, poses: Mapping[str, Floats]
+    ) -> Action:
+        pose = poses[goal.object].tolist()
         grasp, place = self._grasps[goal.object], self._destinations[goal.destination]
         handle = (pose[0], pose[1], pose[2] + grasp.above_centre)
         if EMPTY_BELOW < opening < _WIDE_OPEN and math.dist(hand[:3], handle) < _IN_HAND:
@@ -51,7 +45,7 @@ class Expert:
 def _toward(
     hand: Sequence[float], point: Sequence[float], turn: float, clearance: float, grip: float
 ) -> Action:
-    """One step down a funnel that ends at `point`. A hand that is low and beside it climbs out first."""
+    """Return one step down a funnel that ends at `point`. A low gripper beside it climbs out first."""
     dx, dy, above = point[0] - hand[0], point[1] - hand[1], hand[2] - point[2]
     aside = math.hypot(dx, dy)
     dz = min(clearance, _FUNNEL_SLOPE * max(0.0, aside - _FUNNEL_MOUTH)) - above
@@ -59,26 +53,3 @@ def _toward(
     scale = STRIDE / max(STRIDE, math.hypot(sideways * aside, dz))
     move = (scale * sideways * dx, scale * sideways * dy, scale * dz)
     return (*move, -hand[3], -hand[4], max(-TURN, min(TURN, turn)), grip)
-
-
-class DisturbedExpert(Policy):
-    """The expert, with noise added to what it does. Each episode's is up to `noise` times the usual."""
-
-    privileged = True
-
-    def __init__(self, expert: Expert, noise: float) -> None:
-        self._expert, self._noise = expert, noise
-
-    def act(self, obs: Observation) -> Floats:
-        hands = np.hstack([obs.ee_pos, obs.ee_rpy]).tolist()
-        actions = np.empty((len(obs), ACTION_SIZE))
-        for i, (goal, rng, memory) in enumerate(zip(obs.goal, obs.rng, obs.memory, strict=True)):
-            actions[i] = self._expert.action(
-                goal, hands[i], obs.gripper[i], obs.poses[i][goal.object].tolist()
-            )
-            level = memory.setdefault("level", self._noise * rng.uniform(0.2, 1.4))
-            shove, wrong_grip = rng.random(2)
-            actions[i, :-1] += level * rng.normal(0, _SHOVE if shove < _SHOVES else _TREMOR)
-            if wrong_grip < _WRONG_GRIPS * level:
-                actions[i, -1] = OPEN - actions[i, -1]
-        return actions

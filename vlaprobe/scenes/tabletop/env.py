@@ -1,15 +1,20 @@
-"""Many copies of a scene in contact physics. Each slot holds one episode at a time."""
+"""The tabletop's vector environment: many copies of one scene in MuJoCo's batched physics."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any
 
 import mujoco
 import numpy as np
 
-from vlaprobe.core.actions import GRIP_OPENS_ABOVE, pinched
-from vlaprobe.core.arrays import Bools, Floats, Ints
-from vlaprobe.core.task import Goal, Task
-from vlaprobe.scenes.action_conversion import Arms
+from vlaprobe.core.actions import ACTION_SIZE, GRIP_OPENS_ABOVE
+from vlaprobe.core.arrays import Bools, Floats, Ints, Pixels
+from vlaprobe.core.benchmark import Renderer
+from vlaprobe.core.edits import FAR_AWAY, Edit, MoveObject, PlaceInGripper
+from vlaprobe.core.env import Faults, Frame, SceneInfo, Size, StepResult, VectorEnv
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.geometry import pinched, turned
+from vlaprobe.scenes.action_conversion import ArmState, to_bridge
 from vlaprobe.scenes.robots.end_effector import START_POSE, hand_rpy
 from vlaprobe.scenes.robots.registry import ROBOTS
 from vlaprobe.scenes.tabletop.checklist import Checklist
@@ -22,191 +27,211 @@ _CLIPPED_BEYOND = 0.001  # metres or radians
 _GENTLE = 0.75  # of the joints' top speed; a faster swing strays from the straight line
 _REST_SPEED = np.array([0.01] * 3 + [0.5] * 3)  # m/s, then rad/s
 _LEANING = 0.7  # of an object's least side, above its highest rest: on a wall counts, on an object does not
-_QUARTER_TURN = np.sqrt([0.5, 0, 0, 0.5])
 _FIRST_SQUEEZE = 1e-4  # how far each finger starts inside a held object, so that they touch at once
 
 
-@dataclass(frozen=True)
-class State:
-    """The truth about `n` slots."""
-
-    hand: Floats  # (n, 6): x, y, z, roll, pitch, yaw
-    opening: Floats  # (n,): 0 closed to 1 open
-    joints: Floats  # (n, joints): the arm's angles, each finger's travel, then each lid's
-    objects: Floats  # (n, objects, 7): position and wxyz quaternion
-    contacts: Bools  # (n, objects, 2): whether each finger touches it
-    still: Bools  # (n,): every object rests
-    success: Bools  # (n,)
-
-
-class World:
-    """`slots` arguments are sorted indices. One thread at a time may use a world."""
+class TabletopEnv(VectorEnv):
+    """Runs `num_envs` episodes in one scene. `renderer` is called when an image is first needed."""
 
     def __init__(
-        self, scene: Scene, slots: int, control_hz: float, threads: int = 1, physics_step: float | None = None
+        self,
+        scene: Scene,
+        num_envs: int,
+        action_space: str,
+        control_hz: float,
+        threads: int,
+        renderer: Callable[[], Renderer],
+        physics_step: float | None = None,
     ) -> None:
+        self._scene, self._action_space, self._renderer = scene, action_space, renderer
         self._period = period = 1 / control_hz
         self._robot = robot = ROBOTS[scene.robot]
         self._arm = len(robot.start_joints)
         self._lid_travels = lid_travels(scene)
         self._objects = self._arm + len(self._lid_travels)  # where theirs start, in positions and speeds
-        self._physics = Physics(build_model(scene, visuals=False), slots, period, threads, physics_step)
-        self._joint_stride = robot.joint_speed * period
-        self._finger_stride = robot.finger_speed * period
+        self._physics = Physics(build_model(scene, visuals=False), num_envs, period, threads, physics_step)
+        self._joint_stride, self._finger_stride = robot.joint_speed * period, robot.finger_speed * period
+        bind = self._physics.batch.bind
+        self._qpos, self._qvel, self._ctrl = map(bind, ("qpos", "qvel", "ctrl"))
+        self._hand_pos, self._hand_mat, self._touching = map(bind, ("site_xpos", "site_xmat", "sensordata"))
 
-        self.slots = slots
-        self.clipped = np.zeros(slots, bool)  # whether each slot's last action was out of reach
-        self._scene = scene
-        self._batch = self._physics.batch
-        self._qpos, self._qvel, self._ctrl, self._hand_pos, self._hand_mat, self._touching = (
-            self._batch.bind(field)
-            for field in ("qpos", "qvel", "ctrl", "site_xpos", "site_xmat", "sensordata")
-        )
         self._sizes = sizes = scene.sizes
         self._radii = np.linalg.norm(sizes, axis=1) / 2
         self._resting_heights = sizes.max(axis=1) / 2 + _LEANING * sizes.min(axis=1)
-        self._lopsided = np.array([thing.mesh is not None for thing in scene.things.values()])
-        self._centres = np.array([place.centre for place in scene.destinations.values()])
-        self._half_sizes = np.array([place.size for place in scene.destinations.values()]) / 2
-        self._tallest_wall = max(place.height for place in scene.destinations.values())
-        self._target = np.zeros((slots, 6))
-        self._target_joints = np.zeros((slots, robot.joints))
-        self._told_to_open = np.ones(slots, bool)
-        self._goal = np.zeros((slots, 2), int)
-        self._carried = np.zeros((slots, len(sizes)), bool)
-        self._checklists: dict[int, Checklist] = {}  # by slot, for tasks of several steps
+        self._lopsided = np.array([one.mesh is not None for one in scene.things.values()])
+        places = scene.destinations
+        regions = np.array(
+            [[*one.centre, 0, *np.divide(one.size, 2), one.wall_height] for one in places.values()]
+        )
+        self._info = SceneInfo(
+            tuple(scene.things), sizes, tuple(places), regions, tuple(scene.boxes), low_walls=True
+        )
+        self._centres, self._half_sizes = regions[:, :2].copy(), regions[:, 3:5].copy()
+        self._tallest_wall = max(place.height for place in places.values())
 
-    def reset(self, slots: Ints, layouts: Floats, goals: Sequence[Goal]) -> State:
-        objects, destinations = list(self._scene.objects), list(self._scene.destinations)
-        self._physics.reset(slots)
-        self._qpos[slots] = start_positions(self._scene, layouts)
-        self._ctrl[slots] = self._robot.start_joints
-        self._physics.forward(slots, mujoco.mjtStage.mjSTAGE_VEL)
-        self._target[slots], self._told_to_open[slots] = START_POSE, True
-        self._target_joints[slots] = self._robot.start_joints[: self._robot.joints]
-        self._goal[slots] = [(objects.index(g.object), destinations.index(g.destination)) for g in goals]
-        self._carried[slots] = False
-        self._checklists = {slot: one for slot, one in self._checklists.items() if slot not in slots}
-        return self._observe(slots)
+        self._target, self._target_joints = np.zeros((num_envs, 6)), np.zeros((num_envs, robot.joints))
+        self._grip = np.ones(num_envs)  # the last command, as Bridge's
+        self._goal = np.zeros((num_envs, 2), int)
+        self._carried = np.zeros((num_envs, len(sizes)), bool)
+        self._checklists = np.full(num_envs, None)  # for tasks of several steps
+        self._histories: dict[int, list[Any]] = {}  # each one's episode, then its actions and edits
 
-    def assign(self, slots: Ints, tasks: Sequence[Task], open_boxes: Sequence[str | None]) -> State:
-        """After `reset`, replace the goals by tasks of several steps, and start with these boxes open."""
-        opened = [[box == one for box in self._scene.boxes] for one in open_boxes]
-        self._qpos[slots, self._arm : self._objects] = self._lid_travels * opened
-        self._physics.forward(slots, mujoco.mjtStage.mjSTAGE_VEL)
-        for slot, task in zip(slots.tolist(), tasks, strict=True):
-            self._checklists[slot] = Checklist(self._scene, task)
-        return self._observe(slots)
+    def reset(self, ids: Ints, episodes: Sequence[EpisodeSpec]) -> Faults:
+        scene, info, said = self._scene, self._info, [episode.instruction for episode in episodes]
+        layouts, open_boxes = (
+            np.array([one.layout for one in episodes]),
+            [one.options.get("open") for one in episodes],
+        )
+        self._physics.reset(ids)
+        self._qpos[ids] = start_positions(scene, layouts, open_boxes if info.articulations else ())
+        self._ctrl[ids] = self._robot.start_joints
+        self._physics.forward(ids, mujoco.mjtStage.mjSTAGE_VEL)
+        self._target[ids], self._target_joints[ids] = (
+            START_POSE,
+            self._robot.start_joints[: self._robot.joints],
+        )
+        self._grip[ids], self._carried[ids] = 1, False
+        self._histories |= {env: [episode] for env, episode in zip(ids.tolist(), episodes, strict=True)}
+        self._goal[ids] = [
+            (info.objects.index(one.goal[0]), info.destinations.index(one.goal[1])) for one in said
+        ]
+        self._checklists[ids] = [one.task and Checklist(scene, one.task) for one in said]
+        return {}
 
-    def hand_over(self, slots: Ints) -> State:
-        """After `reset`, start with the goal's object between closed fingers. Only friction holds it."""
-        targets = self._goal[slots, 0]
-        columns = self._objects + 7 * targets[:, None] + np.arange(7)
-        self._qpos[slots[:, None], columns] = (*START_POSE[:3], 1, 0, 0, 0)
-        widths = self._sizes[targets, :2]
-        crosswise = widths[:, 0] < widths[:, 1]
-        self._qpos[slots[crosswise, None], columns[crosswise, 3:]] = _QUARTER_TURN
-        self._qpos[slots, self._robot.joints : self._arm] = widths.min(axis=1)[:, None] / 2 - _FIRST_SQUEEZE
-        self._ctrl[slots, self._robot.joints :] = 0
-        self._told_to_open[slots] = False
-        self._physics.forward(slots, mujoco.mjtStage.mjSTAGE_ACC)
-        return self._observe(slots)
+    def describe(self, ids: Ints) -> list[SceneInfo]:
+        return [self._info] * len(ids)
 
-    def arms(self, slots: Ints) -> Arms:
-        """What an action space needs to turn its actions into Bridge's."""
-        return Arms(
-            hand=self._hand(slots),
-            joints=self._qpos[slots, : self._robot.joints],
-            target=self._target[slots],
-            target_joints=self._target_joints[slots],
-            told_to_open=self._told_to_open[slots],
-            period=self._period,
+    def observe(self, ids: Ints) -> Frame:
+        qpos = self._qpos[ids]
+        fingers = qpos[:, self._robot.joints : self._arm]
+        return Frame(
+            ee_pose=self._ee_pose(ids),
+            gripper=np.clip(fingers.mean(axis=1) / self._robot.finger_travel, 0, 1),
+            joints=qpos[:, : self._objects],
+            object_poses=qpos[:, self._objects :].reshape(len(ids), -1, 7),
+            contacts=self._contacts(ids),
+            articulations=qpos[:, self._arm : self._objects] / self._lid_travels
+            if self._lid_travels.size
+            else None,
         )
 
-    def step(self, slots: Ints, actions: Floats, posture: Floats | None = None) -> State:
-        """Run one control step of Bridge actions. The clamped target is the one kept: no wind-up."""
-        near = self._target_joints[slots] if posture is None else posture
-        wanted = self._target[slots] + actions[:, :6]
-        target, joints = self._robot.inverse_kinematics(wanted, near)
-        self.clipped[slots] = np.abs(target - wanted).max(axis=1) > _CLIPPED_BEYOND
-        opens = actions[:, 6] > GRIP_OPENS_ABOVE
-        self._target[slots], self._target_joints[slots], self._told_to_open[slots] = target, joints, opens
-        fingers = np.where(opens[:, None], self._robot.finger_travel, 0.0)
-        before = self._ctrl[slots]
-        swing = joints - before[:, : self._robot.joints]
+    def step(self, ids: Ints, actions: Floats, hold: Bools) -> StepResult:
+        """Run one control step. The clamped target is the one that is kept, so that none winds up."""
+        for env, event in zip(ids.tolist(), zip(actions.copy(), hold.tolist(), strict=True), strict=True):
+            self._histories[env].append(event)
+        robot, commands = self._robot, actions
+        posture: Floats = self._target_joints[ids]
+        if self._action_space != "bridge":
+            opens = self._grip[ids] > GRIP_OPENS_ABOVE
+            measured = self._ee_pose(ids), self._qpos[ids, : robot.joints]
+            arms = ArmState(*measured, self._target[ids], posture, opens, self._period)
+            commands, posture = to_bridge(self._action_space, actions, arms)
+        if hold.any():
+            still = np.column_stack([np.zeros((len(ids), ACTION_SIZE - 1)), self._grip[ids]])
+            commands = np.where(hold[:, None], still, commands)
+            posture = np.where(hold[:, None], self._target_joints[ids], posture)
+        wanted = self._target[ids] + commands[:, :6]
+        target, joints = robot.inverse_kinematics(wanted, posture)
+        self._target[ids], self._target_joints[ids], self._grip[ids] = target, joints, commands[:, 6]
+
+        fingers = np.where(commands[:, 6:] > GRIP_OPENS_ABOVE, robot.finger_travel, 0.0)
+        before = self._ctrl[ids]
+        swing = joints - before[:, : robot.joints]
         swing /= np.maximum(np.abs(swing).max(axis=1, keepdims=True) / self._joint_stride, 1)
-        squeeze = np.clip(
-            fingers - before[:, self._robot.joints :], -self._finger_stride, self._finger_stride
-        )
-        clear = self._stays_clear(slots, squeeze) & (np.abs(swing).max(axis=1) < _GENTLE * self._joint_stride)
+        squeeze = np.clip(fingers - before[:, robot.joints :], -self._finger_stride, self._finger_stride)
+        clear = self._stays_clear(ids, squeeze) & (np.abs(swing).max(axis=1) < _GENTLE * self._joint_stride)
         self._physics.advance(
-            slots, np.hstack([swing, squeeze]), clear, np.asarray(self._contacts(slots).any(axis=(1, 2)))
+            ids, np.hstack([swing, squeeze]), clear, np.asarray(self._contacts(ids).any(axis=(1, 2)))
         )
-        return self._observe(slots)
 
-    def faults(self, slots: Ints) -> dict[int, str]:
-        """The slots whose state cannot be trusted, with the reason."""
-        return self._physics.faults(slots)
+        frame, resting = self.observe(ids), self._resting(ids)
+        success, clipped = (
+            self._succeeded(ids, frame, resting),
+            np.abs(target - wanted).max(axis=1) > _CLIPPED_BEYOND,
+        )
+        return StepResult(
+            frame, success, np.asarray(resting.all(axis=1)), clipped, self._physics.faults(ids), commands
+        )
 
-    def _stays_clear(self, slots: Ints, squeeze: Floats) -> Bools:
-        """Whether the hand, with anything it holds firmly, passes above all else on the way to its target."""
-        heights, target = self._qpos[slots, self._objects + 2 :: 7], self._target[slots]
-        held = self._contacts(slots).all(axis=2) & ~squeeze.any(axis=1, keepdims=True)
-        now = self._hand_pos[slots, 0, 2]
-        tilt = np.abs(target[:, 3:5]).sum(axis=1) + np.abs(self._hand_mat[slots, 0, 7:]).sum(axis=1)
+    def render(self, ids: Ints, camera: str, size: Size, states: Floats) -> Pixels:
+        return self._renderer().draw(camera, size, states)
+
+    def get_state(self, ids: Ints) -> list[Any]:
+        """Return all that was done in each episode, since MuJoCo's batch cannot restore sleeping bodies."""
+        return [tuple(self._histories[env]) for env in ids.tolist()]
+
+    def set_state(self, ids: Ints, states: Sequence[Any]) -> None:
+        self.reset(ids, [state[0] for state in states])
+        for events in zip_longest(*(state[1:] for state in states)):
+            if steps := {env: one for env, one in zip(ids, events, strict=True) if isinstance(one, tuple)}:
+                self.step(np.array(list(steps)), *map(np.array, zip(*steps.values(), strict=True)))
+            for env, event in zip(ids, events, strict=True):
+                if isinstance(event, Edit):
+                    self.apply(np.array([env]), event)
+
+    def apply(self, ids: Ints, edit: Edit) -> Faults:
+        for env in ids.tolist():
+            self._histories[env].append(edit)
+        row, robot = self._info.objects.index(edit.name), self._robot
+        pose = self._objects + 7 * row + np.arange(7)
+        poses, widths = self._qpos[ids[:, None], pose], self._sizes[row, :2]
+        if isinstance(edit, MoveObject):
+            poses[:, :3], poses[:, 3:] = edit.position, turned(poses[:, 3:], edit.turn)
+        elif isinstance(edit, PlaceInGripper):
+            for own, ee_pose in zip(poses, self._ee_pose(ids), strict=True):
+                own[:3] = ee_pose[:3]
+                own[3:] = turned(np.array([1.0, 0, 0, 0]), ee_pose[5] + np.pi / 2 * (widths[0] < widths[1]))
+            self._qpos[ids, robot.joints : self._arm] = widths.min() / 2 - _FIRST_SQUEEZE
+            self._ctrl[ids, robot.joints :], self._grip[ids] = 0, 0
+        else:
+            poses[:, :3] = FAR_AWAY, row, self._sizes[row, 2] / 2
+        self._qpos[ids[:, None], pose] = poses
+        self._qvel[ids[:, None], self._objects + 6 * row + np.arange(6)] = 0
+        self._physics.forward(ids, mujoco.mjtStage.mjSTAGE_ACC)
+        return self._physics.faults(ids)
+
+    def _stays_clear(self, ids: Ints, squeeze: Floats) -> Bools:
+        """Return whether the gripper, with anything that it holds firmly, will stay above all else."""
+        heights, target = self._qpos[ids, self._objects + 2 :: 7], self._target[ids]
+        held = self._contacts(ids).all(axis=2) & ~squeeze.any(axis=1, keepdims=True)
+        now = self._hand_pos[ids, 0, 2]
+        tilt = np.abs(target[:, 3:5]).sum(axis=1) + np.abs(self._hand_mat[ids, 0, 7:]).sum(axis=1)
         hanging = np.where(held, now[:, None] - heights + self._radii, self._robot.pad_overhang)
         lowest = np.minimum(now, target[:, 2]) - hanging.max(axis=1) - self._robot.hand_half_width * tilt
         # A primitive on the table is twice as tall as its centre is high, however it lies.
         tops = heights + np.where(self._lopsided, self._radii, heights)
         highest = np.maximum(np.where(held, 0, tops).max(axis=1), self._tallest_wall)
-        clear: Bools = (lowest > highest + _CLEARANCE) & (held | self._resting(slots)).all(axis=1)
+        clear: Bools = (lowest > highest + _CLEARANCE) & (held | self._resting(ids)).all(axis=1)
         return clear
 
-    def _hand(self, slots: Ints) -> Floats:
-        return np.hstack([self._hand_pos[slots, 0], hand_rpy(self._hand_mat[slots, 0])])
+    def _ee_pose(self, ids: Ints) -> Floats:
+        return np.hstack([self._hand_pos[ids, 0], hand_rpy(self._hand_mat[ids, 0])])
 
-    def _contacts(self, slots: Ints) -> Bools:
-        touching: Bools = self._touching[slots].reshape(len(slots), -1, 2) > 0
-        return touching
+    def _contacts(self, ids: Ints) -> Bools:
+        return np.asarray(self._touching[ids].reshape(len(ids), -1, 2) > 0)
 
-    def _resting(self, slots: Ints) -> Bools:
-        speeds = np.abs(self._qvel[slots, self._objects :].reshape(len(slots), -1, 6))
+    def _resting(self, ids: Ints) -> Bools:
+        speeds = np.abs(self._qvel[ids, self._objects :].reshape(len(ids), -1, 6))
         return np.asarray((speeds < _REST_SPEED).all(axis=2))
 
-    def _observe(self, slots: Ints) -> State:
-        n, qpos = len(slots), self._qpos[slots]
-        objects = qpos[:, self._objects :].reshape(n, -1, 7)
-        contacts, resting = self._contacts(slots), self._resting(slots)
-        opening = np.clip(
-            qpos[:, self._robot.joints : self._arm].mean(axis=1) / self._robot.finger_travel, 0, 1
-        )
-        released = resting & ~contacts.any(axis=2)
-        return State(
-            hand=self._hand(slots),
-            opening=opening,
-            joints=qpos[:, : self._objects],
-            objects=objects,
-            contacts=contacts,
-            still=np.asarray(resting.all(axis=1)),
-            success=self._succeeded(slots, objects, pinched(contacts, opening), released),
-        )
-
-    def _succeeded(self, slots: Ints, objects: Floats, held: Bools, released: Bools) -> Bools:
+    def _succeeded(self, ids: Ints, frame: Frame, resting: Bools) -> Bools:
+        objects, released = frame.object_poses, resting & ~frame.contacts.any(axis=2)
         inside = (np.abs(objects[:, :, None, :2] - self._centres) <= self._half_sizes).all(axis=3)
         delivered = inside.any(axis=2)
         # An object counts as carried from its grasp until it is put down outside every destination.
-        carried = (self._carried[slots] | held) & ~(released & ~delivered)
-        self._carried[slots] = carried
+        carried = (self._carried[ids] | pinched(frame.contacts, np.asarray(frame.gripper))) & ~(
+            released & ~delivered
+        )
+        self._carried[ids] = carried
 
-        rows, (target, destination) = np.arange(len(slots)), self._goal[slots].T
+        rows, (target, destination) = np.arange(len(ids)), self._goal[ids].T
         placed = released & (objects[..., 2] < self._resting_heights)
         strays = carried & delivered
         strays[rows, target] = False
         success: Bools = placed[rows, target] & inside[rows, target, destination] & ~strays.any(axis=1)
-        if self._checklists:
-            resting_in = inside & placed[..., None]
-            lids = self._qpos[slots, self._arm : self._objects] / self._lid_travels
-            for row, slot in enumerate(slots.tolist()):
-                if checklist := self._checklists.get(slot):
-                    success[row] = checklist.met(inside[row], resting_in[row], lids[row])
+        for row in np.flatnonzero(self._checklists[ids]):
+            lids = self._qpos[ids[row], self._arm : self._objects] / self._lid_travels
+            success[row] = self._checklists[ids[row]].met(
+                inside[row], inside[row] & placed[row, :, None], lids
+            )
         return success

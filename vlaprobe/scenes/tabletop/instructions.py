@@ -2,14 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Annotated
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from vlaprobe.core.task import Goal, Task
+from vlaprobe.core.task import Instruction
 from vlaprobe.records import Record
 from vlaprobe.scenes.tabletop.chores import Binding, Chore
 from vlaprobe.scenes.tabletop.scene import Scene
@@ -39,34 +38,8 @@ class Words(Record):
         return self.keywords or self.names[:1]
 
 
-@dataclass(frozen=True)
-class Instruction:
-    text: str
-    goal: Goal  # the first step, if there are several
-    template: str
-    object_words: str  # how the text names each half of the goal
-    destination_words: str
-    task: Task | None = None  # in a suite of chores
-
-    @property
-    def meaning(self) -> Hashable:
-        """Equal for instructions that ask for the same."""
-        if not (task := self.task):
-            return self.goal
-        return task.steps if task.ordered else frozenset(task.steps), frozenset(task.shut)
-
-
-@dataclass(frozen=True)
-class Training:
-    """All that a policy may learn from a suite before it is tested: nothing in here is held out."""
-
-    instructions: tuple[Instruction, ...]
-    object_keywords: dict[str, tuple[str, ...]]
-    destination_keywords: dict[str, tuple[str, ...]]
-
-
 def balanced_order(templates: int, pairs: int) -> list[tuple[int, int]]:
-    """Every (template, pair) once, such that in any prefix the counts of each differ by at most one."""
+    """Return every (template, pair) once, such that in any prefix their counts differ by at most one."""
     # Neighbours in a file tend to be alike, so stride through it by the golden section.
     stride = next(s for s in itertools.count(round(templates * 0.618)) if math.gcd(s, templates) == 1)
     lap = math.lcm(templates, pairs)
@@ -76,7 +49,7 @@ def balanced_order(templates: int, pairs: int) -> list[tuple[int, int]]:
 def chore_instructions(
     chores: Mapping[str, Chore], words: Mapping[str, Words], rule: SplitRule, scene: Scene, draw: int
 ) -> list[Instruction]:
-    """A split's, in which the chores take turns."""
+    """Return a split's instructions, in which the chores take turns."""
     rng, lists = np.random.default_rng(draw), []
     for kind, chore in chores.items():
         templates, bindings = chore.templates[str(rule.templates)], chore.bindings(scene, rule.pairs)

@@ -20,6 +20,7 @@ from vlaprobe.scenes.tabletop.objects import (
     Lid,
     ObjectSpec,
 )
+from vlaprobe.scenes.tabletop.placement import sample_start
 from vlaprobe.scenes.tabletop.scene import Scene
 
 _WOOD_DENSITY = 700.0
@@ -32,7 +33,7 @@ _BOX = mujoco.mjtGeom.mjGEOM_BOX
 
 
 def start_positions(scene: Scene, layouts: Floats, open_boxes: Sequence[str | None] = ()) -> Floats:
-    """`(n, nq)` positions for `(n, things, 3)` layouts of x, y and yaw, with any box that is open in each."""
+    """Return `(n, nq)` positions for `(n, objects, 3)` layouts, with any box that is open in each."""
     objects = np.zeros((*layouts.shape[:2], 7))
     objects[..., :2] = layouts[..., :2]
     objects[..., 2] = scene.sizes[:, 2] / 2
@@ -45,18 +46,19 @@ def start_positions(scene: Scene, layouts: Floats, open_boxes: Sequence[str | No
 
 
 def lid_travels(scene: Scene) -> Floats:
+    """Return how far each lid slides, in metres."""
     return np.array([place.lid.travel for place in scene.destinations.values() if place.lid])
 
 
 def build_spec(scene: Scene, layout: Floats | None = None, open_box: str | None = None) -> mujoco.MjSpec:
-    """The scene with its objects at `layout`, and the start of an episode as keyframe 0."""
+    """Return the scene with its objects at `layout`, and the start of an episode as keyframe 0."""
     # Checked here, since an older MuJoCo cannot even parse the MJCF.
     if not importlib.util.find_spec("mujoco.batch"):
         raise InputError(
             f"the scene needs MuJoCo 4.2 or later, not {mujoco.__version__}: pip install -U mujoco"
         )
     if layout is None:
-        layout = scene.sample_layout(np.random.default_rng(0))
+        layout = sample_start(scene, np.random.default_rng(0))[0]
     start = start_positions(scene, layout[None], [open_box])[0]
     robot = ROBOTS[scene.robot]
     spec = mujoco.MjSpec.from_file(str(ASSETS / f"{scene.robot}.xml"))
@@ -76,7 +78,7 @@ def build_spec(scene: Scene, layout: Floats | None = None, open_box: str | None 
 
 
 def build_model(scene: Scene, *, visuals: bool = True) -> mujoco.MjModel:
-    """Without `visuals` the model moves in the same way, and steps faster."""
+    """Compile the scene. Without `visuals` the model moves in the same way, and steps faster."""
     spec = build_spec(scene if visuals else scene.model_copy(update={"meshes": False}))
     spec.compiler.discardvisual = not visuals
     return spec.compile()

@@ -19,7 +19,6 @@ _SMALLEST, _LARGEST = 0.001, 0.5
 WALL_THICKNESS = 0.004
 LID_GAP, LID_THICKNESS = 0.001, 0.004  # a lid runs on its joint, just clear of the walls
 KNOB = (0.018, 0.018, 0.018)
-SHUT_BELOW, OPEN_ABOVE = 0.015, 0.85  # shares of a lid's way; a shut lid must be out of the others' way
 
 
 class Mesh(Record):
@@ -69,6 +68,12 @@ class ObjectSpec(Record):
             return np.array(self.size)
         sides = np.ones(3) if self.mesh is None else np.ptp(self._upright(self.mesh), axis=0)
         return np.asarray(self.size * (sides / sides.max()))
+
+    @property
+    def appearance(self) -> dict[str, object]:
+        """Its colour and outline, for the page's top view."""
+        colour = bytes(round(255 * part) for part in self.colour).hex()
+        return {"colour": f"#{colour}", "round": self.shape in ("ball", "cylinder")}
 
     def triangles(self) -> tuple[Floats, Ints] | None:
         """The mesh's vertices, centred and at this size, and its faces."""
@@ -128,9 +133,7 @@ class Destination(Record):
     wall_height: NonNegativeFloat = 0.0
     colour: Colour
     lid: Lid | None = added(None)
-    holds: Annotated[int, Field(ge=1, le=100)] = added(
-        1
-    )  # objects that skills may put in it, in a row along x
+    holds: Annotated[int, Field(ge=1, le=100)] = added(1)  # how many objects skills may put in it
 
     @property
     def extents(self) -> Floats:

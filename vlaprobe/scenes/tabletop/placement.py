@@ -1,15 +1,12 @@
-"""Where objects start in a scene with boxes: at most one in each box, and the rest on the table."""
+"""Places the objects at the start of an episode."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.task import Task
-
-if TYPE_CHECKING:
-    from vlaprobe.scenes.tabletop.scene import Scene
+from vlaprobe.scenes.tabletop.scene import Scene
 
 _KEPT_IN_VIEW = 0.25  # of the draws that leave a named object on the table, where there is nothing to find
 _STARTS_OPEN = 0.25  # the share of episodes in which one box does, so that no one plan suits them all
@@ -17,13 +14,23 @@ _SHIFT = (0.006, 0.002)  # from a box's centre, in x and y; open fingers need th
 _TURN = math.radians(10)
 
 
-class Stock(NamedTuple):
-    layout: Floats  # (things, 3): x, y, yaw
-    open_box: str | None
+def sample_start(
+    scene: Scene, rng: np.random.Generator, task: Task | None = None
+) -> tuple[Floats, str | None]:
+    """Return `(objects, 3)` rows of x, y and yaw, and any box that starts open.
+
+    Clutter leaves the objects where they would be without it. Only where there are boxes does `task` matter.
+    """
+    if scene.boxes:
+        return _fill_boxes(scene, task or Task(()), rng)
+    layout = scene.layout.sample(len(scene.objects), rng)
+    if scene.clutter:
+        layout = (scene.clutter_layout or scene.layout).sample_around(layout, len(scene.clutter), rng)
+    return layout, None
 
 
-def stock(scene: "Scene", task: Task, rng: np.random.Generator) -> Stock:
-    """A box that the task fills starts empty. Otherwise one place, in a box or on the table, stays free."""
+def _fill_boxes(scene: Scene, task: Task, rng: np.random.Generator) -> tuple[Floats, str | None]:
+    """Put at most one object in each box. One that the task fills stays empty, or else one other place."""
     boxes, names = scene.boxes, list(scene.things)
     places: list[str | None] = [box for box in boxes if box not in task.destinations]
     places += [None] * max(scene.table_holds, len(names) - len(places))
@@ -39,4 +46,4 @@ def stock(scene: "Scene", task: Task, rng: np.random.Generator) -> Stock:
         for home in homes
     ]
     opened = list(boxes)[rng.integers(len(boxes))]
-    return Stock(np.array(layout), opened if rng.random() < _STARTS_OPEN else None)
+    return np.array(layout), opened if rng.random() < _STARTS_OPEN else None

@@ -1,24 +1,22 @@
 """Everything that is fixed through an episode: the things on the table, the robot, the room and its looks."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from vlaprobe.core.arrays import Floats
-from vlaprobe.core.task import Task
+from vlaprobe.core.errors import UnknownNameError
 from vlaprobe.records import Record, added
-from vlaprobe.scenes.robots.registry import RobotName
+from vlaprobe.scenes.robots.registry import ROBOTS
 from vlaprobe.scenes.tabletop.layouts import LayoutRule
 from vlaprobe.scenes.tabletop.objects import Colour, Destination, ObjectSpec
-from vlaprobe.scenes.tabletop.placement import Stock, stock
 
 _Point = tuple[float, float, float]
 Objects = Annotated[dict[str, ObjectSpec], Field(min_length=1)]
 Destinations = Annotated[dict[str, Destination], Field(min_length=1)]
 
-CameraName = Literal["main", "wrist"]
-CAMERAS: tuple[str, ...] = get_args(CameraName)
+CAMERAS = ("main", "wrist")
 
 
 class Table(Record):
@@ -66,7 +64,7 @@ class Scene(Record):
     destinations: Destinations
     clutter: dict[str, ObjectSpec] = {}  # never named, and placed around the objects
     clutter_layout: LayoutRule | None = None  # by default, `layout`
-    robot: RobotName = "widowx"
+    robot: str = "widowx"
     table: Table = Table()
     light: Light = Light()
     camera: Camera = Camera()
@@ -93,35 +91,14 @@ class Scene(Record):
         return min(len(self.things), max(len(self.things) + 1 - len(self.boxes), 0))
 
     @property
-    def regions(self) -> Floats:
-        """`(destinations, 5)`, as in a trace."""
-        rows = [[*place.centre, 0, *np.divide(place.size, 2)] for place in self.destinations.values()]
-        return np.array(rows, np.float32)
-
-    @property
     def sizes(self) -> Floats:
         """`(things, 3)` full extents."""
         return np.array([thing.extents for thing in self.things.values()])
 
-    def layout_of(self, seed: int, index: int) -> Floats:
-        """The layout of every episode with this index, in every split that has this scene's rule."""
-        return self.sample_layout(np.random.default_rng([seed, index]))
-
-    def start_of(self, task: Task | None, rng: np.random.Generator) -> Stock:
-        """A layout, and any box that is open. Only where there are boxes does the task matter."""
-        return stock(self, task, rng) if task and self.boxes else Stock(self.sample_layout(rng), None)
-
-    def sample_layout(self, rng: np.random.Generator) -> Floats:
-        """`(things, 3)` rows of x, y and yaw. Clutter leaves the objects where they would be without it."""
-        if self.boxes:
-            return stock(self, Task(()), rng).layout
-        layout = self.layout.sample(len(self.objects), rng)
-        if not self.clutter:
-            return layout
-        return (self.clutter_layout or self.layout).sample_around(layout, len(self.clutter), rng)
-
     @model_validator(mode="after")
     def _check_names(self) -> Self:
+        if self.robot not in ROBOTS:
+            raise UnknownNameError("robot", self.robot, ROBOTS)
         names = [*self.objects, *self.clutter, *self.destinations]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"{twice!r} is more than one of an object, clutter and a destination")

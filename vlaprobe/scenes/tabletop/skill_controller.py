@@ -6,19 +6,28 @@ from itertools import product
 import numpy as np
 
 from vlaprobe.core.arrays import Floats
-from vlaprobe.scenes.controller import CLOSED, HEADROOM, OPEN, RELEASE_GAP, Action, Grasp, Hand, Senses
+from vlaprobe.core.trace import Skill
+from vlaprobe.scenes.controller import (
+    CLOSED,
+    HEADROOM,
+    OPEN,
+    RELEASE_GAP,
+    Action,
+    Grasp,
+    Senses,
+    WaypointController,
+)
 from vlaprobe.scenes.robots.end_effector import START_POSE
 from vlaprobe.scenes.symbolic_state import HAND, TABLE, TaskProgress
 from vlaprobe.scenes.tabletop.scene import Scene
-from vlaprobe.scenes.tabletop.skills import Skill
 
 _BELOW_KNOB_TOP = 0.008
 _PAST_THE_STOP = 0.007  # a knob creeps between the fingers, so push a lid home
 _TABLE_SPOTS = 9  # tried along each side of an area
 
 
-class SkillController(Hand):
-    """One episode's. Each skill ends where the hand started, hiding nothing and showing what it holds."""
+class SkillController(WaypointController):
+    """Carries out one episode's skills. Each ends where the gripper started, where it hides nothing."""
 
     def __init__(self, scene: Scene, senses: Senses, rng: np.random.Generator, noise: float) -> None:
         super().__init__(START_POSE[:3], senses, rng, noise)
@@ -30,7 +39,7 @@ class SkillController(Hand):
         self._travel = float(tallest + HEADROOM + tallest_object / 2)
 
     def carry_out(self, skill: Skill, now: TaskProgress, lids: Mapping[str, float]) -> list[Action]:
-        """All the actions of a possible skill, from the poses as they are now."""
+        """Return all the actions of a possible skill, from the poses as they are now."""
         if skill.verb == "take":
             motion, grip = self._take(skill.target), CLOSED
         elif skill.verb == "put":
@@ -58,7 +67,7 @@ class SkillController(Hand):
         yield from self.move(x, y, self._travel, 0.0, OPEN)
 
     def _table_spots(self) -> Floats:
-        """Among the places where objects start."""
+        """Return a grid over the areas in which objects start."""
         return np.array(
             [
                 spot

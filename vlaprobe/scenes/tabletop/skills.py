@@ -1,13 +1,12 @@
 """The steps of a plan: how each is written, and when it can be carried out."""
 
 import re
-from typing import Literal, NamedTuple
 
-from vlaprobe.scenes.symbolic_state import HAND, TABLE, TaskProgress
+from vlaprobe.core.trace import Skill
+from vlaprobe.scenes.symbolic_state import DONE, HAND, TABLE, TaskProgress
 from vlaprobe.scenes.tabletop.scene import Scene
 
-Verb = Literal["open", "close", "take", "put", "done"]
-_PHRASES: dict[Verb, str] = {
+_PHRASES = {
     "open": "open (?P<target>.+)",
     "close": "(?:close|shut) (?P<target>.+)",
     "take": "(?:take|pick up) (?P<target>.+)",
@@ -16,25 +15,8 @@ _PHRASES: dict[Verb, str] = {
 }
 
 
-class Skill(NamedTuple):
-    verb: Verb
-    target: str = ""  # a box, an object, or where to put what is held
-
-
-DONE = Skill("done")
-
-
-class Attempt(NamedTuple):
-    """What a planner asked for, as a trace records it."""
-
-    text: str
-    frame: int  # at which it began
-    skill: Skill | None  # None if the text is no skill
-    obstacle: str | None  # why nothing was done
-
-
 def spoken(name: str) -> str:
-    """Skills and captions call things by their keys in the scene: `red_cube` is the red cube."""
+    """Return the words by which skills and captions call an entity: `red_cube` is the red cube."""
     return name.replace("_", " ")
 
 
@@ -43,7 +25,7 @@ def _plain(text: str) -> str:
 
 
 class Skills:
-    """Those of one scene."""
+    """The skills of one scene, and the rules for when each is possible."""
 
     def __init__(self, scene: Scene) -> None:
         self.scene, self._boxes = scene, scene.boxes
@@ -58,7 +40,7 @@ class Skills:
         self.texts = {skill: self._text(skill) for skill in every}
 
     def parse(self, text: str) -> Skill | None:
-        """Case, punctuation and `the` do not count."""
+        """Return the skill that a text names, if any. Case, punctuation and `the` do not count."""
         for verb, phrase in _PHRASES.items():
             if (found := re.fullmatch(phrase, _plain(text))) and found["target"] in self._names:
                 skill = Skill(verb, self._names[found["target"]])
@@ -66,7 +48,7 @@ class Skills:
         return None
 
     def obstacle(self, skill: Skill, now: TaskProgress) -> str | None:
-        """Why it is impossible, if it is."""
+        """Return why a skill is impossible now, if it is."""
         verb, target = skill
         if verb == "done":
             return None
@@ -83,7 +65,7 @@ class Skills:
         return None
 
     def in_the_way(self, box: str, now: TaskProgress) -> str | None:
-        """Another box whose lid has slid to where this one's would."""
+        """Return another box whose lid has slid to where this one's would."""
         return next(
             (
                 other
@@ -94,7 +76,7 @@ class Skills:
         )
 
     def where(self, place: str) -> str:
-        """As in "on the table"."""
+        """Return a place with its preposition, as in "on the table"."""
         walled = place == HAND or (place != TABLE and self.scene.destinations[place].wall_height > 0)
         return f"{'in' if walled else 'on'} the {spoken(place)}"
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from vlaprobe.core.task import Goal
 from vlaprobe.records import Record
-from vlaprobe.scenes.robots.registry import ROBOTS, RobotName
+from vlaprobe.scenes.robots.registry import ROBOTS
 from vlaprobe.scenes.tabletop.layouts import LayoutRule
 from vlaprobe.scenes.tabletop.objects import ObjectSpec
 from vlaprobe.scenes.tabletop.relations import Relation
@@ -21,7 +21,7 @@ class SceneChange(Record):
     destinations: Destinations | None = None
     clutter: dict[str, ObjectSpec] | None = None
     clutter_layout: LayoutRule | None = None
-    robot: RobotName | Literal["other"] | None = None
+    robot: str | None = None  # "other" is whichever the scene does not have
     table: Table | None = None
     light: Light | None = None
     camera: Camera | None = None

@@ -1,37 +1,33 @@
-"""A suite: a scene, the words for what is in it, and the splits of its instructions."""
+"""The suites of the tabletop, whose instructions are made from templates."""
 
 import itertools
-import os
-import tomllib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from vlaprobe.assets import ASSETS
 from vlaprobe.core.arrays import Floats
+from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.errors import InputError, UnknownNameError
-from vlaprobe.core.task import Goal
-from vlaprobe.plugins import load_plugin, plugins
-from vlaprobe.records import Record, added, reading, refuse_if_huge
-from vlaprobe.scenes import libero
-from vlaprobe.scenes.tabletop import spreadsheet
+from vlaprobe.core.suite import LayoutRng, SplitInfo, Suite, check_split_name
+from vlaprobe.core.task import TRAINING_SPLIT, Goal, Instruction, Training
+from vlaprobe.records import Record, added, reading
 from vlaprobe.scenes.tabletop.chores import Binding, Chore, slots_in
-from vlaprobe.scenes.tabletop.instructions import Instruction as Instruction
 from vlaprobe.scenes.tabletop.instructions import Texts, Words, balanced_order, chore_instructions
-from vlaprobe.scenes.tabletop.instructions import Training as Training
+from vlaprobe.scenes.tabletop.placement import sample_start
 from vlaprobe.scenes.tabletop.relations import ROBOT, describe
 from vlaprobe.scenes.tabletop.scene import Scene
 from vlaprobe.scenes.tabletop.splits import SceneChange, SplitRule
 
-TRAINING_SPLIT = "train"
 _SLOTS = ("object", "destination", "object_synonym", "destination_synonym")
 
 
-class Suite(Record):
+class TabletopSuite(Record, Suite):
+    """A tabletop scene, the words for what is in it, and the rules that make each split."""
+
     name: str
     description: str = ""
     held_out_pairs: tuple[Goal, ...] = ()
@@ -44,63 +40,90 @@ class Suite(Record):
 
     @property
     def training_rule(self) -> SplitRule | None:
+        """The rule for what policies learn from."""
         return self.study or self.splits.get(TRAINING_SPLIT)
 
     def instructions(self, draw: int = 0) -> dict[str, list[Instruction]]:
-        """Each split's instructions, in the order that episodes take them. `draw` picks the names.
-
-        A split of relations is worded for the layouts of seed 0; `situated` words it for another.
-        """
-        named = zip(self.splits, self._named(self.splits.values(), draw), strict=True)
-        return {split: self._at_seed_0(split, listed) for split, listed in named}
-
-    def refuse_chores(self, why: str) -> None:
-        """For whatever needs each instruction to be one object and one destination."""
-        if self.chores:
-            raise InputError(f"{why}, and the goals of {self.name} have several steps")
-
-    def situated(self, split: str, instruction: Instruction, layout: Floats, index: int) -> Instruction:
-        """The instruction as it is said at this layout, which matters only in a split of relations."""
-        if not (relations := self.splits[split].relations):
-            return instruction
-        scene = self.scene_of(split)
-        marks = {name: " ".join(self.words[name].marks) for name in scene.objects}
-        words = describe(relations, instruction.goal.object, scene, layout, marks, index)
-        slots = {
-            slot: words if slot.startswith("object") else instruction.destination_words for slot in _SLOTS
-        }
-        return replace(instruction, text=instruction.template.format(**slots), object_words=words)
-
-    def reworded(self, instruction: Instruction, goal: Goal) -> Instruction:
-        """The same template about `goal`. Names keep their place in the list: red block, blue block."""
-        used = instruction.object_words, instruction.destination_words
-        names = (self.words[identity].names for identity in instruction.goal)
-        picks = [
-            listed.index(words) if words in listed else 0 for listed, words in zip(names, used, strict=True)
-        ]
-        return self._word(instruction.template, goal, picks)
+        """Return each split's instructions. A split of relations is worded for the layouts of seed 0."""
+        return {split: self._at_seed_0(split, listed) for split, listed in self._by_split(draw)}
 
     def training(self, draw: int = 0) -> Training:
-        taught = next(self._named([self.study], draw)) if self.study else []
-        if TRAINING_SPLIT in self.splits:
-            named = zip(self.splits, self._named(self.splits.values(), draw), strict=True)
-            taught = next(
-                self._at_seed_0(split, listed) for split, listed in named if split == TRAINING_SPLIT
-            )
         return Training(
-            instructions=tuple(taught),
+            instructions=tuple(self._at_seed_0(TRAINING_SPLIT, self._listed(TRAINING_SPLIT, draw))),
             object_keywords={name: self.words[name].marks for name in self.scene.objects},
             destination_keywords={name: self.words[name].marks for name in self.scene.destinations},
         )
 
+    def episodes(
+        self, names: Iterable[tuple[str, int]], seed: int = 0, draw: int = 0, layouts: LayoutRng | None = None
+    ) -> Iterator[EpisodeSpec]:
+        """Yield these episodes. Splits share their layouts, index for index."""
+
+        @cache
+        def of_split(split: str) -> tuple[Scene, list[Instruction], tuple[str, ...], tuple[str, ...]]:
+            scene = self.scene_of(split)
+            return scene, self._listed(split, draw), tuple(scene.things), tuple(scene.destinations)
+
+        for split, index in names:
+            scene, listed, objects, destinations = of_split(split)
+            said = listed[index % len(listed)]
+            rng = np.random.default_rng([seed, index]) if layouts is None else layouts(index)
+            layout, open_box = sample_start(scene, rng, said.task)
+            said = self._at_layout(split, said, layout, index)
+            yield EpisodeSpec(
+                split, index, seed, said, objects, destinations, layout, options={"open": open_box}
+            )
+
+    def alternatives(self, episode: EpisodeSpec, role: str) -> list[EpisodeSpec]:
+        said, split = episode.instruction, episode.split
+        names = self.scene_of(split).objects if role == "object" else episode.destinations
+        goals = [said.goal._replace(**{role: name}) for name in names if name not in said.goal]
+        if self.splits[split].instructions or said.task:  # these have no placeholders to fill anew
+            return [replace(episode, instruction=replace(said, goal=goal)) for goal in goals]
+        # Names keep their place in the list, so that the red block becomes the blue block.
+        lists = zip(
+            (self.words[name].names for name in said.goal),
+            (said.object_words, said.destination_words),
+            strict=True,
+        )
+        picks = [listed.index(words) if words in listed else 0 for listed, words in lists]
+        reworded = (self._word(said.template, goal, picks) for goal in goals)
+        return [
+            replace(episode, instruction=self._at_layout(split, one, episode.layout, episode.index))
+            for one in reworded
+        ]
+
+    def describe(self, split: str, episodes: int | None = None) -> SplitInfo:
+        scene, rule = self.scene_of(split), self.splits[split]
+        return SplitInfo(
+            objects=list(scene.things),
+            targets=list(scene.objects),
+            destinations=list(scene.destinations),
+            object_choices=len(rule.targets or scene.objects),
+            destination_choices=len(scene.destinations),
+            relational=bool(rule.relations),
+            held_out=self.held_out_pairs,
+            only_held_out=rule.pairs == "held_out",
+            task_kinds=list(self.chores),
+            destination_centres=np.array([place.centre for place in scene.destinations.values()]),
+            appearance={name: one.appearance for name, one in scene.things.items()},
+        )
+
+    def options(self) -> Mapping[str, object]:
+        return self.scene.model_dump(include={"robot", "renderer", "meshes"})
+
+    def require_single_step(self, why: str) -> None:
+        if self.chores:
+            raise InputError(f"{why}, and the goals of {self.name} have several steps")
+
     def scene_of(self, split: str) -> Scene:
-        """The scene in which a split's episodes are played."""
-        if split not in self.splits:
+        """Return the scene of a split's episodes."""
+        if split not in self.splits and not (split == TRAINING_SPLIT and self.study):
             raise UnknownNameError("split", split, self.splits)
-        return self.splits[split].scene.apply(self.scene)
+        return self.splits[split].scene.apply(self.scene) if split in self.splits else self.scene
 
     def by_scene(self, splits: Iterable[str]) -> list[tuple[Scene, list[str]]]:
-        """These splits, with those that share a scene together."""
+        """Group these splits by their scenes."""
         groups: dict[str, tuple[Scene, list[str]]] = {}
         for split in splits:
             scene = self.scene_of(split)
@@ -108,17 +131,13 @@ class Suite(Record):
         return list(groups.values())
 
     def with_options(self, **options: object) -> Self:
-        """The same suite with these keys of its scene replaced. None leaves one as it is."""
+        """Return the same suite with these keys of its scene replaced. None leaves one as it is."""
         given = {key: value for key, value in options.items() if value is not None}
         with reading("invalid option"):
             return self.model_copy(update={"scene": Scene.model_validate(dict(self.scene) | given)})
 
-    def choose_splits(self, names: str | Sequence[str] | None) -> list[str]:
-        """The named splits in the suite's order, or all of them."""
-        return chosen_splits(self.splits, names)
-
     def pairs(self, rule: SplitRule) -> list[Goal]:
-        """The goals that fill a split's templates."""
+        """Return the goals that fill a split's templates."""
         scene = rule.scene.apply(self.scene)
         # A new thing is held out with whatever the one whose place it takes was.
         roles = (self.scene.objects, scene.objects), (self.scene.destinations, scene.destinations)
@@ -129,11 +148,32 @@ class Suite(Record):
         targets = rule.targets or scene.objects
         return [goal for goal in pairs[rule.pairs] if goal in every and goal.object in targets]
 
+    def _by_split(self, draw: int) -> Iterator[tuple[str, list[Instruction]]]:
+        return zip(self.splits, self._named(self.splits.values(), draw), strict=True)
+
+    def _listed(self, split: str, draw: int) -> list[Instruction]:
+        if split == TRAINING_SPLIT and self.study:
+            return next(self._named([self.study], draw))
+        return next((listed for name, listed in self._by_split(draw) if name == split), [])
+
+    def _at_layout(self, split: str, instruction: Instruction, layout: Floats, index: int) -> Instruction:
+        """Return the instruction as it is said at this layout, which matters only in a split of relations."""
+        if split not in self.splits or not (relations := self.splits[split].relations):
+            return instruction
+        scene = self.scene_of(split)
+        marks = {name: " ".join(self.words[name].marks) for name in scene.objects}
+        words = describe(relations, instruction.goal.object, scene, layout, marks, index)
+        slots = {
+            slot: words if slot.startswith("object") else instruction.destination_words for slot in _SLOTS
+        }
+        return replace(instruction, text=instruction.template.format(**slots), object_words=words)
+
     def _at_seed_0(self, split: str, listed: list[Instruction]) -> list[Instruction]:
-        if not self.splits[split].relations:
+        if split not in self.splits or not self.splits[split].relations:
             return listed
         scene = self.scene_of(split)
-        return [self.situated(split, one, scene.layout_of(0, i), i) for i, one in enumerate(listed)]
+        layouts = (sample_start(scene, np.random.default_rng([0, i]))[0] for i in itertools.count())
+        return [self._at_layout(split, one, next(layouts), i) for i, one in enumerate(listed)]
 
     def _named(self, rules: Iterable[SplitRule], draw: int) -> Iterator[list[Instruction]]:
         """Splits with the same templates and pairs draw the same names, so that only their scenes differ."""
@@ -238,67 +278,7 @@ class Suite(Record):
                 raise InputError(f"{template!r} needs a synonym for {identity!r} in [words]")
 
 
-def check_split_name(split: str) -> None:
-    if "/" in split or not split.strip():
-        raise InputError("a split needs a name without '/', since episodes are named split/index")
-
-
-def chosen_splits(splits: Collection[str], names: str | Sequence[str] | None) -> list[str]:
-    wanted = [names] if isinstance(names, str) else names or splits
-    for name in wanted:
-        if name not in splits:
-            raise UnknownNameError("split", name, splits)
-    return [name for name in splits if name in wanted]
-
-
 def _check_slots(template: str) -> None:
     for slot in slots_in(template):
         if slot not in _SLOTS:
             raise UnknownNameError("template slot", slot, _SLOTS)
-
-
-def built_in_suites() -> dict[str, Path]:
-    """The default comes first."""
-    paths = sorted((ASSETS / "suites").glob("*.toml"), key=lambda path: (path.stem != "cubes", path.stem))
-    return {path.stem: path for path in paths}
-
-
-def load_suite(source: str | os.PathLike[str] | Suite) -> Suite:
-    """A built-in suite by name, a TOML file, or a CSV file of instructions on the `cubes` scene."""
-    if isinstance(source, Suite):
-        return source
-    if source in libero.STEP_LIMITS:
-        raise InputError(f"{source} is played by LIBERO itself, and only `run` takes it")
-    if source not in built_in_suites() and source in plugins("suites"):
-        if not isinstance(offered := load_plugin("suites", str(source)), Path | Suite):
-            raise InputError(f"the plugin {source} is neither a pathlib.Path nor a Suite")
-        return load_suite(offered)
-    built_in = built_in_suites()
-    path = built_in.get(str(source), Path(os.path.expanduser(source)))
-    if not path.suffix and not path.is_file():
-        raise UnknownNameError(
-            "suite", str(source), [*built_in, *libero.STEP_LIMITS, "or a .toml or .csv file"]
-        )
-    with reading(source):
-        refuse_if_huge(path)
-        if path.suffix.lower() in spreadsheet.SUFFIXES:
-            return _from_spreadsheet(path)
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-            raise InputError('save the sheet as "CSV UTF-8" first')
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return Suite.model_validate(content, context={"folder": path.parent})
-
-
-def _from_spreadsheet(path: Path) -> Suite:
-    """With no `train` rows of its own, policies study those of `cubes`."""
-    cubes = load_suite("cubes")
-    splits = spreadsheet.read_splits(path, cubes.scene, known_splits=[TRAINING_SPLIT])
-    return Suite(
-        name=path.stem,
-        scene=cubes.scene,
-        words=cubes.words,
-        templates={TRAINING_SPLIT: cubes.templates[TRAINING_SPLIT]},
-        splits={name: SplitRule(instructions=tuple(rows)) for name, rows in splits.items()},
-        study=None if TRAINING_SPLIT in splits else cubes.splits[TRAINING_SPLIT],
-        held_out_pairs=() if TRAINING_SPLIT in splits else cubes.held_out_pairs,
-    )

@@ -1,4 +1,4 @@
-"""LeRobot's format 3.0, written without LeRobot. Pictures go straight from the camera into the encoder."""
+"""LeRobot's format 3.0, written without LeRobot. Images go straight from the camera into the encoder."""
 
 import json
 import threading
@@ -7,20 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from vlaprobe.core.arrays import Floats, Ints, Pixels
-from vlaprobe.core.policy import Observation, Policy
+from vlaprobe.core.arrays import Ints
+from vlaprobe.h264 import H264Writer
 from vlaprobe.train.dataset.manifest import ACTION, STATE, columns_of
 from vlaprobe.train.dataset.statistics import count_levels, summarise, summarise_levels
-from vlaprobe.train.demonstrations import CONTROL_HZ, Demonstrations, Viewer
+from vlaprobe.train.demonstrations import CONTROL_HZ, Demonstrations
 
 Sizes = Mapping[str, tuple[int, int]]  # camera -> (height, width)
-Film = Callable[[Ints], Mapping[str, Pixels]]  # an episode's rows -> each camera's frames
 
 FPS = round(CONTROL_HZ)
 EPISODES_A_FILE = 25  # a core fills one file at a time
@@ -44,22 +42,12 @@ _TEXT_AS_INDEX = {
 }
 
 
-class _Onlooker(Policy):
-    def __init__(self, cameras: Sizes) -> None:
-        self.cameras = cameras
-
-    def act(self, obs: Observation) -> Floats:
-        raise TypeError("an onlooker only looks")
-
-
-def film(shown: Demonstrations, cameras: Sizes) -> Film:
-    viewer = Viewer(shown, _Onlooker(cameras))
-    return lambda rows: viewer.observe(rows).images
-
-
 class Writer:
-    def __init__(self, shown: Demonstrations, cameras: Sizes, frames: Film, folder: Path) -> None:
-        self._shown, self._cameras, self._frames, self._folder = shown, cameras, frames, folder
+    """Writes demonstrations into an empty folder, with a video for each of `cameras`."""
+
+    def __init__(self, shown: Demonstrations, cameras: Sizes, folder: Path) -> None:
+        self._shown, self._cameras, self._folder = shown, cameras, folder
+        self._spec = shown.benchmark.spec(shown.episodes[0].split)
         self._keys = {camera: f"observation.images.{camera}" for camera in cameras}
         self._starts = [0, *np.cumsum(shown.lengths).tolist()]
         texts = [episode.instruction.text for episode in shown.episodes]
@@ -76,8 +64,9 @@ class Writer:
         self._done, self._lock, self._stopped = 0, threading.Lock(), False
 
     def write(self, workers: int, show: Callable[[int, float], None]) -> None:
+        """Write every file, and tell `show` how many episodes are done."""
         files = range(-(-len(self._shown.episodes) // EPISODES_A_FILE))
-        with ThreadPoolExecutor(workers) as pool:
+        with ThreadPoolExecutor(min(workers, self._spec.max_envs or workers)) as pool:
             try:
                 described = pa.concat_tables(pool.map(lambda file: self._write_file(file, show), files))
             finally:
@@ -91,13 +80,15 @@ class Writer:
         self._new("meta/info.json").write_text(json.dumps(self._info(), indent=1))
 
     def _write_file(self, file: int, show: Callable[[int, float], None]) -> pa.Table:
-        """Some episodes' frames and videos. Returns their rows of the table of episodes."""
+        """Write some episodes' frames and videos, and return their rows of the table of episodes."""
         place = dict(zip(("chunk_index", "file_index"), divmod(file, _FILES_A_CHUNK), strict=True))
         numbers = range(len(self._shown.episodes))[file * EPISODES_A_FILE :][:EPISODES_A_FILE]
         described, videos = [], {}
         try:
             for camera, key in self._keys.items():
-                videos[camera] = _Video(self._new(_VIDEO, video_key=key, **place), self._cameras[camera])
+                videos[camera] = H264Writer(
+                    self._new(_VIDEO, video_key=key, **place), FPS, ENCODING, threads=1
+                )
             for number in numbers:
                 if self._stopped:
                     raise InterruptedError
@@ -116,7 +107,7 @@ class Writer:
         return pa.Table.from_pylist(described)
 
     def _write_episode(
-        self, number: int, videos: Mapping[str, "_Video"], place: Mapping[str, int]
+        self, number: int, videos: Mapping[str, H264Writer], place: Mapping[str, int]
     ) -> dict[str, Any]:
         start, end = self._starts[number : number + 2]
         row = {
@@ -129,8 +120,13 @@ class Writer:
             **_under("meta/episodes", dict.fromkeys(place, 0)),
         }
         levels = {}
-        for camera, frames in self._frames(np.arange(start, end)).items():
-            row |= _under(f"videos/{self._keys[camera]}", {**place, **videos[camera].add(frames)})
+        for camera, frames in self._shown.render(number, self._cameras).items():
+            times = {"from_timestamp": videos[camera].frames / FPS}
+            videos[camera].add(frames)
+            row |= _under(
+                f"videos/{self._keys[camera]}",
+                {**place, **times, "to_timestamp": videos[camera].frames / FPS},
+            )
             levels[camera] = count_levels(frames)
             with self._lock:
                 self._levels[camera] += levels[camera]
@@ -161,7 +157,7 @@ class Writer:
             }
         return {
             "codebase_version": "v3.0",
-            "robot_type": self._shown.scene.robot,
+            "robot_type": self._spec.robot,
             "fps": FPS,
             "total_episodes": len(self._shown.episodes),
             "total_frames": len(self._shown),
@@ -178,27 +174,6 @@ class Writer:
     def _new(self, pattern: str, **fields: object) -> Path:
         (path := self._folder / pattern.format(**fields)).parent.mkdir(parents=True, exist_ok=True)
         return path
-
-
-class _Video:
-    def __init__(self, path: Path, size: tuple[int, int]) -> None:
-        self._file, self._length = av.open(str(path.absolute()), "w"), 0
-        options = {key: str(value) for key, value in ENCODING.items()}
-        self._stream = self._file.add_stream("h264", rate=FPS, options=options)
-        codec = self._stream.codec_context
-        (codec.height, codec.width), codec.pix_fmt = size, "yuv420p"
-        codec.thread_count = 1
-
-    def add(self, frames: Pixels) -> dict[str, float]:
-        """Returns where these frames are in the file."""
-        for frame in frames:
-            self._file.mux(self._stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
-        start, self._length = self._length, self._length + len(frames)
-        return {"from_timestamp": start / FPS, "to_timestamp": self._length / FPS}
-
-    def close(self) -> None:
-        with self._file:
-            self._file.mux(self._stream.encode(None))
 
 
 def _arrow(column: NDArray[Any]) -> pa.Array:

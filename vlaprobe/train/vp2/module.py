@@ -37,7 +37,7 @@ def plan_demonstrations(
 ) -> Iterator[PlanDemonstration]:
     """Yield the expert's plans, with a progress bar."""
     count = context.config.episodes
-    plans = demonstrate_plans(context.suite, count, seed=context.seed, cameras=cameras)
+    plans = demonstrate_plans(context.benchmark, count, seed=context.seed, cameras=cameras)
     with progress_bar("demonstrations", count, shown=context.progress) as show:
         for done, one in enumerate(plans, 1):
             yield one

@@ -6,13 +6,9 @@ from collections.abc import Iterator, Sequence
 import mujoco
 import numpy as np
 
-from vlaprobe.adapters.scripted import ScriptedPolicy
+from vlaprobe.core.benchmark import Problem
 from vlaprobe.core.episode import EpisodeSpec
-from vlaprobe.core.trace import Trace
-from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.rollout.runner import play
 from vlaprobe.scenes.robots.registry import ROBOTS
-from vlaprobe.scenes.tabletop.audit.problems import Problem
 from vlaprobe.scenes.tabletop.model import build_model, start_positions
 from vlaprobe.scenes.tabletop.scene import Scene
 
@@ -65,11 +61,3 @@ def collisions(scene: Scene, episodes: Sequence[EpisodeSpec]) -> Iterator[Proble
     if found:
         count = f"{len(found)} of {len(episodes)} episodes"
         yield Problem("collision", f"an object starts inside something in {count}, {found[0]}")
-
-
-def oracle_failures(scene: Scene, episodes: Sequence[EpisodeSpec]) -> list[tuple[EpisodeSpec, str]]:
-    """The episodes that the scripted controller fails when told the goal, each with its cause."""
-    ended: list[tuple[EpisodeSpec, Trace]] = []
-    play(ScriptedPolicy(), scene, iter(episodes), len(episodes), lambda new, _: ended.extend(new))
-    failures = [(episode, str(judge(trace).cause)) for episode, trace in ended if not trace.success]
-    return sorted(failures, key=lambda failure: failure[0].index)

@@ -4,9 +4,9 @@ import itertools
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from vlaprobe.core.task import Goal
-from vlaprobe.scenes.tabletop.audit.problems import Problem
-from vlaprobe.scenes.tabletop.suite import TRAINING_SPLIT, Instruction, Suite
+from vlaprobe.core.benchmark import Problem
+from vlaprobe.core.task import TRAINING_SPLIT, Goal, Instruction
+from vlaprobe.scenes.tabletop.suite import TabletopSuite
 
 # With one of these, an instruction may name one thing in order to mean another.
 _RELATING = {
@@ -25,7 +25,7 @@ _RELATING = {
 
 
 def leaks(
-    suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+    suite: TabletopSuite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
 ) -> Iterator[Problem]:
     if split == TRAINING_SPLIT:
         texts = _leaked_pairs(suite.held_out_pairs, taught)
@@ -56,7 +56,7 @@ def _leaked_tasks(held_out: Sequence[Instruction], taught: Sequence[Instruction]
 
 
 def _leaked_sentences(
-    suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+    suite: TabletopSuite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
 ) -> Iterator[str]:
     """A split that changes the scene, the pairs or the names is meant to keep training's sentences."""
     rule, training = suite.splits[split], suite.training_rule
@@ -73,7 +73,7 @@ def _leaked_sentences(
 
 
 def _leaked_words(
-    suite: Suite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+    suite: TabletopSuite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
 ) -> Iterator[str]:
     vocabulary = {word for one in taught for word in _words(one.text)}
     familiar = suite.scene.objects | suite.scene.destinations
@@ -97,7 +97,7 @@ def _leaked_words(
             yield f"{phrase!r} is held out for {identity}, but training has every word of it"
 
 
-def _leaked_scene(suite: Suite, split: str) -> Iterator[str]:
+def _leaked_scene(suite: TabletopSuite, split: str) -> Iterator[str]:
     scene, training = suite.scene_of(split), suite.scene
     for name, thing in scene.objects.items():
         twin = next((other for other, seen in training.things.items() if seen == thing), None)
@@ -110,14 +110,14 @@ def _leaked_scene(suite: Suite, split: str) -> Iterator[str]:
         yield "its objects may start where training's do"
 
 
-def ambiguities(suite: Suite, split: str, said: Sequence[Instruction]) -> Iterator[Problem]:
+def ambiguities(suite: TabletopSuite, split: str, said: Sequence[Instruction]) -> Iterator[Problem]:
     texts = itertools.chain(_shared_names(suite, split), _mislabelled(suite, split))
     if not suite.splits[split].relations:  # a relation's meaning goes with the layout
         texts = itertools.chain(texts, _two_goals(said))
     return (Problem("ambiguous", text) for text in texts)
 
 
-def _shared_names(suite: Suite, split: str) -> Iterator[str]:
+def _shared_names(suite: TabletopSuite, split: str) -> Iterator[str]:
     scene = suite.scene_of(split)
     for first, second in itertools.combinations([*scene.objects, *scene.destinations], 2):
         ours, theirs = (
@@ -143,7 +143,7 @@ def _two_goals(said: Sequence[Instruction]) -> Iterator[str]:
     yield from found.values()
 
 
-def _mislabelled(suite: Suite, split: str) -> Iterator[str]:
+def _mislabelled(suite: TabletopSuite, split: str) -> Iterator[str]:
     """A written-out instruction that has the keywords of one thing alone, and is labelled with another."""
     scene = suite.scene_of(split)
     for one in suite.splits[split].instructions:

@@ -1,7 +1,6 @@
-"""The conformance test for adapters, to call from any test runner."""
+"""The conformance test for adapters."""
 
 import json
-import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,15 +9,15 @@ import numpy as np
 from vlaprobe.adapters.identity import identify
 from vlaprobe.adapters.loading import Named, load_all
 from vlaprobe.adapters.replies import TOLERANCE, read_reply
-from vlaprobe.core.episode import EpisodeSpec, make_episodes
-from vlaprobe.core.policy import Observation, Policy
+from vlaprobe.core.actions import ACTION_SPACES
+from vlaprobe.core.benchmark import Benchmark
+from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.observation import Observation
+from vlaprobe.core.policy import Policy
 from vlaprobe.core.trace import Trace
-from vlaprobe.evaluate.compatibility import stage
+from vlaprobe.evaluate.compatibility import check_compatibility
 from vlaprobe.evaluate.rollout.batch import BatchRollout
-from vlaprobe.evaluate.rollout.runner import tabletops
-from vlaprobe.evaluate.rollout.simulation import Opener
-from vlaprobe.scenes.action_conversion import ACTION_SPACES
-from vlaprobe.scenes.tabletop.suite import Suite, load_suite
+from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 
 _EPISODES = 3
 _ADVICE = "Keep state in obs.memory, draw noise from obs.rng, and compute nothing across a batch."
@@ -26,23 +25,25 @@ _ADVICE = "Keep state in obs.memory, draw noise from obs.rng, and compute nothin
 
 def assert_conforms(
     policy: Named,
-    suite: str | os.PathLike[str] | Suite = "cubes",
+    suite: SuiteSource = "cubes",
     *,
     steps: int = 12,
     tolerance: float | None = TOLERANCE,
 ) -> None:
-    """Raises AssertionError unless the policy's results can be trusted, however a run is batched or resumed.
+    """Raise AssertionError unless the policy's results can be trusted, however a run is batched or resumed.
 
-    It plays `steps` steps of a few episodes in several ways. `tolerance` is how far an action may differ
+    It rolls out `steps` steps of a few episodes in several ways. `tolerance` is how far an action may differ
     between them; None skips that comparison, for a server that draws its own noise.
     """
     by_label = load_all(policy)
     (loaded,) = by_label.values()
-    suite, splits = stage(load_suite(suite), by_label)
-    scene, identity = suite.scene_of(splits[0]), _identity(loaded)
-    episodes = list(make_episodes(suite, [(splits[0], index) for index in range(_EPISODES)], seed=0, draw=0))
+    benchmark, (split, *_), _ = check_compatibility(load_benchmark(suite), by_label)
+    episodes, identity = (
+        list(benchmark.suite.episodes((split, index) for index in range(_EPISODES))),
+        _identity(loaded),
+    )
 
-    play = partial(_play, loaded, tabletops(loaded, scene, steps), steps)
+    play = partial(_play, loaded, benchmark, steps)
     batch = 1 if loaded.one_at_a_time else min(_EPISODES, loaded.max_batch or _EPISODES)
     together = play([episodes], batch)
     trials = {
@@ -68,9 +69,9 @@ def _identity(policy: Policy) -> str:
 
 
 def _play(
-    policy: Policy, open_world: Opener, steps: int, groups: Sequence[Sequence[EpisodeSpec]], batch: int
+    policy: Policy, benchmark: Benchmark, steps: int, groups: Sequence[Sequence[EpisodeSpec]], batch: int
 ) -> dict[int, Trace]:
-    """Each group has a lane, and the lanes take turns at every step."""
+    """Roll out each group in a batch of its own. The batches take turns at every step."""
     traces: dict[int, Trace] = {}
     failures: list[Exception] = []
 
@@ -83,13 +84,19 @@ def _play(
             raise
         return returned
 
-    worlds = [open_world(min(batch, len(group)), 1, map) for group in groups]
-    lanes = [
-        BatchRollout(policy, world, max_steps=steps, act=act, next_episode=partial(next, iter(group), None))
-        for world, group in zip(worlds, groups, strict=True)
+    rollouts = [
+        BatchRollout(
+            *(benchmark, group[0].split, policy, min(batch, len(group))),
+            max_steps=steps,
+            act=act,
+            next_episode=partial(next, iter(group), None),
+        )
+        for group in groups
     ]
-    while stepped := [ended for lane in lanes if (ended := lane.advance()) is not None]:
+    while stepped := [ended for one in rollouts if (ended := one.advance()) is not None]:
         traces.update((episode.index, trace) for ended in stepped for episode, trace in ended)
+    for one in rollouts:
+        one.close()
     if failures:
         raise AssertionError(f"act failed: {type(failures[0]).__name__}: {failures[0]}") from failures[0]
     for index, trace in traces.items():

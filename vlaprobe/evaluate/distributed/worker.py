@@ -10,17 +10,17 @@ from typing import Self
 from vlaprobe.adapters.credentials import redact
 from vlaprobe.adapters.loading import Named, load, user_file
 from vlaprobe.core.errors import InputError
-from vlaprobe.evaluate.evaluator import Design, LocalEvaluator, Request, RunSetup
+from vlaprobe.evaluate.evaluator import LocalEvaluator, MakeEpisodes, RunRequest, RunSetup
 from vlaprobe.evaluate.job_queue import Job
+from vlaprobe.evaluate.rollout.batch import Finished
 from vlaprobe.records import reading
-from vlaprobe.results.storage.parts import Judged
 
-_player: LocalEvaluator
+_evaluator: LocalEvaluator
 _scratch: TemporaryDirectory[str]
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PolicyPayload:
     """A policy's name, with its file if it has one, for a machine that may lack that file."""
 
     name: str
@@ -29,6 +29,7 @@ class Parcel:
 
     @classmethod
     def pack(cls, policy: Named) -> Self:
+        """Return the payload of a policy's name."""
         if not isinstance(policy, str):
             raise InputError("each replica loads its own policy, so give its name, as in 'mine.py:Mine'")
         if not (file := user_file(policy)):
@@ -37,11 +38,12 @@ class Parcel:
             return cls(policy, file, Path(os.path.expanduser(file)).read_bytes())
 
     def unpack(self, folder: Path) -> Named:
+        """Return the name, or the policy as loaded from a copy of its file in `folder`."""
         if self.file is None:
             return self.name
         own = Path(os.path.expanduser(self.file))
         if own.is_file() and own.read_bytes() == self.source:
-            return self.name  # in place, it can import its neighbours
+            return self.name  # in resources, it can import its neighbours
         folder.mkdir()
         (folder / own.name).write_bytes(self.source)
         policy = load(name := self.name.replace(self.file, str(folder / own.name), 1))
@@ -50,26 +52,28 @@ class Parcel:
         return policy
 
 
-def start(request: Request, parcels: list[Parcel]) -> RunSetup | str:
+def start(request: RunRequest, payloads: list[PolicyPayload]) -> RunSetup | str:
     """Load the policies. A refusal comes back as its message, to tell it from the loss of the worker."""
-    global _player, _scratch
+    global _evaluator, _scratch
     _scratch, sys.stdout = TemporaryDirectory(), sys.stderr
     try:
-        policies = [parcel.unpack(Path(_scratch.name, str(n))) for n, parcel in enumerate(parcels)]
-        _player = LocalEvaluator(replace(request, policies=policies))
+        policies = [payload.unpack(Path(_scratch.name, str(n))) for n, payload in enumerate(payloads)]
+        _evaluator = LocalEvaluator(replace(request, policies=policies))
     except InputError as error:
         return str(error)
-    return _player.lineup
+    return _evaluator.setup
 
 
-def play(label: str, design: Design, jobs: list[Job]) -> tuple[list[Judged], list[str]]:
-    """Play jobs that share a scene, and return their episodes and the warnings that arose."""
-    judged: list[Judged] = []
+def run(label: str, make_episodes: MakeEpisodes, jobs: list[Job]) -> tuple[Finished, list[str]]:
+    """Roll out jobs that share a scene, and return their episodes and the warnings that arose."""
+    finished: Finished = []
     warnings: set[str] = set()
 
-    def keep(ended: list[Judged], _under_way: float, so_far: list[str]) -> None:
-        judged.extend(ended)
+    def on_finished(ended: Finished, _under_way: float, so_far: list[str]) -> None:
+        finished.extend(ended)
         warnings.update(so_far)
 
-    _player.play_episodes(label, jobs[0][1], design(_player.lineup.settings, jobs), len(jobs), keep)
-    return judged, sorted(warnings)
+    _evaluator.run_episodes(
+        label, jobs[0][1], make_episodes(_evaluator.setup.settings, jobs), len(jobs), on_finished
+    )
+    return finished, sorted(warnings)

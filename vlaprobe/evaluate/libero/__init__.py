@@ -1,1 +1,0 @@
-"""Verdicts on LIBERO: behind the runner, or around an environment in a script of your own."""
