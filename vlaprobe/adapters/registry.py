@@ -56,6 +56,7 @@ POLICIES = {
     "saycan-few-shot": Entry("vp2.few_shot:FewShotSayCan", "likewise, with a prompted T5", "FOLDER", "vla"),
     "octo": Entry("octo:OctoPolicy", "an Octo checkpoint", "FOLDER_OR_HUB_ID", "vla"),
     "openvla": Entry("openvla:OpenVLAPolicy", "an OpenVLA checkpoint", "FOLDER_OR_HUB_ID", "vla"),
+    "openvla-oft": Entry("openvla:OpenVLAOFTPolicy", "an OpenVLA-OFT checkpoint", "FOLDER_OR_HUB_ID", "vla"),
     "lerobot": Entry("lerobot:LeRobotPolicy", "a LeRobot checkpoint", "FOLDER_OR_HUB_ID", "lerobot"),
     "openpi": Entry(
         "remote.openpi:OpenPiPolicy", "an openpi server, or vlaprobe serve", "ws://HOST:PORT", "remote"

@@ -16,36 +16,51 @@ from vlaprobe.adapters.devices import exact_float32
 from vlaprobe.adapters.openvla import OpenVLA, fused
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+each_method = pytest.mark.parametrize("method", ["greedy_logits", "parallel_states"])
 
 
-def compare(folder, batches, *, heads, key_heads, head_size, steps, longest):
+def compare(folder, method, batches, *, heads, key_heads, head_size, steps, longest):
     sizes = {"hidden_size": heads * head_size, "intermediate_size": 1100, "num_hidden_layers": 2}
     folder.resize((16, 24, 2), (32, 17, 2), num_attention_heads=heads, num_key_value_heads=key_heads, **sizes)
     vla = OpenVLA.load(folder.path, "float32", fused=False)
-    decoder = fused.FusedDecoder(vla.network)
+    decoder = fused.FusedLlama(vla.network)
     rng = np.random.default_rng(0)
     for rows in batches:
         images = torch.tensor(rng.integers(0, 256, (rows, 224, 224, 3), np.uint8), device=vla.device)
         prompts = [[1, *rng.integers(32000, size=rng.integers(1, longest)).tolist()] for _ in range(rows)]
         with torch.inference_mode(), exact_float32():
-            expected = vla.network.greedy_logits(images, prompts, steps)
+            prefix = vla.network.patches(images)
+            expected = getattr(vla.network, method)(prefix, prompts, steps)
             torch.testing.assert_close(
-                decoder.greedy_logits(images, prompts, steps), expected, atol=1e-4, rtol=0
+                getattr(decoder, method)(prefix, prompts, steps), expected, atol=1e-4, rtol=0
             )
 
 
 @needs_cuda
 @pytest.mark.parametrize(("heads", "key_heads", "head_size"), [(6, 2, 12), (2, 2, 128)])
 @pytest.mark.parametrize("longest", [4, 150])
-def test_graphs_replay_rightly_as_batches_grow_and_shrink(folder, heads, key_heads, head_size, longest):
+@each_method
+def test_graphs_replay_rightly_as_batches_grow_and_shrink(
+    folder, method, heads, key_heads, head_size, longest
+):
     batches = [1, 1, 1, 3, 70, 70, 3, 70, 1, 3, 3, 1, 33, 1]
-    compare(folder, batches, heads=heads, key_heads=key_heads, head_size=head_size, steps=7, longest=longest)
+    compare(
+        folder,
+        method,
+        batches,
+        heads=heads,
+        key_heads=key_heads,
+        head_size=head_size,
+        steps=7,
+        longest=longest,
+    )
 
 
 @pytest.mark.peers
 @pytest.mark.skipif(not os.environ.get("TRITON_INTERPRET"), reason="needs TRITON_INTERPRET=1")
-def test_the_kernels_in_tritons_interpreter(folder):
-    compare(folder, [3], heads=4, key_heads=2, head_size=12, steps=3, longest=90)
+@each_method
+def test_the_kernels_in_tritons_interpreter(folder, method):
+    compare(folder, method, [3], heads=4, key_heads=2, head_size=12, steps=3, longest=90)
 
 
 @needs_cuda

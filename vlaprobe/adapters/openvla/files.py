@@ -39,10 +39,11 @@ class ModelFiles:
         revision: str | None = None,
         base: Source | None = None,
         statistics: Source | None = None,
+        oft: bool = False,
     ) -> "ModelFiles":
-        """Reads and downloads the small files only."""
+        """Read the small files, and refuse a checkpoint that is not of the kind that `oft` asks for."""
         checkpoint = Checkpoint.open(source, revision)
-        origin.refuse_oft(checkpoint)
+        (origin.require_oft if oft else origin.refuse_oft)(checkpoint)
         lora, full = None, checkpoint
         if ADAPTER_CONFIG in checkpoint.files:
             lora = Lora.read(checkpoint)
@@ -52,12 +53,13 @@ class ModelFiles:
         config = Config.read(full)
         return cls(checkpoint, full, lora, config, _read_statistics(checkpoint, config, statistics))
 
-    def statistics(self, dataset: str | None) -> Statistics:
+    def statistics(self, dataset: str | None, part: str = "action") -> Statistics:
+        """Return a dataset's statistics for `action` or `proprio`."""
         name = choose_dataset(list(self.datasets), dataset)
-        return Statistics.parse(name, self.datasets[name], needs=("q01", "q99"))
+        return Statistics.parse(name, self.datasets[name], needs=("q01", "q99"), part=part)
 
     def empty_network(self) -> Network:
-        """Downloads the weights, and checks their names and shapes without allocating them."""
+        """Download the weights, and check their names and shapes without allocating them."""
         shapes = weights.read_shapes(weights.weight_files(self.base))
         network = weights.empty_network(self.config, shapes, self.base.source)
         if self.lora:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+_SMALL_BATCH = 4  # with more rows, Python keeps ahead of the GPU, and a graph would only take memory
+
 
 @dataclass(frozen=True)
 class _Recording:
@@ -22,8 +24,14 @@ class Graphs:
         self._recordings: dict[Hashable, _Recording] = {}
         self._pool: torch.cuda._POOL_HANDLE | None = None
 
+    def call_if_small(self, function: Callable[..., Tensor], *inputs: Tensor, **constants: int) -> Tensor:
+        """Call `function` through a graph if its first input has few rows, and directly otherwise."""
+        if len(inputs[0]) > _SMALL_BATCH:
+            return function(*inputs, **constants)
+        return self.call(function, *inputs, **constants)
+
     def call(self, function: Callable[..., Tensor], *inputs: Tensor, **constants: int) -> Tensor:
-        """`function` must depend only on its arguments and on tensors that stay where they are."""
+        """Call `function`, which may depend only on its arguments and on tensors that stay where they are."""
         key = (function.__name__, *(tensor.shape for tensor in inputs), *constants.items())
         if key not in self._seen or not inputs[0].is_cuda:
             self._seen.add(key)

@@ -46,8 +46,8 @@ def rotate_and_store(qkv: Tensor, cache: Tensor, spans: Tensor, rotations: Tenso
     )  # fmt: skip
 
 
-def attend(qkv: Tensor, cache: Tensor, spans: Tensor, longest: int) -> Tensor:
-    """Causal attention of each row's new queries over that row's part of the cache."""
+def attend(qkv: Tensor, cache: Tensor, spans: Tensor, longest: int, causal: bool) -> Tensor:
+    """Return the attention of each row's new queries over that row's part of the cache."""
     _, key_heads, places, size = cache.shape
     heads = qkv.shape[1] // size - 2 * key_heads
     out = qkv.new_empty(len(qkv), heads * size)
@@ -55,7 +55,7 @@ def attend(qkv: Tensor, cache: Tensor, spans: Tensor, longest: int) -> Tensor:
     key_block = 128 // qkv.element_size()  # within every supported GPU's shared memory
     _attend[(triton.cdiv(longest, query_block), heads, len(spans))](
         qkv, cache[0], cache[1], spans, out, places, math.log2(math.e) / math.sqrt(size), heads, key_heads,
-        size, max(triton.next_power_of_2(size), _SMALLEST_DOT), query_block, key_block, num_stages=2,
+        size, max(triton.next_power_of_2(size), _SMALLEST_DOT), query_block, key_block, causal, num_stages=2,
     )  # fmt: skip
     return out
 
@@ -124,7 +124,7 @@ def _rotate_and_store(
 def _attend(
     qkv, keys, values, spans, out, places, scale,
     heads: tl.constexpr, key_heads: tl.constexpr, size: tl.constexpr,
-    size_block: tl.constexpr, query_block: tl.constexpr, key_block: tl.constexpr,
+    size_block: tl.constexpr, query_block: tl.constexpr, key_block: tl.constexpr, causal: tl.constexpr,
 ):  # fmt: skip
     first, head = tl.program_id(0) * query_block, tl.program_id(1)
     start, count, place, length = _span(spans, tl.program_id(2))
@@ -139,12 +139,14 @@ def _attend(
     peak = tl.full([query_block], float("-inf"), tl.float32)
     total = tl.zeros([query_block], tl.float32)
     mixed = tl.zeros([query_block, size_block], tl.float32)
-    for begin in range(0, tl.minimum(length, length - count + first + query_block), key_block):
+    newest = length - count + token if causal else length - 1
+    end = tl.minimum(length, length - count + first + query_block) if causal else length
+    for begin in range(0, end, key_block):
         position = begin + tl.arange(0, key_block)
         cached = position[:, None] * size + feature
         stored = (position[:, None] < length) & (feature < size)
         scores = tl.dot(queries, tl.trans(tl.load(keys + row + cached, stored, 0.0)), input_precision="ieee")
-        scores = tl.where(position[None, :] <= length - count + token, scores * scale, float("-inf"))
+        scores = tl.where(position[None, :] <= newest, scores * scale, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         weights, fade = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
         block = tl.load(values + row + cached, stored, 0.0)

@@ -29,13 +29,15 @@ _INITS_THAT_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 @dataclass(frozen=True)
 class Lora:
+    """Low-rank updates, under the names of the layers that they add to."""
+
     source: str
-    base: str | None
-    base_revision: str | None
     rank: int
     scale: float
-    targets: tuple[str, ...]  # every module with such a name needs an update; empty where that is unknown
     tensors: dict[str, Tensor]
+    targets: tuple[str, ...] = ()  # every module with such a name needs an update
+    base: str | None = None
+    base_revision: str | None = None
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> "Lora":

@@ -1,4 +1,4 @@
-"""The whole network as ordinary, trainable modules, and greedy decoding through them."""
+"""The whole network as ordinary, trainable modules, and decoding through transformers' Llama."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,14 @@ from vlaprobe.adapters.openvla.config import Config
 from vlaprobe.adapters.openvla.vision import Mlp, TowerSize, VisionBackbone
 
 Prompts = Sequence[Sequence[int]]  # token ids, each starting with BOS
+EMPTY = -1  # the id of a token whose embedding is zero
 
 
 class Network(nn.Module):
-    """Its `state_dict` has exactly a checkpoint's names. Built without storage: assign the weights next."""
+    """The towers, the projector and Llama, under a checkpoint's tensor names and as yet without storage.
+
+    A `prefix` is the `(n, length, width)` embeddings that Llama reads between BOS and the rest of a prompt.
+    """
 
     pixel_mean: Tensor
     pixel_std: Tensor
@@ -33,36 +37,50 @@ class Network(nn.Module):
             self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
 
     def pixel_values(self, images: Tensor) -> Tensor:
-        """`(n, 224, 224, 3)` uint8 to the towers' `(n, 6, 224, 224)`."""
+        """Normalise `(n, 224, 224, 3)` uint8 images to the towers' `(n, 6, 224, 224)`."""
         return (images.permute(0, 3, 1, 2).repeat(1, 2, 1, 1) / 255 - self.pixel_mean) / self.pixel_std
 
-    def patches(self, images: Tensor) -> Tensor:
-        """`(n, 224, 224, 3)` uint8 to Llama's `(n, 256, width)`."""
-        patches: Tensor = self.projector(self.vision_backbone(self.pixel_values(images)))
+    def patches(self, images: Tensor, language: Tensor | None = None) -> Tensor:
+        """Encode `(n, 224, 224, 3)` uint8 images as Llama's `(n, 256, width)` embeddings."""
+        patches: Tensor = self.projector(self.vision_backbone(self.pixel_values(images), language))
         return patches
 
-    def llama_inputs(self, images: Tensor, prompts: Prompts) -> tuple[Tensor, Tensor, Tensor]:
-        """Embeddings, attention mask and positions. A row is padding, BOS, the patches, then the rest."""
+    def embed(self, ids: Tensor) -> Tensor:
+        """Return the embeddings of token ids, which may include `EMPTY`."""
+        words: Tensor = self.language_model.model.embed_tokens(ids.clamp(min=0))
+        return words * (ids != EMPTY)[..., None]
+
+    def llama_inputs(self, prefix: Tensor, prompts: Prompts) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the embeddings, attention mask and positions, with padding on the left."""
         rows = []
-        for patches, prompt in zip(self.patches(images), prompts, strict=True):
-            words = self.language_model.model.embed_tokens(torch.tensor(prompt, device=images.device))
-            rows.append(torch.cat([words[:1], patches, words[1:]]))
-        real = [images.new_ones(len(row), dtype=torch.long) for row in rows]
+        for inserted, prompt in zip(prefix, prompts, strict=True):
+            words = self.embed(torch.tensor(prompt, device=prefix.device))
+            rows.append(torch.cat([words[:1], inserted, words[1:]]))
+        real = [prefix.new_ones(len(row), dtype=torch.long) for row in rows]
         mask = pad_sequence(real, batch_first=True, padding_side="left")
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)
         return pad_sequence(rows, batch_first=True, padding_side="left"), mask, positions
 
     def forward(self, images: Tensor, tokens: Prompts, last: int) -> Tensor:
-        """The logits that follow each of a row's `last` tokens: `(n, last, vocabulary)`."""
-        embeddings, mask, positions = self.llama_inputs(images, tokens)
+        """Return the `(n, last, vocabulary)` logits that follow each of a row's `last` tokens."""
+        embeddings, mask, positions = self.llama_inputs(self.patches(images), tokens)
         logits: Tensor = self.language_model(
             None, mask, positions, inputs_embeds=embeddings, logits_to_keep=last, use_cache=False
         ).logits
         return logits
 
-    def greedy_logits(self, images: Tensor, prompts: Prompts, steps: int) -> Tensor:
-        """`(n, steps, vocabulary)`, feeding back each step's likeliest token, even if that is EOS."""
-        embeddings, mask, positions = self.llama_inputs(images, prompts)
+    def parallel_states(self, prefix: Tensor, prompts: Prompts, last: int) -> Tensor:
+        """Return the `(n, last, width)` final states of each row's end, under bidirectional attention."""
+        embeddings, mask, positions = self.llama_inputs(prefix, prompts)
+        # transformers takes a four-dimensional mask as it is, and adds no causal one.
+        mask = mask.bool()[:, None, None].expand(-1, 1, mask.shape[1], -1)
+        output = self.language_model.model(None, mask, positions, inputs_embeds=embeddings, use_cache=False)
+        states: Tensor = output.last_hidden_state
+        return states[:, -last:]
+
+    def greedy_logits(self, prefix: Tensor, prompts: Prompts, steps: int) -> Tensor:
+        """Return `(n, steps, vocabulary)` logits, feeding back each likeliest token, even if that is EOS."""
+        embeddings, mask, positions = self.llama_inputs(prefix, prompts)
         ids, cache, logits = None, DynamicCache(config=self.language_model.config), []
         for step in range(steps):
             # The cache goes by position, because transformers has renamed its keyword.

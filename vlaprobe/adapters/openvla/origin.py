@@ -22,6 +22,8 @@ _AUGMENTED = "--image_aug"
 
 _OFT_HEAD = re.compile(r"(action_head|proprio_projector|noisy_action_projector|vision_backbone)--.*\.pt")
 _OFT_NAME = re.compile(r"(?<![a-z])oft(?![a-z])|vlaoft|parallel_dec|acts_chunk", re.IGNORECASE)
+_RELEASED_OFT = re.compile(rf"{BASE_NAME}-oft-finetuned-libero(-(spatial|object|goal|10))+")
+_OFT_CHUNK = re.compile(r"(\d+)_acts_chunk")
 _OFT_LORA_FOLDER = "lora_adapter"
 _MODEL_CODE = "modeling_prismatic.py"
 
@@ -46,8 +48,7 @@ def named_dataset(checkpoint: Checkpoint) -> str | None:
 
 def named_as_augmented(checkpoint: Checkpoint) -> bool:
     """Return whether the folder's name says that the last fine-tuning used image augmentation."""
-    # A fine-tune of a fine-tune has its parent's whole name in front of its own.
-    return _AUGMENTED in _RUN_NAME.split(checkpoint.name)[-1]
+    return _AUGMENTED in _own_name(checkpoint)
 
 
 def parent_model(checkpoint: Checkpoint) -> str | None:
@@ -78,10 +79,47 @@ def refuse_oft(checkpoint: Checkpoint) -> None:
     if sign := next(_signs_of_oft(checkpoint), None):
         raise InputError(
             f"{checkpoint.source} is an OpenVLA-OFT checkpoint: {sign}. OFT predicts a whole chunk of "
-            "actions in one pass, and this adapter runs plain OpenVLA only. Run it behind vla-eval's OFT "
-            "server and use vla-eval:ws://HOST:PORT. If it is plain OpenVLA after all, use a copy of the "
-            "folder without that sign."
+            f"actions in one pass: run it as openvla-oft:{checkpoint.source}. If it is plain OpenVLA after "
+            "all, use a copy of the folder without that sign."
         )
+
+
+def require_oft(checkpoint: Checkpoint) -> None:
+    """Refuse a checkpoint that is not OpenVLA-OFT with an L1 regression head."""
+    checkpoint.require_listing("which of OFT's heads it has", "name a complete local folder")
+    if name := oft_file(checkpoint, "noisy_action_projector"):
+        problem = f"has {name}, so its head is a diffusion model"
+    elif not oft_file(checkpoint, "action_head"):
+        problem = "has no action_head--*.pt"
+    else:
+        return
+    raise InputError(
+        f"{checkpoint.source} {problem}, and openvla-oft: runs only the L1 regression head. Run plain "
+        "OpenVLA as openvla:, and other variants of OFT behind a server, as vla-eval:ws://HOST:PORT"
+    )
+
+
+def oft_file(checkpoint: Checkpoint, module: str) -> str | None:
+    """Return the name of the file in which OFT's training saved a module, if there is one."""
+    names = sorted(name for name in checkpoint.files if re.fullmatch(rf"{module}--[^/]*\.pt", name))
+    if len(names) > 1:
+        raise InputError(f"{checkpoint.source} has {' and '.join(names)}; keep the one that fits its weights")
+    return names[0] if names else None
+
+
+def named_with_wrist(checkpoint: Checkpoint) -> bool:
+    """Return whether an OFT checkpoint's name shows that it was trained with a wrist camera."""
+    return bool(_RELEASED_OFT.fullmatch(checkpoint.name)) or "wrist_img" in _own_name(checkpoint)
+
+
+def named_chunk(checkpoint: Checkpoint) -> int | None:
+    """Return the chunk length that an OFT checkpoint's name states, as upstream's recipes do."""
+    return int(found[1]) if (found := _OFT_CHUNK.search(_own_name(checkpoint))) else None
+
+
+def _own_name(checkpoint: Checkpoint) -> str:
+    # A fine-tune of a fine-tune has its parent's whole name in front of its own.
+    return _RUN_NAME.split(checkpoint.name)[-1]
 
 
 def _signs_of_oft(checkpoint: Checkpoint) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """OpenVLA as a policy, with the image steps of upstream's Bridge and LIBERO evaluations."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Generic, Literal, TypedDict, TypeVar
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from vlaprobe.adapters.action_statistics import BRIDGE_NAMES, Statistics, check_
 from vlaprobe.adapters.openvla import origin
 from vlaprobe.adapters.openvla.config import IMAGE_SIZE
 from vlaprobe.adapters.openvla.files import STATISTICS_FILE, ModelFiles, Source
-from vlaprobe.adapters.openvla.model import OpenVLA
+from vlaprobe.adapters.openvla.model import Model, OpenVLA
 from vlaprobe.core.actions import ACTION_SIZE
 from vlaprobe.core.arrays import Floats, Pixels
 from vlaprobe.core.errors import InputError, UnknownNameError
@@ -21,6 +21,8 @@ _BRIDGE_CAMERA = (480, 640)
 _LIBERO_CAMERA = (256, 256)
 RECORD_FILE = "vlaprobe.json"
 
+ModelT = TypeVar("ModelT", bound=Model)
+
 
 class FineTuneRecord(Record):
     """What `vlaprobe train` knows of a fine-tune, and upstream's files leave out."""
@@ -29,14 +31,32 @@ class FineTuneRecord(Record):
     crop: bool
 
 
-class OpenVLAPolicy(Policy):
-    """Runs OpenVLA in the simulator.
+class Options(TypedDict, total=False):
+    """The options that `openvla-oft:` shares with `openvla:`."""
 
-    `dataset` names the action statistics. `preset` chooses Bridge's or LIBERO's conventions for pictures and
-    actions; by default they are LIBERO's if the dataset's name starts with `libero`. `crop` keeps the middle
-    90% of the picture, for a model trained with random crops. The other arguments are those of
-    `OpenVLA.load`.
+    dataset: str | None
+    preset: Literal["bridge", "libero"] | None
+    dtype: str | None
+    device: str | None
+    crop: bool | None
+    revision: str | None
+    statistics: Source | None
+    fused: bool
+
+
+class BasePolicy(Policy, Generic[ModelT]):
+    """The settings, image steps and gripper conventions that OpenVLA and OpenVLA-OFT share.
+
+    Args:
+        source: A folder or a hub id.
+        dataset: The name of the action statistics.
+        preset: The conventions for images and actions; LIBERO's if the dataset's name starts with `libero`.
+        crop: Whether to keep the middle 90% of each image, for a model trained with random crops.
+
+    The other arguments are those of `OpenVLA.load`.
     """
+
+    _model_class: type[ModelT]
 
     def __init__(
         self,
@@ -57,7 +77,8 @@ class OpenVLAPolicy(Policy):
         if preset not in (None, "bridge", "libero"):
             raise UnknownNameError("preset", preset, ["bridge", "libero"])
         # Whatever the small files can refuse is refused before the weights are downloaded.
-        files = ModelFiles.open(source, revision=revision, base=base, statistics=statistics)
+        oft = self._model_class.oft
+        files = ModelFiles.open(source, revision=revision, base=base, statistics=statistics, oft=oft)
         self._statistics = files.statistics(dataset)
         self._libero = preset == "libero" if preset else self._statistics.dataset.startswith("libero")
         if self._libero:
@@ -70,23 +91,26 @@ class OpenVLAPolicy(Policy):
                 remedy="If the model was fine-tuned on LIBERO, add preset=libero",
             )
         self.crop = _trained_with_crops(files, libero=self._libero) if crop is None else crop
-        self.model = OpenVLA(files, dtype=dtype, device=device, fused=fused)
         self.cameras = {"main": _LIBERO_CAMERA if self._libero else _BRIDGE_CAMERA}
+        self._configure(files)
+        self.model = self._model_class(files, dtype=dtype, device=device, fused=fused)
         self.max_batch = self.model.max_batch
         self._checkpoints = {"checkpoint": files.checkpoint.identity()}
         if files.lora:
             self._checkpoints["base"] = files.base.identity()
+
+    def _configure(self, files: ModelFiles) -> None:
+        """Settle a subclass's own settings, before the weights are downloaded."""
 
     def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
         frame = frame[:, ::-1] if self._libero else frame  # its data sets hold mirror images
         frame = images.resize(images.jpeg_round_trip(frame), (IMAGE_SIZE, IMAGE_SIZE))
         return images.centre_crop(frame) if self.crop else frame
 
-    def act(self, obs: Observation) -> Floats:
-        actions = self.model.predict(obs.images["main"], obs.instruction, self._statistics.dataset)
+    def _robot_actions(self, actions: Floats) -> Floats:
         # The model's gripper value is 0 closed and 1 open, as Bridge's is. LIBERO's is 1 closed and -1 open.
         if self._libero:
-            actions[:, -1] = np.sign(0.5 - actions[:, -1])
+            actions[..., -1] = np.sign(0.5 - actions[..., -1])
         return actions
 
     def provenance(self) -> Mapping[str, object]:
@@ -101,6 +125,20 @@ class OpenVLAPolicy(Policy):
             "device": self.model.device.type,
             "fused": self.model.fused,
         }
+
+
+class OpenVLAPolicy(BasePolicy[OpenVLA]):
+    """OpenVLA as a policy, named `openvla:SOURCE`. `BasePolicy` describes the arguments.
+
+    Example:
+        vp.run(OpenVLAPolicy("openvla/openvla-7b"), suite="cubes", out="runs/openvla")
+    """
+
+    _model_class = OpenVLA
+
+    def act(self, obs: Observation) -> Floats:
+        actions = self.model.predict(obs.images["main"], obs.instruction, self._statistics.dataset)
+        return self._robot_actions(actions)
 
 
 def _check_libero_actions(statistics: Statistics, *, named: bool) -> None:

@@ -70,8 +70,15 @@ class Block(nn.Module):
         self.mlp = Mlp(size.width, size.mlp_width, size.width)
         self.ls2 = Residual(size.width, scaled)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def add_film(self, language_width: int) -> None:
+        """Add OFT's FiLM layers, through which a text's embedding scales and shifts the features."""
+        like = self.norm1.weight
+        self.scale, self.shift = (nn.Linear(language_width, len(like)).to(like) for _ in range(2))
+
+    def forward(self, x: Tensor, language: Tensor | None) -> Tensor:
         x = self.ls1(x, self.attn(self.norm1(x)))
+        if language is not None:
+            x = torch.addcmul(self.shift(language)[:, None], x, 1 + self.scale(language)[:, None])
         out: Tensor = self.ls2(x, self.mlp(self.norm2(x)))
         return out
 
@@ -86,11 +93,11 @@ class Tower(nn.Module):
         self.blocks = nn.ModuleList(Block(size, scaled) for _ in range(size.blocks))
         self.norm = nn.LayerNorm(size.width, _NORM_EPS)
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, language: Tensor | None) -> Tensor:
         x: Tensor = self.patch_embed["proj"](pixels).flatten(2).transpose(1, 2) + self.pos_embed
         x = self.add_leading_tokens(x).contiguous()
         for block in list(self.blocks)[:-1]:
-            x = block(x)
+            x = block(x, language)
         return x[:, -PATCHES:]
 
     def add_leading_tokens(self, patches: Tensor) -> Tensor:
@@ -130,7 +137,7 @@ class VisionBackbone(nn.Module):
         self.featurizer = Dino(dino)
         self.fused_featurizer = Siglip(siglip)
 
-    def forward(self, pixel_values: Tensor) -> Tensor:
-        """`(n, 6, 224, 224)` to `(n, 256, both widths)`."""
+    def forward(self, pixel_values: Tensor, language: Tensor | None = None) -> Tensor:
+        """Encode `(n, 6, 224, 224)` as `(n, 256, both widths)`, with FiLM if `language` is given."""
         dino, siglip = pixel_values.to(self.featurizer.pos_embed.dtype).chunk(2, dim=1)
-        return torch.cat([self.featurizer(dino), self.fused_featurizer(siglip)], dim=2)
+        return torch.cat([self.featurizer(dino, language), self.fused_featurizer(siglip, language)], dim=2)
