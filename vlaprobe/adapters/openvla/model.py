@@ -1,6 +1,7 @@
 """OpenVLA without the simulator: images and instructions in, actions out."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import shutil
@@ -27,6 +28,7 @@ from vlaprobe.core.errors import InputError
 
 Images = Sequence[ArrayLike] | Pixels
 
+_KEPT_PROMPTS = 4096  # every step repeats its instructions, and the GPU would wait for the tokenizer
 _LARGEST_BATCH = {"cpu": 8, "cuda": 128}  # beyond these a query gets no cheaper
 # cuDNN's attention is left out: it plans anew for every batch size.
 _TOWER_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -46,6 +48,9 @@ class Model:
         self.files = files
         self.device = devices.choose_device(device)
         self.tokenizer = tokens.read_tokenizer(files.base, files.config.llama.vocab_size)
+        self._prompt_ids = functools.lru_cache(_KEPT_PROMPTS)(
+            functools.partial(tokens.prompt_ids, self.tokenizer)
+        )
         self.network = files.load_network(self.device, None if dtype is None else devices.choose_dtype(dtype))
         self.dtype: torch.dtype = self.network.language_model.dtype
         self._load_modules(files)
@@ -104,7 +109,7 @@ class Model:
         for images in cameras:
             if len(images) != len(instructions):
                 raise InputError(f"got {len(images)} images for {len(instructions)} instructions")
-        prompts = [tokens.prompt_ids(self.tokenizer, text) for text in instructions]
+        prompts = list(map(self._prompt_ids, instructions))
         longest = len(cameras) * PATCHES + max(map(len, prompts), default=0) + other_tokens
         if longest > (limit := self.files.config.llama.max_position_embeddings):
             raise InputError(
