@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Unpack, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
 
@@ -12,10 +12,18 @@ from vlaprobe.records import reading
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
 _CONSTANTS = {"true": True, "false": False, "none": None}
+Value = TypeVar("Value")
+
+
+def look_up(option: str, name: str, table: Mapping[Any, Value]) -> Value:
+    """Return the entry that an option names, or refuse and list the valid names."""
+    if name not in table:
+        raise UnknownNameError(option, name, table)
+    return table[name]
 
 
 class Options:
-    """What a constructor takes after `self`, or a function after its observation.
+    """The options that a constructor takes after `self`, or a function after its observation.
 
     A built-in's options are keyword-only, and their annotations are checked.
     """
@@ -36,7 +44,7 @@ class Options:
                 self.annotations[parameter.name] = parameter.annotation
 
     def read(self, texts: Mapping[str, str], *, also_valid: tuple[str, ...] = ()) -> dict[str, Any]:
-        """`also_valid` names options that the caller has taken out, for the list in a refusal."""
+        """Convert and check options. A refusal also lists `also_valid`, which the caller has taken out."""
         for key in texts:
             if key not in self.annotations and not self._takes_any:
                 raise UnknownNameError("option", key, [*self.annotations, *also_valid, "label"])
@@ -55,7 +63,7 @@ class Options:
 
 
 def _wants_text(annotation: object) -> bool:
-    """Whether it allows `str` and no number. It may be postponed, and then is text itself."""
+    """Return whether an annotation, which may be a postponed one, allows `str` and no number."""
     names = set(re.findall(r"\w+", str(annotation)))
     return "str" in names and not names & {"int", "float", "bool"}
 
