@@ -35,7 +35,7 @@ def resize(frame: Pixels, size: tuple[int, int], *, crop: bool = False) -> Pixel
 
 
 def centre_crop(frame: Pixels) -> Pixels:
-    """OpenVLA's crop: keep the middle 90% of the area, at the same size, rounding as TensorFlow's cast."""
+    """Keep the middle 90% of the area at the same size, with the rounding of OpenVLA's evaluations."""
     return (_zoom(frame) * np.float32(255.5 / 255)).astype(np.uint8, order="C")
 
 

@@ -25,7 +25,7 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
 
 
 def gate(both: Tensor) -> Tensor:
-    """`silu(first half) * second half` of each row."""
+    """Return `silu(first half) * second half` of each row."""
     tokens, width = len(both), both.shape[1] // 2
     out = both.new_empty(tokens, width)
     blocks = triton.cdiv(width, _GATE_BLOCK)

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, parsing
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, parsing, shapes_of
 from vlaprobe.core.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -73,23 +73,27 @@ class Lora:
             )
 
     def check(self, network: nn.Module) -> None:
+        """Refuse unless the tensors are whole updates to layers of `network`."""
         expected = {name: tuple(p.shape) for name, p in network.named_parameters() if name in self.tensors}
         updated = self._updated_layers(network)
         for name, weight in updated.items():
             outputs, *inputs = weight.shape
             expected[f"{name}.lora_A.weight"] = (self.rank, *inputs)
             expected[f"{name}.lora_B.weight"] = (outputs, self.rank, *[1] * (len(inputs) - 1))
-        check_tensors(expected, {name: tensor.shape for name, tensor in self.tensors.items()}, self.source)
+        check_tensors(expected, shapes_of(self.tensors), self.source)
         if not updated:
             raise InputError(f"{self.source} holds no LoRA tensors")
 
     @torch.no_grad()
     def merge_into(self, network: nn.Module) -> None:
+        """Add the updates to the weights, in float32, and round once."""
         network.load_state_dict(self.tensors, strict=False)
         for name, weight in self._updated_layers(network).items():
             down, up = (self.tensors[f"{name}.lora_{half}.weight"].to(weight.device) for half in "AB")
-            update = up.flatten(1).float() @ down.flatten(1).float()
-            weight.copy_(weight + self.scale * update.view_as(weight))
+            merged = torch.addmm(
+                weight.flatten(1).float(), up.flatten(1).float(), down.flatten(1).float(), alpha=self.scale
+            )
+            weight.copy_(merged.view_as(weight))
 
     def _updated_layers(self, network: nn.Module) -> dict[str, Tensor]:
         saved = {match[1] for match in map(_HALF.fullmatch, self.tensors) if match}

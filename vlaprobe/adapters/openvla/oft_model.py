@@ -115,7 +115,8 @@ class OpenVLAOFT(Model):
         """Return the embeddings of each camera's patches in turn, and then of the robot's state."""
         rows, cameras = images.shape[:2]
         language = None if language is None else language.repeat_interleave(cameras, dim=0)
-        patches = self.network.patches(images.flatten(0, 1), language).unflatten(0, (rows, -1)).flatten(1, 2)
+        patches = self.network.patches(images.flatten(0, 1), language)
+        patches = patches.reshape(rows, -1, patches.shape[2])
         state = [self.modules["proprio_projector"](proprio)[:, None]] if self.state_size else []
         return torch.cat([patches, *state], dim=1)
 

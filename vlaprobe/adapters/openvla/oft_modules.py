@@ -5,7 +5,7 @@ import re
 import torch
 from torch import Tensor, nn
 
-from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, refusing
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, refusing, shapes_of
 from vlaprobe.adapters.openvla.lora import Lora
 from vlaprobe.adapters.openvla.network import Network
 from vlaprobe.adapters.openvla.vision import Block
@@ -62,14 +62,14 @@ def load_film(network: Network, checkpoint: Checkpoint, name: str) -> None:
 
 def _read_tensors(checkpoint: Checkpoint, name: str) -> dict[str, Tensor]:
     path = checkpoint.path(name)
-    with refusing(f"{path} is damaged, or holds something other than tensors"):
+    # PyTorch's own message would advise unpickling the file after all.
+    with refusing(
+        f"{path} is damaged, or holds something other than tensors", lambda error: type(error).__name__
+    ):
         tensors = torch.load(path, map_location="cpu", weights_only=True)
         return {_WRAPPERS.sub("", key): tensor.detach() for key, tensor in tensors.items()}
 
 
 def _assign(module: nn.Module, tensors: dict[str, Tensor], source: str) -> None:
-    expected, found = (
-        {key: one.shape for key, one in some.items()} for some in (module.state_dict(), tensors)
-    )
-    check_tensors(expected, found, source)
+    check_tensors(shapes_of(module.state_dict()), shapes_of(tensors), source)
     module.load_state_dict(tensors, assign=True)

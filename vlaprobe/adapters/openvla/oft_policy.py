@@ -9,14 +9,11 @@ from vlaprobe.adapters.openvla import origin
 from vlaprobe.adapters.openvla.files import ModelFiles, Source
 from vlaprobe.adapters.openvla.oft_model import OpenVLAOFT, state_size
 from vlaprobe.adapters.openvla.policy import BasePolicy, Options
-from vlaprobe.adapters.presets import _STATES, StateName
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.core.policy import Observation
 
-# Upstream fixes these for each robot in its source, so that no checkpoint records them.
-_CHUNKS = {"libero": 8, "bridge": 5}
-_STATE_SIZES = {"libero": 8, "bridge": 7}
+_CHUNKS = {"libero": 8, "bridge": 5}  # upstream fixes these in its source, so no checkpoint records them
 
 
 class OpenVLAOFTPolicy(BasePolicy[OpenVLAOFT]):
@@ -56,12 +53,12 @@ class OpenVLAOFTPolicy(BasePolicy[OpenVLAOFT]):
                 "if --num_images_in_input was 1, or cameras=main+wrist if it was 2"
             )
         self.cameras = dict.fromkeys((cameras or "main+wrist").split("+"), self.cameras["main"])
-        self._preset: StateName = "libero" if self._libero else "bridge"
+        self._state = self._embodiment.states[self._preset]
         self.chunk = chunk or origin.named_chunk(checkpoint) or _CHUNKS[self._preset]
-        if (size := state_size(files)) not in (0, _STATE_SIZES[self._preset]):
+        if (size := state_size(files)) not in (0, self._state.size):
             raise InputError(
                 f"{checkpoint.source} takes a robot state of {size} values, and preset={self._preset} gives "
-                f"{_STATE_SIZES[self._preset]}"
+                f"{self._state.size}"
             )
 
     def act(self, obs: Observation) -> Floats:
@@ -70,7 +67,7 @@ class OpenVLAOFTPolicy(BasePolicy[OpenVLAOFT]):
             obs.instruction,
             self._statistics.dataset,
             wrist_images=obs.images.get("wrist"),
-            states=_STATES[self._preset](obs) if self.model.state_size else None,
+            states=self._state.encode(obs) if self.model.state_size else None,
             chunk=self.chunk,
         )
         return self._robot_actions(chunks)

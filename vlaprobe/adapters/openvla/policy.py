@@ -6,19 +6,22 @@ from typing import Generic, Literal, TypedDict, TypeVar
 import numpy as np
 
 from vlaprobe.adapters import images
-from vlaprobe.adapters.action_statistics import BRIDGE_NAMES, Statistics, check_bridge_actions
+from vlaprobe.adapters.action_statistics import check_actions
+from vlaprobe.adapters.embodiments import EMBODIMENTS, preset_of
 from vlaprobe.adapters.openvla import origin
 from vlaprobe.adapters.openvla.config import IMAGE_SIZE
 from vlaprobe.adapters.openvla.files import STATISTICS_FILE, ModelFiles, Source
 from vlaprobe.adapters.openvla.model import Model, OpenVLA
-from vlaprobe.core.actions import ACTION_SIZE
+from vlaprobe.adapters.presets import read_size
 from vlaprobe.core.arrays import Floats, Pixels
 from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.core.policy import Observation, Policy
 from vlaprobe.records import Record, reading
 
-_BRIDGE_CAMERA = (480, 640)
-_LIBERO_CAMERA = (256, 256)
+_REMEDIES = {  # for statistics that do not fit each preset
+    "bridge": "If the model was fine-tuned on LIBERO, add preset=libero",
+    "libero": "preset=libero needs a LIBERO fine-tune's statistics; name them with statistics=FILE",
+}
 RECORD_FILE = "vlaprobe.json"
 
 ModelT = TypeVar("ModelT", bound=Model)
@@ -74,24 +77,21 @@ class BasePolicy(Policy, Generic[ModelT]):
     ) -> None:
         if not isinstance(crop, bool | None):
             raise InputError(f"crop must be true or false, not {crop!r}")
-        if preset not in (None, "bridge", "libero"):
-            raise UnknownNameError("preset", preset, ["bridge", "libero"])
+        if preset not in (None, *_REMEDIES):
+            raise UnknownNameError("preset", preset, _REMEDIES)
         # Whatever the small files can refuse is refused before the weights are downloaded.
         oft = self._model_class.oft
         files = ModelFiles.open(source, revision=revision, base=base, statistics=statistics, oft=oft)
         self._statistics = files.statistics(dataset)
-        self._libero = preset == "libero" if preset else self._statistics.dataset.startswith("libero")
-        if self._libero:
-            _check_libero_actions(self._statistics, named=dataset is not None)
-            self.action_space, self.robot = "libero", "panda"
-        else:
-            check_bridge_actions(
-                self._statistics,
-                named=dataset is not None,
-                remedy="If the model was fine-tuned on LIBERO, add preset=libero",
-            )
-        self.crop = _trained_with_crops(files, libero=self._libero) if crop is None else crop
-        self.cameras = {"main": _LIBERO_CAMERA if self._libero else _BRIDGE_CAMERA}
+        self._preset = preset or preset_of(self._statistics.dataset) or "bridge"
+        self._embodiment = embodiment = EMBODIMENTS[self._preset]
+        check_actions(
+            self._statistics, self._preset, named=dataset is not None, remedy=_REMEDIES.get(self._preset, "")
+        )
+        conventions = embodiment.conventions | embodiment.overrides.get("openvla", {})
+        self.action_space, self.robot = conventions["action_space"], conventions["robot"]
+        self.cameras = {"main": read_size(embodiment.render_size)}
+        self.crop = _trained_with_crops(files, usual=embodiment.cropped) if crop is None else crop
         self._configure(files)
         self.model = self._model_class(files, dtype=dtype, device=device, fused=fused)
         self.max_batch = self.model.max_batch
@@ -103,13 +103,13 @@ class BasePolicy(Policy, Generic[ModelT]):
         """Settle a subclass's own settings, before the weights are downloaded."""
 
     def prepare_frame(self, camera: str, frame: Pixels) -> Pixels:
-        frame = frame[:, ::-1] if self._libero else frame  # its data sets hold mirror images
+        frame = frame[:, ::-1] if self._embodiment.conventions["mirror"] else frame
         frame = images.resize(images.jpeg_round_trip(frame), (IMAGE_SIZE, IMAGE_SIZE))
         return images.centre_crop(frame) if self.crop else frame
 
     def _robot_actions(self, actions: Floats) -> Floats:
         # The model's gripper value is 0 closed and 1 open, as Bridge's is. LIBERO's is 1 closed and -1 open.
-        if self._libero:
+        if self.action_space == "libero":
             actions[..., -1] = np.sign(0.5 - actions[..., -1])
         return actions
 
@@ -141,20 +141,7 @@ class OpenVLAPolicy(BasePolicy[OpenVLA]):
         return self._robot_actions(actions)
 
 
-def _check_libero_actions(statistics: Statistics, *, named: bool) -> None:
-    if len(statistics) != ACTION_SIZE:
-        raise InputError(
-            f"the actions of {statistics.dataset!r} are meant for another robot: they have "
-            f"{len(statistics)} dimensions, and LIBERO's have {ACTION_SIZE}"
-        )
-    if statistics.dataset in BRIDGE_NAMES and not named:
-        raise InputError(
-            f"preset=libero needs a LIBERO fine-tune's statistics, and {statistics.dataset} is Bridge's "
-            f"name. Add statistics=FILE, or dataset={statistics.dataset} to use that set anyway"
-        )
-
-
-def _trained_with_crops(files: ModelFiles, *, libero: bool) -> bool:
+def _trained_with_crops(files: ModelFiles, *, usual: bool) -> bool:
     """Return whether to crop, going by the best evidence there is. Refuse a fine-tune that gives none."""
     checkpoint = files.checkpoint
     if origin.has_optional_file(checkpoint, RECORD_FILE, "add crop=true or crop=false"):
@@ -163,7 +150,7 @@ def _trained_with_crops(files: ModelFiles, *, libero: bool) -> bool:
     if origin.named_as_augmented(checkpoint):
         return True
     # Upstream's LIBERO evaluation crops by default. A run's name without --image_aug casts doubt on that.
-    if libero and origin.named_dataset(checkpoint) is None:
+    if usual and origin.named_dataset(checkpoint) is None:
         return True
     if files.lora or STATISTICS_FILE in checkpoint.files or origin.sign_of_fine_tuning(checkpoint):
         raise InputError(

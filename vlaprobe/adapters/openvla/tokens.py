@@ -36,7 +36,7 @@ def prompt_ids(tokenizer: Tokenizer, instruction: str) -> list[int]:
 
 
 def normalised_actions(tokens: Ints, config: Config) -> Floats:
-    """The middle of each token's bin in [-1, 1]. As upstream, other tokens take the nearest bin."""
+    """Return the middle of each token's bin in [-1, 1]. As upstream, other tokens take the nearest bin."""
     bins = np.clip(config.action_tokens_end - tokens - 1, 0, config.action_bins - 2)
     return np.asarray(-1 + (2 * bins + 1) / (config.action_bins - 1))
 

@@ -84,7 +84,7 @@ class Block(nn.Module):
 
 
 class Tower(nn.Module):
-    """The last block and `norm` never run. They are kept so that a saved network is a whole checkpoint."""
+    """A ViT whose last block and `norm` never run, and are kept so that it saves as a whole checkpoint."""
 
     def __init__(self, size: TowerSize, scaled: bool) -> None:
         super().__init__()

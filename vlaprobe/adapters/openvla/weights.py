@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, parsing, refusing
+from vlaprobe.adapters.checkpoints import Checkpoint, check_tensors, parsing, refusing, shapes_of
 from vlaprobe.adapters.openvla.config import Config
 from vlaprobe.adapters.openvla.network import Network
 from vlaprobe.adapters.openvla.vision import HEADS, TowerSize
@@ -33,7 +33,7 @@ def weight_files(checkpoint: Checkpoint) -> list[Path]:
 
 
 def read_shapes(files: list[Path]) -> Shapes:
-    """From the headers alone."""
+    """Return each tensor's shape, from the files' headers alone."""
     shapes = {}
     for path in files:
         with parsing(path), safe_open(path, "numpy") as file:
@@ -50,12 +50,12 @@ def read_shapes(files: list[Path]) -> Shapes:
 
 
 def empty_network(config: Config, shapes: Shapes, source: str) -> Network:
-    """The network that these tensors fill exactly, with no storage yet."""
+    """Return the network that these tensors fill exactly, with no storage yet."""
     dino = _tower_size(shapes, "vision_backbone.featurizer", source)
     siglip = _tower_size(shapes, "vision_backbone.fused_featurizer", source)
     with refusing(f"the text_config in {source}'s config.json describes no Llama"):
         network = Network(config, dino, siglip)
-    check_tensors({name: tensor.shape for name, tensor in network.state_dict().items()}, shapes, source)
+    check_tensors(shapes_of(network.state_dict()), shapes, source)
     return network
 
 
@@ -69,7 +69,7 @@ def fill(network: Network, files: list[Path], device: torch.device, dtype: torch
 
 
 def _tower_size(shapes: Shapes, tower: str, source: str) -> TowerSize:
-    """No configuration file holds the towers' sizes."""
+    """Read a tower's size from its tensors, since no configuration file holds it."""
     name = f"{tower}.blocks.0.mlp.fc1.weight"
     if name not in shapes:
         raise InputError(f"the tensor {name} is missing from {source}")
