@@ -11,7 +11,7 @@ from vlaprobe.adapters.openvla.oft_model import OpenVLAOFT, state_size
 from vlaprobe.adapters.openvla.policy import BasePolicy, Options
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.errors import InputError, UnknownNameError
-from vlaprobe.core.policy import Observation
+from vlaprobe.core.observation import Observation
 
 _CHUNKS = {"libero": 8, "bridge": 5}  # upstream fixes these in its source, so no checkpoint records them
 
