@@ -122,7 +122,14 @@ def test_statistics_are_checked_in_the_embodiment_s_own_units():
 @pytest.mark.parametrize("name", state_formats())
 def test_each_state_has_the_size_that_it_declares(name):
     layout, zeros = state_formats()[name], np.zeros((4, 2, 3))
-    window = Window({}, zeros, zeros, np.ones((4, 2)), np.zeros((4, 2, 6)), np.ones((4, 2), bool))
+    window = Window(
+        images={},
+        ee_pos=zeros,
+        ee_rpy=zeros,
+        gripper=np.ones((4, 2)),
+        joints=np.zeros((4, 2, 6)),
+        real=np.ones((4, 2), bool),
+    )
     assert layout.encode(window).shape == (4, 2, layout.size + 6 * layout.has_joints)
 
 

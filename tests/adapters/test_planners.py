@@ -1,5 +1,7 @@
 """What a planner sees, what its skills do, and how the scene's expert behaves."""
 
+import random
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -133,10 +135,12 @@ def wandered(rng, skills):
     return now
 
 
-@SEEDED
-@given(st.randoms(use_true_random=False), st.integers(0, 30))
-def test_the_expert_finishes_from_any_situation_without_seeing_through_lids(rng, skills):
-    now = wandered(rng, skills)
+def test_the_expert_finishes_from_any_situation_without_seeing_through_lids():
+    for seed in range(1000):
+        assert_expert_finishes(rng := random.Random(seed), wandered(rng, rng.randrange(31)))
+
+
+def assert_expert_finishes(rng, now):
     for _ in range(30):
         skill = SKILLS.advice(now)
         assert not SKILLS.obstacle(skill, now)

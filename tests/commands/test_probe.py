@@ -28,7 +28,11 @@ class Chooses(ScriptedPolicy):
 
     def act(self, obs):
         goals = [self.choose(*one) for one in zip(obs.poses, obs.goal, obs.rng, strict=True)]
-        return super().act(replace(obs, _truth=replace(obs._truth, goal=goals)))
+        told = [
+            replace(one, instruction=replace(one.instruction, goal=goal))
+            for one, goal in zip(obs._privileged.episodes, goals, strict=True)
+        ]
+        return super().act(replace(obs, _privileged=replace(obs._privileged, episodes=told)))
 
 
 class Leans(vp.Policy):

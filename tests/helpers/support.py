@@ -24,12 +24,14 @@ def contents(folder):
     return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def traces_of(policy, count=6, **options):
+def traces_of(policy, count=6, physics_step=None, **options):
     """The first episodes of `train`, played without a run folder."""
     policy = vp.load(policy)
     policy.study(CUBES.training())
     episodes = list(CUBES.episodes(("train", index) for index in range(count)))
-    return rollout(vp.load_benchmark(CUBES), policy, episodes, **{"workers": 1} | options)
+    benchmark = vp.load_benchmark(CUBES)
+    benchmark.physics_step = physics_step
+    return rollout(benchmark, policy, episodes, **{"workers": 1} | options)
 
 
 def step_all(env, actions):

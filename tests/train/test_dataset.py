@@ -130,7 +130,7 @@ def test_the_command_needs_no_torch_and_prints_the_folder(tmp_path):
         ("--episodes=0", "episodes"),
         ("--noise=nan", "noise"),
         ("--noise=-1", "noise"),
-        ("--camera=top=64", "'main' or 'wrist'"),
+        ("--camera=top=64", "valid: main, wrist"),
         ("--camera=main=63", "multiple of 2"),
         ("--camera=64", "NAME=SIDE"),
     ],

@@ -238,7 +238,7 @@ def test_a_served_policy_s_keys_do_not_reach_its_clients(name, tmp_path):
 def test_libero_s_own_state_reaches_a_served_policy(state):
     seen = []
     traces_of(Acts(lambda obs: seen.append(obs) or stay(obs)), 1, max_steps=1)
-    window = dataclasses.replace(seen[0].window, libero_state=state if state is None else state[:, None])
+    window = dataclasses.replace(seen[0].window, state={} if state is None else {"libero": state[:, None]})
     with serving(Acts(lambda obs: seen.append(obs.libero_state) or stay(obs))) as address:
         vp.load(f"openpi:{address}").act(dataclasses.replace(seen[0], window=window))
     np.testing.assert_array_equal(seen[1], state)

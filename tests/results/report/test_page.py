@@ -226,6 +226,7 @@ def test_an_mp4_has_every_frame_and_a_strip_has_six(run, tmp_path):
 def test_refusals_name_their_cause(run, tmp_path, monkeypatch, command, message):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "av", None)
+    monkeypatch.delitem(sys.modules, "vlaprobe.h264", raising=False)
     result = cli(*(run.path if word == "RUN" else word for word in command.split()))
     assert result.exit_code == 2
     assert message in result.output

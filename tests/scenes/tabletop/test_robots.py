@@ -232,9 +232,9 @@ def test_the_option_beats_the_policys_robot_which_beats_the_suites(tmp_path, dec
     [
         ([Acts(stay, action_space="droid")], "widowx", "drive only the panda"),
         ([Acts(stay, robot="panda", label="a"), Acts(stay, robot="widowx")], None, "choose it with --robot"),
-        ([Acts(stay, action_space="joints")], None, "'bridge', 'libero', 'droid' or 'absolute'"),
-        ([Acts(stay, robot="ur5")], None, "'widowx' or 'panda'"),
-        (["oracle"], "ur5", "'widowx' or 'panda'"),
+        ([Acts(stay, action_space="joints")], None, "valid: bridge, libero, droid, absolute"),
+        ([Acts(stay, robot="ur5")], None, "valid: widowx, panda"),
+        (["oracle"], "ur5", "valid: widowx, panda"),
     ],
 )
 def test_what_cannot_be_driven_is_refused_before_anything_is_written(tmp_path, policies, robot, message):

@@ -10,7 +10,7 @@ import numpy as np
 from vlaprobe.core.task import Task
 from vlaprobe.core.trace import Skill
 from vlaprobe.scenes.controller import Senses
-from vlaprobe.scenes.symbolic_state import DONE, HAND, TABLE, TaskProgress
+from vlaprobe.scenes.symbolic_state import DONE, HAND, TABLE, SymbolicState, TaskProgress
 from vlaprobe.scenes.tabletop.scene import Scene
 from vlaprobe.scenes.tabletop.skill_controller import SkillController
 from vlaprobe.scenes.tabletop.skills import Skills, spoken
@@ -36,7 +36,7 @@ class TabletopSkills(Skills):
         if now.held:
             return self._put(now, now.held)
         if strays := [name for name in now.strays if not now.covered(now.places[name])]:
-            return Skill("take", strays[0])
+            return self._clear(now, strays[0])
         for name, destination in now.due:
             if not now.covered(place := now.places[name]):
                 # A full hand opens nothing, and opening the destination may mean shutting the object in.
@@ -60,6 +60,16 @@ class TabletopSkills(Skills):
             elif place == HAND:
                 parts.append("the hand is empty")
         return ", ".join(parts)
+
+    def _clear(self, now: TaskProgress, stray: str) -> Skill:
+        """Take an object out of a goal's destination, once there is a place where it does no harm."""
+        holding = now.after(SymbolicState({**now.places, stray: HAND}, now.lids))
+        # A box that has not been open may be empty. Of the others, only those that were seen to be count.
+        spare = [box for box in now.lids if now.covered(box) and box not in now.task.destinations]
+        spare = [box for box in spare if box not in now.searched or not now.contents(box)]
+        if spare and self._put(holding, stray).target in now.task.destinations:
+            return self._open(now, spare[0])
+        return Skill("take", stray)
 
     def _put(self, now: TaskProgress, held: str) -> Skill:
         """Put the object where it is due, or else wherever it does no harm."""
