@@ -22,6 +22,7 @@ from .commands.serve import serve as serve
 from .commands.suite import suite as suite
 from .commands.train import fit as fit
 from .core.benchmark import Benchmark as Benchmark
+from .core.benchmark import Fingerprint as Fingerprint
 from .core.edits import MoveObject as MoveObject
 from .core.edits import PlaceInGripper as PlaceInGripper
 from .core.edits import RemoveObject as RemoveObject

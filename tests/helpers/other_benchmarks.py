@@ -13,7 +13,9 @@ from blocks_benchmark import Blocks
 
 class InProcesses(Blocks):
     suite = Blocks.suite.model_copy(update={"name": "blocks-in-processes"})
-    processes = vp.EnvProcesses("blocks_env:BlocksEnv")
+
+    def __init__(self):
+        self.processes = vp.EnvProcesses("blocks_env:BlocksEnv")
 
     def spec(self, split):
         return dataclasses.replace(super().spec(split), shared_scene=False, max_envs=2)

@@ -97,7 +97,7 @@ class _Checker:
             "other_layout": self._try(moved, steps),
             "other_instruction": self._try([self._reworded(one) for one in episodes], steps),
         }
-        actions = np.concatenate([trace.actions[: trace.steps] for trace in base]).astype(float)
+        actions = np.concatenate([_as_bridge(trace, policy) for trace in base])
         return {
             "images": {camera: list(frames.shape[1:]) for camera, frames in first.images.items()},
             "image_file": str(image) if image is not None and first.images else None,
@@ -114,7 +114,9 @@ class _Checker:
             "grip_range": [actions[:, 6].min(), actions[:, 6].max()],
             "grip_open_share": (actions[:, 6] > GRIP_OPENS_ABOVE).mean(),
             "grip_closes_at_once": all(trace.actions[0, 6] <= GRIP_OPENS_ABOVE for trace in base),
-            "action_change": {name: _largest_change(base, trial.traces) for name, trial in variants.items()},
+            "action_change": {
+                name: _largest_change(policy, base, trial.traces) for name, trial in variants.items()
+            },
             "timed_batch": batch,
             "batch": self._batch,
             "run_episodes": self._total,
@@ -201,10 +203,28 @@ def _sizes(name: str, deltas: Floats) -> dict[str, float]:
     return {f"{name}_mean": float(lengths.mean()), f"{name}_max": float(lengths.max())}
 
 
-def _largest_change(base: Sequence[Trace], other: Sequence[Trace]) -> dict[str, float]:
+def _as_bridge(trace: Trace, policy: Policy) -> Floats:
+    """Return the policy's actions as Bridge's. Some simulators give only the motion that they caused."""
+    actions, own = trace.actions[: trace.steps].astype(float), trace.policy_actions
+    if own is not None and not ACTION_SPACES[policy.action_space].normalised:
+        columns = slice(None) if policy.action_space == "bridge" else slice(-1, None)
+        actions[:, columns] = own[:, columns]
+    return actions
+
+
+def _largest_change(policy: Policy, base: Sequence[Trace], other: Sequence[Trace]) -> dict[str, float]:
     """Return the largest changes, over the steps that both versions of each episode have."""
-    pairs = [(a, b, min(a.steps, b.steps)) for a, b in zip(base, other, strict=True)]
-    change = np.abs(np.concatenate([a.actions[:n].astype(float) - b.actions[:n] for a, b, n in pairs]))
+    changes = []
+    for one, two in zip(base, other, strict=True):
+        steps = min(one.steps, two.steps)
+        # The same action may cause another motion in another scene, which is no response of the policy's.
+        differs = (np.asarray(one.policy_actions)[:steps] != np.asarray(two.policy_actions)[:steps]).any(
+            axis=1
+        )
+        changes.append(
+            np.abs(_as_bridge(one, policy)[:steps] - _as_bridge(two, policy)[:steps]) * differs[:, None]
+        )
+    change = np.concatenate(changes)
     return {"translation": change[:, :3].max(), "rotation": change[:, 3:6].max(), "grip": change[:, 6].max()}
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from vlaprobe.adapters.loading import Named
 from vlaprobe.commands.session import Session, open_session
+from vlaprobe.core.benchmark import Benchmark
 from vlaprobe.evaluate.evaluator import episodes_of
 from vlaprobe.evaluate.job_queue import JobQueue
 from vlaprobe.results.run import Run
@@ -57,7 +58,10 @@ def run(
     """
     with open_session(**{name: value for name, value in locals().items() if name != "out"}) as session:
         errors, reused = _fill(RunFolder(out), session)
-    return Run(out, new_errors=errors, reused=reused, benchmark=session.benchmark)
+    # One that was named can be loaded again, and would otherwise keep its simulators running.
+    return Run(
+        out, errors, reused=reused, benchmark=session.benchmark if isinstance(suite, Benchmark) else None
+    )
 
 
 def _fill(folder: RunFolder, session: Session) -> tuple[int, int]:

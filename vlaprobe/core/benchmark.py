@@ -2,16 +2,16 @@
 
 import hashlib
 import inspect
+import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from vlaprobe.core.arrays import Floats, Ints, Pixels
-from vlaprobe.core.env import EnvSpec, Size, VectorEnv
+from vlaprobe.core.env import Env, EnvSpec, Size, VectorEnv
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.errors import InputError, SimulatorError
 from vlaprobe.core.suite import Suite
@@ -66,8 +66,23 @@ class Benchmark(ABC):
         """Return environments for this split's episodes, which may use so many threads."""
 
     def fingerprint(self) -> Fingerprint:
-        """Return what decides the episodes. The default is a hash of the file that defines the class."""
-        return Fingerprint(hashlib.sha256(Path(inspect.getfile(type(self))).read_bytes()).hexdigest()[:16])
+        """Return what decides the episodes.
+
+        The default is a hash of the file that defines this class, and of those that define the environments
+        and benchmarks which that file imports. Write your own to add assets or a simulator's version.
+        """
+        names = vars(sys.modules[type(self).__module__]).values()
+        classes = [
+            one for one in names if inspect.isclass(one) and issubclass(one, (Env, VectorEnv, Benchmark))
+        ]
+        own = (one for one in [type(self), *classes] if not one.__module__.startswith("vlaprobe."))
+        try:
+            sources = sorted({inspect.getsource(sys.modules[one.__module__]) for one in own})
+        except (OSError, TypeError) as error:
+            raise InputError(
+                f"{type(self).__name__} is in no file, so it needs its own `fingerprint`"
+            ) from error
+        return Fingerprint(hashlib.sha256("".join(sources).encode()).hexdigest()[:16])
 
     def expert(self, split: str) -> Any:
         """Return the `scenes.expert.Expert` behind `oracle` and `demos`, or None for the usual one."""

@@ -16,6 +16,9 @@ from support import Acts, cli
 
 import vlaprobe as vp
 from vlaprobe.adapters.presets import PresetPolicy
+from vlaprobe.evaluate.interventions import plan_experiments, trials_of
+from vlaprobe.evaluate.rollout.runner import rollout
+from vlaprobe.evaluate.settings import Settings
 from vlaprobe.scenes.libero.benchmark import Libero, LiberoSuite
 
 pytestmark = pytest.mark.peers
@@ -340,3 +343,36 @@ def test_replay_under_libero_s_mujoco_names_the_version_alone(tmp_path):
     message = subprocess.run(command, capture_output=True, text=True).stderr
     assert "needs MuJoCo 4.2 or later, not 3.3.2" in message
     assert "--plain" not in message
+
+
+def test_stored_states_render_what_the_policy_saw(tmp_path):
+    seen = []
+
+    def act(obs):
+        seen.append(obs.window.images["wrist"][0])
+        return np.tile([0.5, 0.2, -0.5, 0, 0, 0.3, 1], (1, 3, 1))
+
+    policy = Acts(act, action_space="libero", cameras={"wrist": (64, 64)}, frame_window=2)
+    options = {"split": "train", "episodes": 2, "shard": (1, 2), "max_steps": 9, "progress": False}
+    run = vp.run(policy, "libero-goal", out=tmp_path, **options)
+    again = run.cameras("train", index=1).draw("wrist", (64, 64), run.trace("train/1").render_states)
+    np.testing.assert_array_equal(again[[[0, 0], [2, 3], [5, 6]]], seen)
+
+
+@pytest.mark.parametrize(("suite", "index", "experiments"), [("object", 0, 7), ("goal", BOWL_ON_STOVE, 8)])
+def test_each_experiment_of_a_probe_does_what_it_says(suite, index, experiments):
+    benchmark = vp.load_benchmark(f"libero-{suite}")
+    names = list(plan_experiments(benchmark, {"train": 10}))
+    episodes = list(trials_of(Settings.of(benchmark, 0, 0, None), [(name, "train", index) for name in names]))
+    traces = dict(zip(names, rollout(benchmark, vp.load("oracle"), episodes, workers=1), strict=True))
+    assert [trace.success for trace in traces.values()] == [True] * experiments
+
+    base, target = traces["baseline"], traces["baseline"].objects.index(traces["baseline"].goal[0].object)
+    starts = {name: trace.object_poses[0, :, :2] for name, trace in traces.items()}
+    other = base.objects.index(traces["object_word"].goal[0].object)
+    assert other != target
+    np.testing.assert_allclose(
+        starts["swapped"][[target, other]], starts["baseline"][[other, target]], atol=0.01
+    )
+    assert np.flatnonzero(starts["alone"][:, 0] > -50).tolist() == [target]
+    assert traces["held"].contacts[0, target].all() and traces["held"].steps < base.steps

@@ -52,7 +52,8 @@ class Recorder:
 
     It only reads the simulation. `policy` and `split` are names in tables. A folder holds one `suite`, and
     any number of recorders may add to it, also at once. `opengl` names the backend that draws the policy's
-    pictures, and `warnings` are shown beside its score.
+    pictures, and `warnings` are shown beside its score. Name any other `simulator`, so that the folder does not
+    record MuJoCo's version.
     """
 
     def __init__(
@@ -64,18 +65,24 @@ class Recorder:
         suite: str = "recorded",
         opengl: str | None = None,
         warnings: Sequence[str] = (),
+        simulator: str = "MuJoCo",
     ) -> None:
         check_split_name(split)
         if not policy:
             raise InputError("`policy` needs a name, for the tables")
         with reading("Recorder"):
-            external = TaskSuite(name=suite, simulator="MuJoCo", recorded=True)
+            external = TaskSuite(name=suite, simulator=simulator, recorded=True)
             joined, release = time.time_ns(), version("vlaprobe")
             record = PolicyRecord(
                 label=policy, privileged=False, identity={}, vlaprobe=release, joined=joined, opengl=opengl
             )
         settings = Settings(
-            seed=0, draw=0, max_steps=None, mujoco=mujoco.__version__, world="", suite=external
+            seed=0,
+            draw=0,
+            max_steps=None,
+            mujoco=mujoco.__version__ if simulator == "MuJoCo" else None,
+            world="",
+            suite=external,
         )
         self._folder = RunFolder(RunFolder(out).path.absolute())  # the script may change its directory
         self._label, self._split = policy, split

@@ -123,7 +123,7 @@ class Libero(Benchmark):
     def prepare(self, splits: Sequence[str], cameras: bool) -> str | None:
         if (problem := mujoco_problem(self._found["mujoco"])) and not self._mujoco_checked:
             if not self._any_mujoco:
-                raise InputError(mujoco_refusal(problem, "--any-mujoco"))
+                raise InputError(mujoco_refusal(problem, "--any-mujoco to `run`, `probe` or `check`"))
             logging.getLogger("vlaprobe").warning("%s", problem)
         self._mujoco_checked = True
         backend = self._start_opengl() if cameras else None
