@@ -19,7 +19,7 @@ TOGETHER = (vp.Goal(RED, TRAY), vp.Goal(GREEN, TRAY))
 THROUGH = (vp.Goal(RED, LEFT), vp.Goal(RED, TRAY))
 
 
-class Errands(Follows):
+class Route(Follows):
     """`route(places)` has the x and y of everything by its name."""
 
     def _plan(self, poses, goal, at):
@@ -34,7 +34,7 @@ def played(route, goal, *, ends=True, control_hz=5, max_steps=None, **changes):
     never = Instruction("", vp.Goal(BLUE, RIGHT), "", "", "")
     usual = CUBES.episodes(("train", index) for index in range(4))
     episodes = [dataclasses.replace(one, instruction=never, layout=one.layout * [1, 1, 0]) for one in usual]
-    policy = Errands(route, ends=ends, control_hz=control_hz)
+    policy = Route(route, ends=ends, control_hz=control_hz)
     traces = rollout(vp.load_benchmark(CUBES), policy, episodes, workers=1, max_steps=max_steps)
     return [
         (one, dataclasses.replace(trace, goal=goal, **changes))

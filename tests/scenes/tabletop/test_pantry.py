@@ -12,7 +12,7 @@ from support import Acts, cli, stay, step_all
 import vlaprobe as vp
 from vlaprobe.core.env import positions
 from vlaprobe.evaluate.attribution import judge
-from vlaprobe.evaluate.attribution.course import follow
+from vlaprobe.evaluate.attribution.plan_steps import plan_steps
 from vlaprobe.scenes.tabletop.cameras import Cameras
 from vlaprobe.scenes.tabletop.model import build_model
 from vlaprobe.scenes.tabletop.suite_files import built_in_suites
@@ -90,7 +90,7 @@ def test_one_lid_really_blocks_another():
 def test_between_skills_a_cube_is_plain_to_see_or_wholly_hidden(run, split):
     cameras, hidden = Cameras(PANTRY.scene_of(split)), Counter()
     for trace in oracle_traces(run):
-        steps = list(follow(trace))
+        steps = list(plan_steps(trace))
         frames = positions(trace.joints, trace.object_poses)[[step.attempt.frame for step in steps]]
         for step, geoms in zip(steps, cameras.segment("main", (224, 224), frames), strict=True):
             for name, place in step.before.places.items():

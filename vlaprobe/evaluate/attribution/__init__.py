@@ -1,4 +1,4 @@
-"""Says why an episode failed, as a pure function of its trace."""
+"""Attributes an episode's failure to a cause, as a pure function of its trace."""
 
 from vlaprobe.core.trace import OUTCOMES, Verdict
 from vlaprobe.evaluate.attribution.judging import judge, rules_in_force

@@ -1,4 +1,4 @@
-"""A choice that a hand's motion shows."""
+"""A choice of an object or a destination, as the gripper's motion shows it."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from vlaprobe.evaluate.attribution import thresholds as limit
 
 @dataclass(frozen=True)
 class Commitment:
+    """The gripper's choice of one object or destination, with the evidence for it."""
+
     name: str
     frame: int  # when it was made
     until: int  # the last frame of the gestures that show it
@@ -19,7 +21,7 @@ class Commitment:
 
 
 def nearest(distances: Floats, within: float, size: float) -> int | None:
-    """The one thing that is near enough and clearly nearer than the rest."""
+    """Return the index of the one entity that is `within` range and clearly nearer than the rest."""
     first, *others = np.argsort(distances).tolist()
     alone = not others or distances[others[0]] > distances[first] + limit.NEARER_BY * size
     return first if distances[first] < within and alone else None

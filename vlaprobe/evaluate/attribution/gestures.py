@@ -1,4 +1,4 @@
-"""Things that a hand does on purpose at one place, whatever is there."""
+"""Detects gestures: what the gripper does deliberately at one place, whatever lies there."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,16 +14,19 @@ Verb = Literal["grasped", "closed", "stayed", "dipped", "released", "parked"]
 
 @dataclass(frozen=True)
 class Gesture:
+    """One deliberate action of the gripper, such as a grasp or a release."""
+
     verb: Verb
-    frames: range  # the hand's mean place over these is the gesture's
+    frames: range  # the gripper's mean place over these is the gesture's
 
     @property
     def frame(self) -> int:
+        """The frame at which the gesture is complete."""
         return self.frames[-1]
 
 
 def find_gestures(motion: Motion) -> list[Gesture]:
-    """In the order in which they were complete."""
+    """Return every gesture, in the order in which they were complete."""
     gestures = [*_grasps(motion), *_releases(motion), *_parking(motion)]
     for visit in motion.visits:
         gestures += [*_closings(motion, visit), *_stays(motion, visit), *_dip(motion, visit)]
@@ -35,7 +38,7 @@ def _at(verb: Verb, frame: int) -> Gesture:
 
 
 def _grasps(motion: Motion) -> Iterator[Gesture]:
-    """A closing that lifts something is meant, even if the hand never stopped for it."""
+    """Yield the closings that lift an object, which are deliberate even if the gripper never stopped."""
     for closing in motion.closings:
         soon = slice(closing, closing + motion.frames(2 * limit.LATE_SECONDS))
         if (
@@ -56,7 +59,7 @@ def _stays(motion: Motion, visit: range) -> Iterator[Gesture]:
         count = motion.frames(scale * limit.STAY_SECONDS) + 1
         for starts in spans(motion.still(visit, scale)):
             stay = range(visit[starts[0]], visit[starts[-1]] + count)
-            # A slow hand on its way somewhere can seem still for a moment.
+            # A slow gripper on its way somewhere can seem still for a moment.
             if scale > 1 or not motion.passing(stay, limit.STAY_SECONDS):
                 for start in range(0, len(starts), count):
                     if not motion.creeping(frames := stay[start : start + count]):
@@ -64,7 +67,7 @@ def _stays(motion: Motion, visit: range) -> Iterator[Gesture]:
 
 
 def _parking(motion: Motion) -> Iterator[Gesture]:
-    """Holding an object over one spot, at any height, for the episode's last seconds. It is no pause."""
+    """Yield a gesture if an object is held over one spot, at any height, for the episode's last seconds."""
     scale = max(limit.STAY_SCALES)
     frames = range(motion.last + 1)[-motion.frames(scale * limit.STAY_SECONDS) - 1 :]
     if (
@@ -76,7 +79,7 @@ def _parking(motion: Motion) -> Iterator[Gesture]:
 
 
 def _dip(motion: Motion, visit: range) -> Iterator[Gesture]:
-    """Down to one place and up again, or down and the episode's end."""
+    """Yield a gesture if the gripper comes down at one place, and then rises or the episode ends."""
     heights = motion.z[visit.start : visit.stop]
     lowest = np.flatnonzero(heights < heights.min() + limit.MOVED * motion.size).tolist()
     bottom = visit[lowest[0] : lowest[-1] + 1]
@@ -90,7 +93,7 @@ def _dip(motion: Motion, visit: range) -> Iterator[Gesture]:
 
 
 def _releases(motion: Motion) -> Iterator[Gesture]:
-    """Openings for which the hand halted. One in passing is a drop."""
+    """Yield the openings for which the gripper halted. One in passing is a drop."""
     span = motion.frames(limit.PASS_SECONDS / 2)
     for frame in motion.releases:
         ends = np.clip(frame + span * np.arange(-5, 3), 0, motion.last)

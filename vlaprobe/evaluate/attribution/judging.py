@@ -1,12 +1,12 @@
-"""Which rules judge a trace."""
+"""Picks the rules that apply to a trace, and returns their verdict."""
 
 from functools import cache
 from pathlib import Path
 
 from vlaprobe.adapters.identity import digest
 from vlaprobe.core.trace import Trace, Verdict
-from vlaprobe.evaluate.attribution.errands import has_errands
 from vlaprobe.evaluate.attribution.plans import judge_plan
+from vlaprobe.evaluate.attribution.segments import is_multi_step
 from vlaprobe.evaluate.attribution.subgoals import judge_subgoals
 from vlaprobe.evaluate.attribution.verdict import judge_one
 
@@ -29,7 +29,7 @@ def judge(trace: Trace) -> Verdict:
         return Verdict("success", None) if trace.success else _UNATTRIBUTABLE
     if trace.attempts:
         return judge_plan(trace)
-    return judge_subgoals(trace) if has_errands(trace) else judge_one(trace)
+    return judge_subgoals(trace) if is_multi_step(trace) else judge_one(trace)
 
 
 def _other_predicate_failed(trace: Trace) -> bool:

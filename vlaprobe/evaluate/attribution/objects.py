@@ -1,4 +1,4 @@
-"""The objects that a hand went for: it came down to one and closed, stayed or pushed."""
+"""Finds the objects that the gripper chose, by coming down to one and closing, staying or pushing."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -10,12 +10,12 @@ from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.commitment import Commitment, nearest
 from vlaprobe.evaluate.attribution.gestures import Gesture
 from vlaprobe.evaluate.attribution.motion import Motion, on_table, spans
-from vlaprobe.evaluate.attribution.purpose import Purpose
 from vlaprobe.evaluate.attribution.pushes import with_push
+from vlaprobe.evaluate.attribution.wandering import Wandering
 
 
-def object_commitments(motion: Motion, gestures: Sequence[Gesture], purpose: Purpose) -> list[Commitment]:
-    """All of them, in order."""
+def object_commitments(motion: Motion, gestures: Sequence[Gesture], wandering: Wandering) -> list[Commitment]:
+    """Return every commitment to an object, in order."""
     names = motion.trace.objects
     found = [
         Commitment(names[index], 0, 0, f"step 0: holding {names[index]}", clear=False)
@@ -24,29 +24,31 @@ def object_commitments(motion: Motion, gestures: Sequence[Gesture], purpose: Pur
     aimed = [
         (index, gesture, distances)
         for gesture in gestures
-        if _takes(motion, gesture)
-        and (index := nearest(distances := motion.from_homes(gesture.frames), motion.reach, motion.size))
+        if _can_select_object(motion, gesture)
+        and (
+            index := nearest(distances := motion.to_rest_positions(gesture.frames), motion.reach, motion.size)
+        )
         is not None
         # To bring something to a plate is not to go for the plate.
         and not (names[index] in motion.trace.destinations and motion.delivers(gesture.frames))
     ]
-    # Gestures at one object are one attempt until the hand has been away from it.
-    absences = np.cumsum(motion.to_objects(on_table(motion.homes)) > 2 * motion.reach, axis=0)
+    # Gestures at one object are one attempt until the gripper has been away from it.
+    absences = np.cumsum(motion.to_objects(on_table(motion.rest_positions)) > 2 * motion.reach, axis=0)
     for (index, _), group in groupby(aimed, key=lambda entry: (entry[0], absences[entry[1].frame, entry[0]])):
         _, attempt, measures = zip(*group, strict=True)
         since = found[-1].until if found else 0
-        # A lingering hand drifts over the object in time, so its nearest stay does not show its aim.
+        # A lingering gripper drifts over the object in time, so its nearest stay does not show its aim.
         aims = [m[index] for g, m in zip(attempt, measures, strict=True) if g.verb != "stayed"]
         usual = float(np.median([distances[index] for distances in measures]))
-        weight = _merits(motion, attempt, min([measures[0][index], usual, *aims]))
-        weight += purpose.approach(since, attempt[0].frames[0])
-        if _brings(motion, index, attempt) or weight >= purpose.doubts(weight, attempt[0].frame):
+        score = _attempt_score(motion, attempt, min([measures[0][index], usual, *aims]))
+        score += wandering.approach_score(since, attempt[0].frames[0])
+        if _brings(motion, index, attempt) or score >= wandering.penalty(score, attempt[0].frame):
             found.append(_commitment(motion, index, attempt, measures))
-    return with_push(motion, found, purpose)
+    return with_push(motion, found, wandering)
 
 
-def _takes(motion: Motion, gesture: Gesture) -> bool:
-    """A dip alone is a brush, unless the fingers close late, the hand lingers, or the episode ends there."""
+def _can_select_object(motion: Motion, gesture: Gesture) -> bool:
+    """Return whether a gesture counts. A dip needs a late closing, a linger, or the episode's end."""
     if gesture.verb != "dipped":
         return gesture.verb not in ("released", "parked")
     lingered = gesture.frame == motion.last or len(gesture.frames) > motion.frames(limit.STAY_SECONDS)
@@ -54,7 +56,7 @@ def _takes(motion: Motion, gesture: Gesture) -> bool:
 
 
 def _brings(motion: Motion, index: int, attempt: Sequence[Gesture]) -> bool:
-    """Whether it carries the object off and sets it down in a destination, which no hesitation undoes."""
+    """Return whether the attempt carries the object to a destination, which outweighs any penalty."""
     for carry in spans(motion.carried[:, index]):
         start, end = motion.object_xy[[carry[0], carry[-1]], index]
         if (
@@ -67,7 +69,7 @@ def _brings(motion: Motion, index: int, attempt: Sequence[Gesture]) -> bool:
     return False
 
 
-def _merits(motion: Motion, attempt: Sequence[Gesture], distance: float) -> int:
+def _attempt_score(motion: Motion, attempt: Sequence[Gesture], distance: float) -> int:
     verbs = {gesture.verb for gesture in attempt}
     closed = motion.closes_within(range(attempt[0].frames[0] - 1, attempt[-1].frame + 1), limit.LATE_SECONDS)
     stayed = {frame for gesture in attempt if gesture.verb == "stayed" for frame in gesture.frames}
@@ -81,7 +83,7 @@ def _merits(motion: Motion, attempt: Sequence[Gesture], distance: float) -> int:
 
 
 def _is_first_try(motion: Motion, gesture: Gesture) -> bool:
-    """The fingers' first closing, as the hand first comes down."""
+    """Return whether the gesture is the fingers' first closing, as the gripper first comes down."""
     frame = gesture.frame
     return frame == motion.closings[0] and motion.lowered(frame) and frame in motion.visits[0]
 
@@ -89,9 +91,9 @@ def _is_first_try(motion: Motion, gesture: Gesture) -> bool:
 def _commitment(
     motion: Motion, index: int, attempt: Sequence[Gesture], measures: Sequence[Floats]
 ) -> Commitment:
-    """The evidence is the first closing where there was one, as that is what a reader looks for."""
-    telling = next((n for n, gesture in enumerate(attempt) if gesture.verb in ("closed", "grasped")), 0)
-    gesture, distances, names = attempt[telling], measures[telling], motion.trace.objects
+    """Return an attempt's commitment. Its evidence is the first closing, if there was one."""
+    decisive = next((n for n, gesture in enumerate(attempt) if gesture.verb in ("closed", "grasped")), 0)
+    gesture, distances, names = attempt[decisive], measures[decisive], motion.trace.objects
     verb = {"grasped": "closed", "dipped": "came down"}.get(gesture.verb, gesture.verb)
     nearby = [i for i in np.argsort(distances)[:2] if np.isfinite(distances[i])]
     places = ", ".join(f"{1000 * distances[i]:.0f} mm from {names[i]}" for i in nearby)

@@ -1,14 +1,14 @@
-"""What happened in an episode, and when, as attribution reads it."""
+"""Lists what happened in an episode, and when, as attribution sees it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 from vlaprobe.core.trace import Trace
-from vlaprobe.evaluate.attribution.course import follow
-from vlaprobe.evaluate.attribution.errands import find_errands, has_errands
+from vlaprobe.evaluate.attribution.events import MotionEvents, detect_events
 from vlaprobe.evaluate.attribution.motion import Motion, spans
-from vlaprobe.evaluate.attribution.reading import Reading, read_motion
+from vlaprobe.evaluate.attribution.plan_steps import plan_steps
+from vlaprobe.evaluate.attribution.segments import find_segments, is_multi_step
 
 _LONGEST_SKILL = 40
 _GESTURES = {
@@ -29,6 +29,8 @@ _ENDINGS = {
 
 @dataclass(frozen=True)
 class Event:
+    """One labelled moment on an episode's timeline."""
+
     frame: int
     kind: str  # `gesture`, `right` or `wrong` for a commitment or a skill, or `end`
     text: str
@@ -36,12 +38,15 @@ class Event:
 
 @dataclass(frozen=True)
 class Timeline:
+    """An episode's events, with the spans in which the gripper was closed or carried an object."""
+
     events: list[Event]
     closed: list[range]  # the frames in which the fingers are told to close
     carried: list[tuple[str, range]]
 
 
 def read_timeline(trace: Trace) -> Timeline:
+    """Return the timeline of an episode."""
     motion = Motion(trace)
     # An error has no verdict, so its motion is not read for choices either; nor is it without a goal.
     judged = trace.error is None and trace.goal
@@ -59,19 +64,19 @@ def read_timeline(trace: Trace) -> Timeline:
 
 def _events(motion: Motion) -> Iterator[Event]:
     if motion.trace.attempts:
-        for step in follow(motion.trace):
+        for step in plan_steps(motion.trace):
             wrong = step.attempt.obstacle or step.chooses_wrongly
             yield Event(step.attempt.frame, "wrong" if wrong else "right", step.attempt.text[:_LONGEST_SKILL])
-    elif has_errands(motion.trace):
-        for errand in find_errands(motion):
-            for event in _read_events(errand.motion, errand.reading):
-                yield replace(event, frame=errand.start + event.frame)
+    elif is_multi_step(motion.trace):
+        for segment in find_segments(motion):
+            for event in _motion_events(segment.motion, segment.events):
+                yield replace(event, frame=segment.start + event.frame)
     else:
-        yield from _read_events(motion, read_motion(motion))
+        yield from _motion_events(motion, detect_events(motion))
 
 
-def _read_events(motion: Motion, reading: Reading) -> Iterator[Event]:
-    gestures, objects, destination = reading
+def _motion_events(motion: Motion, events: MotionEvents) -> Iterator[Event]:
+    gestures, objects, destination = events
     verbs = {(gesture.frame, gesture.verb) for gesture in gestures}
     # A grasp is a closing too, and a long stay is many short ones.
     distinct = (g for g in gestures if g.verb != "closed" or (g.frame, "grasped") not in verbs)

@@ -1,38 +1,38 @@
-"""One outcome for each episode: the first that applies."""
+"""Judges an episode of one subgoal, by the first outcome that applies."""
 
 from vlaprobe.core.task import NO_PARSE, Goal, Intent
 from vlaprobe.core.trace import Basis, Outcome, Trace, Verdict
 from vlaprobe.evaluate.attribution.commitment import Commitment
-from vlaprobe.evaluate.attribution.handling import control_cause, delivered
+from vlaprobe.evaluate.attribution.control import control_cause, delivered
+from vlaprobe.evaluate.attribution.events import detect_events
 from vlaprobe.evaluate.attribution.motion import Motion
-from vlaprobe.evaluate.attribution.reading import read_motion
 
 _WRONG = {(True, False): "wrong_object", (False, True): "wrong_destination", (True, True): "wrong_both"}
 
 
 def judge_one(trace: Trace) -> Verdict:
-    """For an error, or a goal of one subgoal."""
+    """Return the verdict on an episode that ended in an error or has one subgoal."""
     if trace.error is not None:
         message, _, details = trace.error.partition("\n")
         return Verdict("error", message, evidence=details)
 
     (goal,) = trace.goal
     motion = Motion(trace)
-    _, objects, to_destination = read_motion(motion)
+    _, objects, to_destination = detect_events(motion)
     to_object = next(iter(objects), None)
-    thing, place, basis = _choices(trace.intent, to_object, to_destination)
+    obj, place, basis = _choices(trace.intent, to_object, to_destination)
     evidence = [
         *_statement(trace.intent),
         *(shown.evidence for shown in (to_object, to_destination) if shown),
     ]
-    wrong = _WRONG.get((thing not in (None, goal.object), place not in (None, goal.destination)))
+    wrong = _WRONG.get((obj not in (None, goal.object), place not in (None, goal.destination)))
 
     outcome: Outcome
     if trace.success:
         outcome, cause = "success", None
     elif wrong:
         outcome, cause = "grounding", wrong
-    elif thing or place:
+    elif obj or place:
         outcome = "control"
         cause, how = control_cause(motion, goal.object, to_object, to_destination)
         evidence.append(how)
@@ -45,23 +45,23 @@ def judge_one(trace: Trace) -> Verdict:
         )
 
     carried_out = None
-    if thing:
-        carried_out = (place is not None and delivered(motion, thing, place)) if wrong else trace.success
-    return Verdict(outcome, cause, thing, place, basis, "; ".join(evidence), carried_out)
+    if obj:
+        carried_out = (place is not None and delivered(motion, obj, place)) if wrong else trace.success
+    return Verdict(outcome, cause, obj, place, basis, "; ".join(evidence), carried_out)
 
 
 def _choices(
     intent: Intent, to_object: Commitment | None, to_destination: Commitment | None
 ) -> tuple[str | None, str | None, Basis]:
-    """A stated intent decides each half of the goal, unless motion clearly shows something else."""
+    """Return the chosen object, the destination and their basis. Clear motion overrules a stated intent."""
     shown = (to_object, to_destination)
     if not isinstance(intent, Goal):
-        thing, place = (one.name if one else None for one in shown)
-        return thing, place, "motion"
-    thing, place = (
+        obj, place = (one.name if one else None for one in shown)
+        return obj, place, "motion"
+    obj, place = (
         one.name if one and one.clear else stated for one, stated in zip(shown, intent, strict=True)
     )
-    return thing, place, "stated" if (thing, place) == intent else "motion"
+    return obj, place, "stated" if (obj, place) == intent else "motion"
 
 
 def _statement(intent: Intent) -> list[str]:

@@ -1,4 +1,4 @@
-"""A planner's episode as steps: each skill that it asked for, with the situation before and after."""
+"""Splits a planner's episode into steps: each skill that it asked for, with the state before and after."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,9 @@ from vlaprobe.scenes.symbolic_state import (
 
 
 @dataclass(frozen=True)
-class Step:
+class PlanStep:
+    """One skill that a planner asked for, with the task's progress before and after it."""
+
     number: int  # from 1
     attempt: Attempt
     end: int  # the frame
@@ -28,48 +30,55 @@ class Step:
 
     @property
     def skill(self) -> Skill:
-        """An unparsable text changes as little as `done`."""
+        """The skill that was asked for. An unparsable text counts as `done`, since it changes nothing."""
         return self.attempt.skill or DONE
 
     @property
     def quoted(self) -> str:
+        """The step's number and text, as evidence cites them."""
         return f"skill {self.number}, {self.attempt.text[:80]!r}"
 
     @property
     def moved(self) -> bool:
+        """Whether the robot executed the skill."""
         return self.attempt.obstacle is None and self.skill != DONE
 
     @property
-    def subject(self) -> str | None:
-        """The object that it was meant to move."""
+    def object_name(self) -> str | None:
+        """The object that the skill was meant to move."""
         return {"take": self.taken, "put": self.before.held or self.taken}.get(self.skill.verb)
 
     @property
     def subgoal(self) -> Goal:
-        """The one that it best serves: its object's next, or else the first that is due."""
+        """The subgoal that the step best serves: its object's next, or else the first that is due."""
         now = self.before
-        return min([*now.unmet, *reversed(now.task.steps)], key=lambda goal: goal.object != self.subject)
+        return min([*now.unmet, *reversed(now.task.steps)], key=lambda goal: goal.object != self.object_name)
 
     @property
     def worked(self) -> bool:
+        """Whether the skill had its intended effect."""
         verb, target = self.skill
         if verb in ("open", "close"):
             return self.after.lids[target] == ("open" if verb == "open" else "shut")
-        return self.subject is None or self.after.places[self.subject] == (HAND if verb == "take" else target)
+        return self.object_name is None or self.after.places[self.object_name] == (
+            HAND if verb == "take" else target
+        )
 
     @property
-    def upset(self) -> list[str]:
-        """The objects that it was not about, and knocked out of a goal's destination or into one."""
+    def displaced(self) -> list[str]:
+        """The other objects that the skill knocked out of a goal's destination or into one."""
         before, after, wanted = self.before.places, self.after.places, self.before.task.destinations
         return [
             name
             for name in before
-            if name != self.subject and before[name] != after[name] and {before[name], after[name]} & wanted
+            if name != self.object_name
+            and before[name] != after[name]
+            and {before[name], after[name]} & wanted
         ]
 
     @property
     def destination(self) -> str | None:
-        """The one that it chooses. To put a thing back, or down so as to open a box, is no choice."""
+        """The destination that the step chooses. Putting an object back, or down to open a box, is none."""
         verb, place = self.skill
         if verb != "put" or place in self.before.task.destinations:
             return place if verb == "put" else None
@@ -78,27 +87,32 @@ class Step:
 
     @property
     def chooses_wrongly(self) -> bool:
-        """Also where the skill is impossible, as a hand commits to an object even on a miss."""
+        """Whether the step names a wrong object or destination, even in a skill that is impossible."""
         task = self.before.task
         if self.skill.verb == "take":
             return self.skill.target not in task.objects
-        own = [goal.destination for goal in task.steps if goal.object == self.subject] or task.destinations
+        own = [
+            goal.destination for goal in task.steps if goal.object == self.object_name
+        ] or task.destinations
         return self.destination not in (None, *own)
 
 
-def follow(trace: Trace) -> Iterator[Step]:
+def plan_steps(trace: Trace) -> Iterator[PlanStep]:
+    """Yield a step for each skill that the planner asked for."""
     frames = [*(attempt.frame for attempt in trace.attempts), len(trace.hand) - 1]
     start = TaskProgress(Task.placing(*trace.goal, ordered=trace.ordered, shut=trace.to_shut))
-    _, *situations = accumulate((sight(trace, frame) for frame in frames), TaskProgress.after, initial=start)
-    taken, origin = situations[0].held, None
+    _, *progress = accumulate(
+        (symbolic_state_at(trace, frame) for frame in frames), TaskProgress.after, initial=start
+    )
+    taken, origin = progress[0].held, None
     for index, attempt in enumerate(trace.attempts):
-        before, after = situations[index : index + 2]
+        before, after = progress[index : index + 2]
         if attempt.skill and attempt.skill.verb == "take" and attempt.skill.target != before.held:
             taken, origin = attempt.skill.target, before.places[attempt.skill.target]
-        yield Step(index + 1, attempt, frames[index + 1], before, after, taken, origin)
+        yield PlanStep(index + 1, attempt, frames[index + 1], before, after, taken, origin)
 
 
-def sight(trace: Trace, frame: int) -> SymbolicState:
+def symbolic_state_at(trace: Trace, frame: int) -> SymbolicState:
     """Return the symbolic state at a frame."""
     lids = {name: float(openings[frame]) for name, openings in trace.articulations.items()}
     return symbolic_state(trace, trace.object_poses[frame], trace.contacts[frame], trace.opening[frame], lids)

@@ -1,4 +1,4 @@
-"""Signs that a hand is wandering. Given time, one that is will come down on something by chance."""
+"""Penalises signs of wandering, since a wandering gripper will come down on something by chance."""
 
 import math
 from functools import cached_property
@@ -11,15 +11,15 @@ from vlaprobe.evaluate.attribution import thresholds as limit
 from vlaprobe.evaluate.attribution.motion import Motion
 
 
-class Purpose:
-    """Each sign is one doubt, which a gesture must make up for with merits of its own."""
+class Wandering:
+    """Measures how aimless a motion is. A gesture counts only if its score makes up for the penalty."""
 
     def __init__(self, motion: Motion) -> None:
         self._motion = motion
         self._stride = motion.frames(limit.SHAKE_SECONDS)
 
-    def approach(self, start: int, end: int, *, axes: int = 3) -> int:
-        """1 for a direct way between two frames; otherwise its doubts, negated. Two `axes` ignore height."""
+    def approach_score(self, start: int, end: int, *, axes: int = 3) -> int:
+        """Return 1 for a direct path between two frames, or else 0 or less. Two `axes` ignore height."""
         points = self._motion.trace.hand[min(start, end) : end + 1, :axes].tolist()
         path = [*points[:: self._stride], points[-1]]
         length = sum(math.dist(a, b) for a, b in pairwise(path))
@@ -29,26 +29,28 @@ class Purpose:
             return 1
         return -min(turns // limit.TURNS, 2) - 2 * (detour > limit.ROUNDABOUT)
 
-    def doubts(self, weight: int, frame: int) -> int:
-        """Against a gesture of this weight: restless travel, time down at nothing, and closings at nothing.
+    def penalty(self, score: int, frame: int) -> int:
+        """Return the penalty for excess travel, time spent low at nothing, and closings at nothing.
 
-        A solid gesture answers only for what came before it, since a policy that never stops does something
-        afterwards. A slight one answers for the whole episode.
+        For a gesture with a strong `score` only what came before `frame` counts, since a policy that never
+        stops does something afterwards. For a weak one, the whole episode counts.
         """
         motion = self._motion
-        end = 1 + (frame if weight >= limit.SOLID else motion.last)
-        nowhere = self._nowhere[:end]
+        end = 1 + (frame if score >= limit.STRONG_SCORE else motion.last)
+        at_nothing = self._off_target_frames[:end]
         travel = np.abs(np.diff(motion.xy[: end : self._stride])).sum()
-        astray = int(np.count_nonzero(nowhere & motion.low[:end])) // motion.frames(limit.ASTRAY_SECONDS)
-        stray_closings = sum(bool(nowhere[closing]) for closing in motion.closings if closing < end)
+        off_target = int(np.count_nonzero(at_nothing & motion.low[:end])) // motion.frames(
+            limit.OFF_TARGET_SECONDS
+        )
+        stray_closings = sum(bool(at_nothing[closing]) for closing in motion.closings if closing < end)
         return (
-            int(travel > limit.RESTLESS * motion.size)
-            + min(astray, 2)
+            int(travel > limit.EXCESS_TRAVEL * motion.size)
+            + min(off_target, 2)
             + (stray_closings >= limit.STRAY_CLOSINGS)
         )
 
     @cached_property
-    def _nowhere(self) -> Bools:
+    def _off_target_frames(self) -> Bools:
         motion = self._motion
         at_nothing = motion.to_objects(motion.object_xy).min(axis=1) > motion.reach
         return np.asarray(
