@@ -1,4 +1,4 @@
-"""`attribute` judges stored traces again by today's rules, with no simulation and nothing overwritten."""
+"""Implements `attribute`, which judges stored traces by today's rules and overwrites nothing."""
 
 import os
 from collections import Counter
@@ -18,7 +18,7 @@ from vlaprobe.results.tables.formats import render
 
 @dataclass(frozen=True)
 class Revision:
-    """What `attribute` changed. `run` has the new verdicts, and is None where the folder holds only probes.
+    """The result of `attribute`. `run` has the new verdicts, or is None if the folder holds only probes.
 
     `changes` has a dict for each episode whose verdict differs at all. Those of probes have an `experiment`.
     """
@@ -29,10 +29,11 @@ class Revision:
 
     @property
     def complete(self) -> bool:
-        """The run, or without one the probes, have a result for every episode."""
+        """Whether the run, or without one the probes, have a result for every episode."""
         return self.run.complete if self.run else all(one.complete for one in self.experiments)
 
     def report(self, format: str = "table") -> str:
+        """Return the changes as text, in the format `table`, `md`, `csv`, `latex` or `json`."""
         moves = Counter((c["policy"], _place(c), _name(c["before"]), _name(c["after"])) for c in self.changes)
         rows, note = [[*move, str(count)] for move, count in sorted(moves.items())], self._note()
         table = Table("Changed verdicts", ["policy", "split", "was", "is", "n"], rows, [note], text_columns=4)

@@ -1,4 +1,4 @@
-"""`merge`: run folders that were filled apart, such as shards without a shared disk, copied into one."""
+"""Implements `merge`, which copies run folders that were filled apart, such as shards, into one."""
 
 import os
 from pathlib import Path
@@ -20,9 +20,7 @@ def merge(*folders: str | os.PathLike[str], out: str | os.PathLike[str]) -> list
     merged = RunFolder(out)
     sources: dict[Path, list[RunFolder]] = {}
     for root in map(RunFolder, folders):
-        if not (found := root.with_experiments()):
-            raise InputError(f"{root.path} is not a run folder: it has no run.json")
-        for folder in found:
+        for folder in root.with_experiments() or [root]:  # `_check` refuses a root with no run.json
             sources.setdefault(merged.path / folder.path.relative_to(root.path), []).append(folder)
     _check([*merged.with_experiments(), *(one for group in sources.values() for one in group)])
     for target, group in sources.items():
@@ -46,7 +44,7 @@ def _check(folders: list[RunFolder]) -> None:
 
 
 def _copy(source: RunFolder, target: RunFolder) -> None:
-    """Files keep their names, by which revisions refer to parts, so merging again adds only what is new."""
+    """Copy what `target` lacks. Files keep their names, since revisions refer to parts by name."""
     files, records = source.part_files(), source.policies()
     join(target, source.settings, records, with_results=records)
     target.add_plan(source.plan())

@@ -1,4 +1,4 @@
-"""`new`: a working adapter with its test, ready to install as a plugin."""
+"""Implements `new`, which writes a working adapter and its test, ready to install as a plugin."""
 
 import importlib.util
 import keyword

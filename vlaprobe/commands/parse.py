@@ -1,4 +1,4 @@
-"""`parse` scores the language stage alone, and how its readings fare when carried out."""
+"""Implements `parse`, which scores the language stage alone and can execute what it parsed."""
 
 import statistics
 from collections import Counter
@@ -14,15 +14,16 @@ from vlaprobe.core.policy import Policy
 from vlaprobe.core.suite import Suite
 from vlaprobe.core.task import Goal, Instruction
 from vlaprobe.evaluate.config import ParseConfig
-from vlaprobe.results.formatting import Row, Table, percent, rate_cell
+from vlaprobe.results.formatting import Row, Table, filled, percent, rate_cell
 from vlaprobe.results.statistics import wilson
-from vlaprobe.results.tables.formats import render
+from vlaprobe.results.tables.columns import POLICY_AND_SPLIT, Column, make_table, value
+from vlaprobe.results.tables.formats import Tabular
 from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 
 
 @dataclass(frozen=True)
-class Parses:
-    """How often each parser read the right goal."""
+class Parses(Tabular):
+    """The result of `parse`, which says how often each parser found the right goal."""
 
     rows: list[Row]
 
@@ -30,77 +31,36 @@ class Parses:
         """Return one dict for each policy and split."""
         return self.rows
 
-    def report(self, format: str = "table") -> str:
-        tables = [self._accuracy(), self._executions(), self._mistakes(), self._spread()]
-        return render([table for table in tables if table.rows], self.rows, format)
-
-    def __str__(self) -> str:
-        return self.report()
+    def tables(self) -> list[Table]:
+        """Return the accuracy, and any tables of executions, misreadings and other wordings."""
+        return filled(self._accuracy(), self._executions(), self._mistakes(), self._spread())
 
     def _accuracy(self) -> Table:
-        return Table(
-            "Parses",
-            [
-                "policy",
-                "split",
-                "n",
-                "correct",
-                "% (95%)",
-                "right\nobject",
-                "right\ndestination",
-                "no\nparse",
-            ],
-            [
-                [
-                    row["policy"],
-                    row["split"],
-                    str(row["n"]),
-                    str(row["correct"]),
-                    rate_cell(row["correct"], row["n"]),
-                ]
-                + [str(row[key]) for key in ("object_correct", "destination_correct", "no_parse")]
-                for row in self.rows
-            ],
-            ["Intervals are Wilson's at 95%, for these instructions."],
-        )
+        halves = [value(f"right\n{role}", f"{role}_correct") for role in Goal._fields]
+        numbers = ["n", "correct", _rate("correct", "n"), *halves, "no\nparse"]
+        note = "Intervals are Wilson's at 95%, for these instructions."
+        return make_table("Parses", self.rows, POLICY_AND_SPLIT, numbers, note)
 
     def _executions(self) -> Table:
-        return Table(
-            "Executed",
-            ["policy", "split", "n", "success", "% (95%)"],
-            [
-                [row["policy"], row["split"], str(n), str(row["success"]), rate_cell(row["success"], n)]
-                for row in self.rows
-                if (n := row.get("executed"))
-            ],
-            ["The scripted controller carried out what was read, on each split's first instructions."],
-        )
+        rows = [row for row in self.rows if row.get("executed")]
+        numbers = [value("n", "executed"), "success", _rate("success", "executed")]
+        note = "The scripted controller carried out what was read, on each split's first instructions."
+        return make_table("Executed", rows, POLICY_AND_SPLIT, numbers, note)
 
     def _mistakes(self) -> Table:
-        return Table(
-            "Misreadings",
-            ["policy", "split", "named", "read as", "n"],
-            [
-                [row["policy"], row["split"], mistake["named"], mistake["read"], str(mistake["n"])]
-                for row in self.rows
-                for mistake in row["misreadings"]
-            ],
-            text_columns=4,
-        )
+        rows = [row | mistake for row in self.rows for mistake in row["misreadings"]]
+        return make_table("Misreadings", rows, [*POLICY_AND_SPLIT, "named", value("read as", "read")], ["n"])
 
     def _spread(self) -> Table:
-        figures = ("min", "median", "mean", "max")
-        return Table(
-            "Percent correct over other wordings",
-            ["policy", "split", "draws", "this one", *figures],
-            [
-                [row["policy"], row["split"], str(row["draws"]), percent(row["correct"] / row["n"])]
-                + [percent(row[f"draws_{figure}"]) for figure in figures]
-                for row in self.rows
-                if "draws" in row
-            ],
-            ["Each draw picks the names in every instruction again, and the parsers learn again."],
-        )
+        rows = [row for row in self.rows if "draws" in row]
+        spread = [value(name, f"draws_{name}", percent) for name in ("min", "median", "mean", "max")]
+        numbers: list[Column] = ["draws", ("this one", lambda r: percent(r["correct"] / r["n"])), *spread]
+        note = "Each draw picks the names in every instruction again, and the parsers learn again."
+        return make_table("Percent correct over other wordings", rows, POLICY_AND_SPLIT, numbers, note)
+
+
+def _rate(hits: str, n: str) -> Column:
+    return "% (95%)", lambda row: rate_cell(row[hits], row[n])
 
 
 def parse(
@@ -112,9 +72,12 @@ def parse(
     draws: int = 1,
     execute: int | None = None,
 ) -> Parses:
-    """Score parsers on wording `draw`. With `draws`, add the spread over that many wordings from it on.
+    """Score how often parsers find the right goal in a suite's instructions.
 
-    With `execute`, the scripted controller also carries out the first so many instructions of each split.
+    Args:
+        draw: The seed of the instructions' wording.
+        draws: With more than 1, also report the spread over this many wordings, from `draw` on.
+        execute: Also have the scripted controller carry out this many instructions of each split.
     """
     ParseConfig.check_as_given(draw=draw, draws=draws, execute=execute)
     benchmark = load_benchmark(suite)
@@ -137,9 +100,9 @@ def parse(
                 draws_max=max(rates),
             )
     if execute:
-        for row, played in zip(first, _execute(by_label, benchmark, splits, draw, execute), strict=True):
-            row["executed"] = played["n"]
-            row.update({key: played[key] for key in ("success", "success_low", "success_high")})
+        for row, executed in zip(first, _execute(by_label, benchmark, splits, draw, execute), strict=True):
+            row["executed"] = executed["n"]
+            row.update({key: executed[key] for key in ("success", "success_low", "success_high")})
     return Parses(first)
 
 
@@ -149,10 +112,12 @@ def _execute(
     from vlaprobe.commands.run import run  # the simulator is slow to import
 
     with TemporaryDirectory() as out:
-        played = run(list(by_label.values()), benchmark, out=out, split=splits, episodes=episodes, draw=draw)
-        if error := next((one for one in played.episodes() if one["outcome"] == "error"), None):
+        executed = run(
+            list(by_label.values()), benchmark, out=out, split=splits, episodes=episodes, draw=draw
+        )
+        if error := next((one for one in executed.episodes() if one["outcome"] == "error"), None):
             raise InputError(f"{error['policy']} broke in {error['episode']}: {error['cause']}")
-        return played.table()
+        return executed.table()
 
 
 def _score(by_label: Mapping[str, Policy], suite: Suite, splits: Sequence[str], draw: int) -> list[Row]:
@@ -165,16 +130,14 @@ def _score(by_label: Mapping[str, Policy], suite: Suite, splits: Sequence[str], 
         policy.study(training)
         for split in splits:
             info = suite.describe(split)
-            present, asked = (
-                [*info.objects, *info.destinations],
-                [one for one in instructions[split] if one.single_step],
-            )
-            answers = [(one.goal, _understand(label, policy, one, present)) for one in asked]
+            present = [*info.objects, *info.destinations]
+            asked = [one for one in instructions[split] if one.single_step]
+            answers = [(one.goal, _parse_one(label, policy, one, present)) for one in asked]
             rows.append({"policy": label, "split": split} | _count(answers))
     return rows
 
 
-def _understand(
+def _parse_one(
     label: str, policy: ScriptedPolicy, instruction: Instruction, present: Sequence[str]
 ) -> Goal | None:
     try:

@@ -1,4 +1,4 @@
-"""What `check` measured, and what it means."""
+"""Presents what `check` measured, with warnings about what looks wrong."""
 
 import math
 import textwrap
@@ -9,7 +9,7 @@ from datetime import timedelta
 from vlaprobe.results.formatting import Row, Table, percent
 from vlaprobe.results.tables.formats import render
 
-# Bridge's hand moves at some 0.05 m/s and hardly ever 0.25; it turns at under 1.25 rad/s.
+# Bridge's gripper moves at some 0.05 m/s and hardly ever 0.25; it turns at under 1.25 rad/s.
 _PLAUSIBLE_SPEED = (0.0025, 0.5)
 _PLAUSIBLE_TURNING = 3.0
 _GRIP_THAT_OPENS = {"libero": -1, "droid": 0}
@@ -24,19 +24,23 @@ _VARIANTS = {
 
 @dataclass(frozen=True)
 class Preflight:
+    """The result of `check`."""
+
     policy: str
-    figures: Row  # empty if the policy broke
+    measurements: Row  # empty if the policy broke
     error: str | None = None
 
     @property
     def warnings(self) -> list[str]:
-        return [] if self.error else list(_warnings(self.figures))
+        """The measurements that suggest a broken adapter, as sentences."""
+        return [] if self.error else list(_warnings(self.measurements))
 
     def report(self, format: str = "table") -> str:
-        record = {"policy": self.policy, **self.figures, "warnings": self.warnings, "error": self.error}
+        """Return the result as text, in the format `table`, `md`, `csv`, `latex` or `json`."""
+        record = {"policy": self.policy, **self.measurements, "warnings": self.warnings, "error": self.error}
         if self.error and format == "table":
             return f"{self.policy} broke: {self.error}"
-        lines = [("error", self.error)] if self.error else _lines(self.figures)
+        lines = [("error", self.error)] if self.error else _lines(self.measurements)
         rows = [
             [self.policy, "" if number else name, piece]
             for name, text in lines

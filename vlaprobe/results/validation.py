@@ -1,4 +1,4 @@
-"""The judge's accuracy on the scripted fault families, as records and tables."""
+"""Presents the judge's accuracy on the scripted fault families, as records and tables."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

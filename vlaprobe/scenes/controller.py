@@ -1,4 +1,4 @@
-"""The scripted pick-and-place controller. It acts through the same actions as a VLA."""
+"""Implements the scripted pick-and-place controller, which acts through the same actions as a VLA."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,24 +18,24 @@ HOLD_STILL: Action = (0.0,) * 6 + (OPEN,)
 STRIDE = 0.035  # metres a step, about the longest in the Bridge data
 TURN = 0.25  # radians a step
 _CLEARANCE = 0.06  # at least this, between the grasp's height and the travelling height
-HEADROOM = 0.015  # between a carried object and the tallest thing on the table
+HEADROOM = 0.015  # between a carried object and the tallest entity on the table
 _DEEPEST_GRASP = 0.03  # below an object's top, so that the palm stays clear of it
 _SQUARE = 0.002  # sides that differ by less are alike
 RELEASE_GAP = 0.004
-_OPEN_ABOVE = 0.98  # a hand this wide holds nothing
+_OPEN_ABOVE = 0.98  # a gripper this wide holds nothing
 _NOISE_LIMIT = 2.0  # standard deviations; a longer tail would make one cube look like its neighbour
 
 
 @dataclass
 class Senses:
-    """What the controller knows, brought up to date before each step."""
+    """The object poses and the gripper opening that the controller sees, updated before each step."""
 
     poses: Mapping[str, Floats]
     opening: float
 
 
 class Grasp:
-    """How to hold an object of this size, on a table whose tallest thing is `tallest` high."""
+    """The grasp for an object of this size, on a table whose tallest entity is `tallest` high."""
 
     def __init__(self, size: Sequence[float], tallest: float) -> None:
         self.size = size
@@ -83,6 +83,14 @@ class WaypointController:
         for _ in range(steps):
             yield (dx / steps, dy / steps, dz / steps, 0.0, 0.0, turn / steps, grip)
 
+    def grip_at(
+        self, x: float, y: float, z: float, yaw: float, grip: float, travel: float
+    ) -> Iterator[Action]:
+        """Yield the steps that descend from the `travel` height, switch the gripper to `grip`, and rise."""
+        before = OPEN if grip == CLOSED else CLOSED
+        for height, command in ((travel, before), (z, before), (z, grip), (travel, grip)):
+            yield from self.move(x, y, height, yaw, command)
+
 
 class PickAndPlace(WaypointController):
     """Carries out `goals` in turn. `actions` yields one for each step, until it is done or gives up."""
@@ -98,26 +106,20 @@ class PickAndPlace(WaypointController):
         retries: int,
     ) -> None:
         super().__init__(start, senses, rng, noise)
-        self.actions = (action for goal in goals for action in self._work(goal, sizes, retries))
+        self.actions = (action for goal in goals for action in self._pick_and_place(goal, sizes, retries))
 
-    def _work(self, goal: Goal, sizes: Sizes, retries: int) -> Iterator[Action]:
+    def _pick_and_place(self, goal: Goal, sizes: Sizes, retries: int) -> Iterator[Action]:
         grasp = Grasp(sizes[goal.object], max(size[2] for size in sizes.values()))
         if EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:  # the object starts in the gripper
             yield from self._place(goal.destination, grasp.size[2] / 2, grasp.clearance)
             return
         for _ in range(retries + 1):
             x, y, height, yaw = self.grasp_pose(goal.object, grasp)
-            yield from self.move(x, y, height + grasp.clearance, yaw, OPEN)
-            yield from self.move(x, y, height, yaw, OPEN)
-            yield from self.move(x, y, height, yaw, CLOSED)
-            yield from self.move(x, y, height + grasp.clearance, yaw, CLOSED)
+            yield from self.grip_at(x, y, height, yaw, CLOSED, travel=height + grasp.clearance)
             if self.senses.opening > EMPTY_BELOW:
                 yield from self._place(goal.destination, height, grasp.clearance)
                 return
 
     def _place(self, destination: str, height: float, clearance: float) -> Iterator[Action]:
         x, y, floor, _ = self.perceived(self.senses.poses[destination])
-        yield from self.move(x, y, height + clearance, 0.0, CLOSED)
-        yield from self.move(x, y, floor + height + RELEASE_GAP, 0.0, CLOSED)
-        yield from self.move(x, y, floor + height + RELEASE_GAP, 0.0, OPEN)
-        yield from self.move(x, y, height + clearance, 0.0, OPEN)
+        yield from self.grip_at(x, y, floor + height + RELEASE_GAP, 0.0, OPEN, travel=height + clearance)

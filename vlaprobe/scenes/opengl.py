@@ -1,4 +1,4 @@
-"""MuJoCo's own renderer, with the same 4:3 view as the built-in camera."""
+"""Renders with MuJoCo's own renderer, in the same 4:3 view as the built-in camera."""
 
 import atexit
 import weakref
@@ -13,7 +13,7 @@ from vlaprobe.scenes.raster import ASPECT
 
 
 class OpenGL:
-    """A context belongs to one thread, so every picture is drawn on a thread kept for that."""
+    """Renders a model on a thread of its own, since an OpenGL context belongs to one thread."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model, self._data = model, mujoco.MjData(model)
@@ -32,10 +32,12 @@ class OpenGL:
         atexit.register(close)
 
     def draw(self, camera: str, size: tuple[int, int], positions: Floats) -> Pixels:
+        """Return an RGB image for each row of `positions`."""
         frames = [self._thread.apply(self._render, (camera, size, qpos, False)) for qpos in positions]
         return np.array(frames, np.uint8).reshape(len(positions), *size, 3)
 
     def segment(self, camera: str, size: tuple[int, int], positions: Floats) -> Ints:
+        """Return an image of geom ids, with -1 for the background, for each row of `positions`."""
         frames = [self._thread.apply(self._render, (camera, size, qpos, True)) for qpos in positions]
         return np.array(frames, np.int32).reshape(len(positions), *size, 2)[..., 0]
 

@@ -1,4 +1,4 @@
-"""`record_libero`: the recorder around a LIBERO environment, in an evaluation script of your own."""
+"""Implements `record_libero`, which records a LIBERO environment in an evaluation script of your own."""
 
 import os
 from multiprocessing.util import Finalize
@@ -30,6 +30,8 @@ def record_libero(
     """Wrap a LIBERO environment so that every episode is judged and stored in `out`.
 
     Args:
+        env: LIBERO's `OffScreenRenderEnv` or `ControlEnv`.
+        out: The run folder.
         policy: The policy's name in tables.
         instruction: The prompt that the policy gets. In LIBERO's own tasks the default is `task.language`.
         split: The split's name in tables. The default is the task's suite, such as libero_object.
@@ -40,7 +42,7 @@ def record_libero(
     if isinstance(env, RecordedLibero):  # one wrapper around another would store every episode twice
         env.finish()
         env = env._wrapped
-    elif isinstance(env, _RefusedLibero):
+    elif isinstance(env, _BlockedLibero):
         env = env._wrapped
     if not hasattr(getattr(env, "env", None), "parsed_problem"):
         raise InputError(f"expected LIBERO's OffScreenRenderEnv or ControlEnv, not {type(env).__name__}")
@@ -56,7 +58,7 @@ def record_libero(
         )
     changed_scenes = mujoco_problem(mujoco.__version__)
     if changed_scenes and not any_mujoco:
-        return cast(RecordedLibero, _RefusedLibero(env, mujoco_refusal(changed_scenes, "any_mujoco=True")))
+        return cast(RecordedLibero, _BlockedLibero(env, mujoco_refusal(changed_scenes, "any_mujoco=True")))
     recorder = Recorder(
         out,
         policy,
@@ -72,7 +74,7 @@ def record_libero(
 
 
 class RecordedLibero:
-    """Behaves as the environment does. An episode ends at its first success, or else at the next reset."""
+    """A LIBERO environment that records. An episode ends at its first success, or else at the next reset."""
 
     def __init__(self, env: Any, episodes: ScriptEpisodes) -> None:
         self._wrapped, self._episodes = env, episodes
@@ -83,7 +85,7 @@ class RecordedLibero:
 
     @property
     def verdict(self) -> Verdict | None:
-        """Of the episode that ended last; None while one is under way."""
+        """The verdict on the episode that ended last, or None while one is running."""
         return self._episodes.verdict
 
     def finish(self) -> Verdict | None:
@@ -92,10 +94,12 @@ class RecordedLibero:
         return self.verdict
 
     def reset(self) -> Any:
+        """Store any running episode, and reset the environment."""
         self._episodes.before_reset()
         return self._wrapped.reset()
 
     def set_init_state(self, init_state: Any) -> Any:
+        """Set the simulator's state, and begin an episode from it."""
         self._store_at_end()
         self._episodes.before_init_state()
         observation = self._wrapped.set_init_state(init_state)
@@ -103,6 +107,7 @@ class RecordedLibero:
         return observation
 
     def step(self, action: Any) -> Any:
+        """Step the environment, and record the step."""
         self._store_at_end()
         self._episodes.before_step(self._wrapped.env, action)
         try:
@@ -114,20 +119,21 @@ class RecordedLibero:
         return result
 
     def abort(self, error: BaseException) -> None:
-        """For a script that catches its policy's exceptions: the episode is an error, not a failure."""
+        """End the episode as an error, not a failure. Call this where a script catches exceptions."""
         self._episodes.abort(self._wrapped.env, error)
 
     def close(self) -> None:
+        """Store any running episode, and close the environment."""
         self._episodes.abandon()
         self._wrapped.close()
 
     def _store_at_end(self) -> None:
-        """Published scripts never close their environments. A forked worker has to ask for this anew."""
+        """Store the last episode at exit, as scripts never close their envs. A fork must ask again."""
         if not (self._at_end and self._at_end.still_active()):
             self._at_end = call_at_end(self, self._episodes.abandon)
 
 
-class _RefusedLibero:
+class _BlockedLibero:
     """Lets a script set its scene up and look at it, but refuses the policy's first action."""
 
     def __init__(self, env: Any, refusal: str) -> None:

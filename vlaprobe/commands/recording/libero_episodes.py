@@ -22,12 +22,15 @@ def published_limit(folder: str) -> int:
 
 
 def is_idle(action: Any) -> bool:
-    """Whether this is the action that scripts send while objects settle: no motion, and no closing."""
+    """Return whether this is the action that scripts send while objects settle: no motion, no closing."""
     return bool(not np.any(action[:-1]) and action[-1] <= 0)
 
 
 class ScriptEpisodes:
-    """It holds no environment, so it can outlive one. With `limit_grows`, a longer episode raises `limit`."""
+    """Tracks a script's episodes from its calls. With `limit_grows`, a longer episode raises `limit`.
+
+    It holds no environment, so it can outlive one.
+    """
 
     def __init__(
         self, recorder: Recorder, problem: Problem, instruction: str | None, limit: int, *, limit_grows: bool
@@ -37,29 +40,32 @@ class ScriptEpisodes:
         # A policy that was told the file's name cannot be blamed for missing the goal inside the file.
         self._misled = instruction is not None and instruction.strip(" .").lower() == problem.misleading_name
         self.verdict: Verdict | None = None
-        self._under_way, self._over, self._stepped = False, False, False
+        self._running, self._over, self._stepped = False, False, False
         self._steps = self._idle_steps = 0
         self._settling, self._began_idle, self._closed, self._kept = False, False, False, True
 
     def before_reset(self) -> None:
+        """End any running episode, and allow the next to begin."""
         self.finish()
         self._over = self._stepped = False
 
     def before_init_state(self) -> None:
+        """End the running episode if it has taken a step, and allow the next to begin."""
         if self._steps or self._idle_steps:
             self.finish()
         self._over = False
 
     def after_init_state(self, inner: Any) -> None:
-        """An episode begins now, so that it is stored even if the policy breaks before its first action."""
+        """Begin an episode, so that it is stored even if the policy breaks before its first action."""
         if not self._stepped:  # otherwise a reset may yet follow
             self._begin(inner)
 
     def before_step(self, inner: Any, action: Any) -> None:
+        """Begin an episode if none has begun, and end it as an error if the action is not finite."""
         self._stepped = True
         if self._over:
             return
-        if not self._under_way:
+        if not self._running:
             self._begin(inner)
         self._settling = not self._steps and self._idle_steps < SETTLE_STEPS and is_idle(action)
         if self._idle_steps and not self._steps and not self._settling:
@@ -68,7 +74,8 @@ class ScriptEpisodes:
             self.finish(error=f"non-finite action at step {self._steps}")
 
     def after_step(self, inner: Any, action: Any, success: bool) -> None:
-        if not self._under_way:
+        """Record a step unless objects are still settling, and end the episode on success."""
+        if not self._running:
             return
         if self._settling:
             self._idle_steps += 1
@@ -85,13 +92,14 @@ class ScriptEpisodes:
             self.finish(success=True)
 
     def finish(self, success: bool = False, error: BaseException | str | None = None) -> None:
-        if not self._under_way:
+        """Judge and store the running episode, or discard it if it has neither a step nor an error."""
+        if not self._running:
             return
         if not success and error is None:
             error = self._cut_short()
-        nothing_played = not self._steps and error is None
-        self._steps, self._under_way, self._over = 0, False, True
-        if nothing_played:
+        no_steps = not self._steps and error is None
+        self._steps, self._running, self._over = 0, False, True
+        if no_steps:
             self._recorder.cancel()
             return
         self.verdict = self._recorder.finish(
@@ -99,12 +107,13 @@ class ScriptEpisodes:
         )
 
     def abort(self, inner: Any, error: BaseException) -> None:
-        if not (self._under_way or self._over):
+        """End the episode as an error, even if it had not yet begun."""
+        if not (self._running or self._over):
             self._begin(inner)
         self.finish(error=error)
 
     def abandon(self) -> None:
-        """A script that is ending through an exception has cut its last episode short."""
+        """End the last episode, as an error if the script is exiting through an exception."""
         crash = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         self.finish(error=sys.exception() or crash)
 
@@ -125,7 +134,7 @@ class ScriptEpisodes:
 
     def _begin(self, inner: Any) -> None:
         self._start_recorder(inner)
-        self._under_way, self._closed, self._kept, self._idle_steps, self.verdict = True, False, True, 0, None
+        self._running, self._closed, self._kept, self._idle_steps, self.verdict = True, False, True, 0, None
 
     def _start_recorder(self, inner: Any) -> None:
         task = self._task

@@ -1,1 +1,1 @@
-"""A run's figures as plain data. Every table, in every format, is laid out from these."""
+"""Computes a run's metrics as plain data, from which every table in every format is laid out."""

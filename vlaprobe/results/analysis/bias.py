@@ -1,4 +1,4 @@
-"""Whether choices follow places rather than words."""
+"""Measures whether choices follow positions rather than words."""
 
 from collections.abc import Mapping
 
@@ -32,7 +32,7 @@ def position_bias(cell: Cell, info: SplitInfo) -> list[Row]:
 
 
 def _biases(cell: Cell, role: str, options: list[str], rankings: Mapping[str, Floats]) -> list[Row]:
-    """Each ranking is `(episodes, options)`, and the highest is the one that a biased policy would take."""
+    """Return a row for each `(episodes, options)` ranking, whose highest a biased policy would choose."""
     shown = cell.trials(role).counted
     number = {name: position for position, name in enumerate(options)}
     named, chosen = (
@@ -52,7 +52,7 @@ def _bias(ranking: Floats, named: Ints, chosen: Ints) -> Row:
     wrong = chosen != named
     mistakes = int(wrong.sum())
     # A mistake that ignores places takes any of the options that were not named.
-    lures = (favoured.sum(axis=1) - was_named)[wrong]
+    favoured_distractors = (favoured.sum(axis=1) - was_named)[wrong]
     low, high = wilson(int(took.sum()), n)
     return {
         "taken": int(took.sum()),
@@ -63,5 +63,5 @@ def _bias(ranking: Floats, named: Ints, chosen: Ints) -> Row:
         "named": int(was_named.sum()),
         "taken_wrongly": int(took[wrong].sum()),
         "wrong": mistakes,
-        "wrong_chance": float(lures.mean() / (options - 1)) if mistakes else None,
+        "wrong_chance": float(favoured_distractors.mean() / (options - 1)) if mistakes else None,
     }

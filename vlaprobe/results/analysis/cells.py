@@ -1,4 +1,4 @@
-"""The episodes of one policy on one split, as columns, with a row for each that was planned."""
+"""Holds the episodes of one policy on one split as columns, with a row for each that was planned."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -21,8 +21,8 @@ _VERDICT: tuple[str, ...] = ("outcome", "cause", "chosen_object", "chosen_destin
 _VERDICT += ("failed_subgoal", "due_object", "due_destination")
 
 
-class Trials(NamedTuple):
-    """For each episode of a cell, whether a measure counts it, and whether it is a hit."""
+class Hits(NamedTuple):
+    """For each episode of a cell, whether it is a hit, and whether the measure counts it."""
 
     hit: Bools
     counted: Bools
@@ -30,7 +30,7 @@ class Trials(NamedTuple):
 
 @dataclass(frozen=True)
 class Cell:
-    """An episode that was not played has its task, the outcome `missing`, and None or NaN for the rest."""
+    """The episodes of one policy on one split. A missing one has its task, and None or NaN for results."""
 
     columns: Mapping[str, NDArray[Any]]
 
@@ -41,41 +41,43 @@ class Cell:
         return self.columns[column]
 
     def known(self, column: str) -> Bools:
+        """Return a mask of the episodes that have a value in a column."""
         return np.asarray(self[column] != np.array(None))
 
     def due(self, role: str) -> NDArray[Any]:
-        """What each choice is held against: the named one, or with several subgoals the verdict's."""
+        """Return each episode's right choice: the named one, or with several subgoals the verdict's."""
         return np.where(self.known(f"due_{role}"), self[f"due_{role}"], self[role])
 
     def unresolved(self) -> Bools:
-        """Errors and missing episodes, which say nothing about the policy."""
+        """Return a mask of the errors and missing episodes, which say nothing about the policy."""
         return np.asarray((self["outcome"] == "error") | (self["outcome"] == "missing"))
 
-    def trials(self, measure: str) -> Trials:
+    def trials(self, measure: str) -> Hits:
+        """Return the hits on one of the `MEASURES`, and the episodes that it counts."""
         if measure == "success":
-            return Trials(self["outcome"] == "success", ~self.unresolved())
+            return Hits(self["outcome"] == "success", ~self.unresolved())
         if measure == "carried_out":
-            return Trials(self[measure].astype(bool), self.known(measure))
+            return Hits(self[measure].astype(bool), self.known(measure))
         if measure in ROLES:
-            return Trials(self[f"chosen_{measure}"] == self.due(measure), self.known(f"chosen_{measure}"))
+            return Hits(self[f"chosen_{measure}"] == self.due(measure), self.known(f"chosen_{measure}"))
         raise UnknownNameError("measure", measure, MEASURES)
 
-    def trials_if(self, measure: str, *, unresolved_are_hits: bool) -> Trials:
+    def trials_if(self, measure: str, *, unresolved_are_hits: bool) -> Hits:
         """Return the trials as they would be if every error and missing episode had ended the same way."""
         (hit, counted), unknown = self.trials(measure), self.unresolved()
-        return Trials(np.where(unknown, unresolved_are_hits, hit & counted), counted | unknown)
+        return Hits(np.where(unknown, unresolved_are_hits, hit & counted), counted | unknown)
 
     def chose_wrongly(self) -> Bools:
-        """Whether either half of the goal was shown, and was not the named one."""
+        """Return a mask of the episodes that showed a wrong object or destination."""
         return np.asarray(np.any([shown & ~right for right, shown in map(self.trials, ROLES)], axis=0))
 
     def by_template(self, marked: Bools) -> list[int]:
-        """How many marked episodes each template has. Positions agree between all cells of a suite."""
+        """Return how many marked episodes each template has, in an order that all cells of a suite share."""
         numbers = self["template_number"]
         return list(np.bincount(numbers[marked], minlength=numbers.max(initial=0) + 1).tolist())
 
     def groups(self, *columns: str) -> Iterator[tuple[tuple[str, ...], "Cell"]]:
-        """The part of the cell for each value of these columns, in alphabetical order."""
+        """Yield the part of the cell for each value of these columns, in alphabetical order."""
         rows = defaultdict(list)
         for row, key in enumerate(zip(*(self[column].tolist() for column in columns), strict=True)):
             rows[key].append(row)
@@ -83,10 +85,11 @@ class Cell:
             yield key, self.take(np.array(rows[key]))
 
     def take(self, rows: Ints | Bools) -> "Cell":
-        return Cell(_Taken(self, rows))
+        """Return a cell of these rows alone."""
+        return Cell(_LazyRows(self, rows))
 
 
-class _Taken(dict[str, NDArray[Any]]):
+class _LazyRows(dict[str, NDArray[Any]]):
     """Some rows of a cell. A column is copied when it is first used, as a breakdown needs few."""
 
     def __init__(self, cell: Cell, rows: Ints | Bools) -> None:
@@ -107,7 +110,7 @@ def make_cells(
     templates += sorted(set(results["template"].unique().to_pylist()) - set(templates))
     numbers = {template: number for number, template in enumerate(templates)}
     stored = {name: _values(results[name]) for name in ("policy", "split", "index", *_TASK, *_VERDICT)}
-    # Errors may hold the choices made before they struck; they count in no figure.
+    # Errors may hold the choices made before they struck; they count in no metric.
     for name in ("chosen_object", "chosen_destination", "carried_out"):
         stored[name] = np.where(stored["outcome"] == "error", np.array(None), stored[name].astype(object))
 
@@ -143,7 +146,7 @@ def make_cells(
 
 
 def _values(column: pa.ChunkedArray) -> NDArray[Any]:
-    """Equal texts share one object, or a large run's would take more memory than playing it did."""
+    """Return a column as an array in which equal texts share one object, to save memory in a large run."""
     if column.type != pa.string():
         return np.asarray(column.to_numpy())
     coded = column.combine_chunks().dictionary_encode(null_encoding="encode")

@@ -1,4 +1,4 @@
-"""Differences between policies and gaps between splits, with the claims that they support."""
+"""Tests differences between policies and gaps between splits."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -9,8 +9,8 @@ import numpy as np
 from vlaprobe.core.arrays import Bools, Floats
 from vlaprobe.core.suite import Suite
 from vlaprobe.results.analysis import significance
-from vlaprobe.results.analysis.cells import Cell, Trials
-from vlaprobe.results.analysis.metrics import rate_figures
+from vlaprobe.results.analysis.cells import Cell, Hits
+from vlaprobe.results.analysis.metrics import rate_metrics
 from vlaprobe.results.formatting import Row
 from vlaprobe.results.statistics import holm
 
@@ -19,7 +19,7 @@ Cells = Mapping[str, Mapping[str, Cell]]  # by policy, then split
 
 
 def policy_differences(cells: Cells, measure: str) -> list[Row]:
-    """Every two policies on every split, as one family of tests."""
+    """Test every two policies on every split, as one family of tests."""
     rows = [
         {"kind": "policies", "measure": measure, "first": first, "second": second, "split": split}
         | _difference(cell, cells[second][split], measure)
@@ -30,7 +30,7 @@ def policy_differences(cells: Cells, measure: str) -> list[Row]:
 
 
 def split_gaps(cells: Cells, suite: Suite, measure: str) -> list[Row]:
-    """Every two splits for every policy, as one family of tests."""
+    """Test every two splits for every policy, as one family of tests."""
     templates = {split: {one.template for one in said} for split, said in suite.instructions().items()}
     rows = [
         {"kind": "splits", "measure": measure, "first": first, "second": second, "policy": policy}
@@ -48,7 +48,7 @@ def _difference(first: Cell, second: Cell, measure: str) -> Row:
         **_side("first", first, ours.hit, both & ours.counted),
         **_side("second", second, theirs.hit, both & theirs.counted),
         "unresolved": int((first.unresolved() | second.unresolved()).sum()),
-        **_however_they_end(partial(_paired_tests, first), first, second, measure),
+        **_worst_case(partial(_paired_tests, first), first, second, measure),
     }
 
 
@@ -57,35 +57,35 @@ def _gap(first: Cell, second: Cell, measure: str, paired: bool) -> Row:
         **_side("first", first, *first.trials(measure)),
         **_side("second", second, *second.trials(measure)),
         "unresolved": int(first.unresolved().sum() + second.unresolved().sum()),
-        **_however_they_end(partial(_gap_tests, first, second, paired), first, second, measure),
+        **_worst_case(partial(_gap_tests, first, second, paired), first, second, measure),
     }
 
 
-def _however_they_end(tests: Callable[[Trials, Trials], Row], first: Cell, second: Cell, measure: str) -> Row:
+def _worst_case(tests: Callable[[Hits, Hits], Row], first: Cell, second: Cell, measure: str) -> Row:
     """Run the tests with errors and missing episodes in favour of each side in turn, and keep the weaker.
 
-    `leader` is the side that is ahead either way, if one is. Figures that depend on the way are None.
+    `leader` is the side that is ahead in both cases, if one is. Values that depend on the case are None.
     """
     incomplete = first.unresolved().any() or second.unresolved().any()
-    ways = [
+    cases = [
         tests(
             first.trials_if(measure, unresolved_are_hits=for_first),
             second.trials_if(measure, unresolved_are_hits=not for_first),
         )
         for for_first in ((True, False) if incomplete else (True,))
     ]
-    if any(way["difference"] is None for way in ways):
-        return ways[0] | dict.fromkeys(("difference", "episode_p", "template_p", "leader"))
-    signs = {np.sign(way["difference"]) for way in ways}
+    if any(case["difference"] is None for case in cases):
+        return cases[0] | dict.fromkeys(("difference", "episode_p", "template_p", "leader"))
+    signs = {np.sign(case["difference"]) for case in cases}
     leader = "first" if signs == {1} else "second" if signs == {-1} else None
-    agreed = {key: value if value == ways[-1][key] else None for key, value in ways[0].items()}
-    weakest = {key: max(way[key] for way in ways) for key in ("episode_p", "template_p")}
+    agreed = {key: value if value == cases[-1][key] else None for key, value in cases[0].items()}
+    weakest = {key: max(case[key] for case in cases) for key in ("episode_p", "template_p")}
     return (
         agreed | (weakest if leader or not incomplete else dict.fromkeys(weakest, 1.0)) | {"leader": leader}
     )
 
 
-def _paired_tests(cell: Cell, first: Trials, second: Trials) -> Row:
+def _paired_tests(cell: Cell, first: Hits, second: Hits) -> Row:
     both = first.counted & second.counted
     wins = np.array(cell.by_template(both & first.hit & ~second.hit))
     losses = np.array(cell.by_template(both & second.hit & ~first.hit))
@@ -94,19 +94,19 @@ def _paired_tests(cell: Cell, first: Trials, second: Trials) -> Row:
     return {
         "only_first": won,
         "only_second": lost,
-        **_tally(margins),
+        **_template_wins(margins),
         "difference": (won - lost) / n if n else None,
         "episode_p": significance.paired_episodes(won, lost) if n else None,
         "template_p": significance.paired_templates(margins) if n else None,
     }
 
 
-def _gap_tests(first_cell: Cell, second_cell: Cell, paired: bool, first: Trials, second: Trials) -> Row:
+def _gap_tests(first_cell: Cell, second_cell: Cell, paired: bool, first: Hits, second: Hits) -> Row:
     ours, theirs = _template_rates(first_cell, first), _template_rates(second_cell, second)
     if paired:
         ours, theirs = ({key: rates[key] for key in sorted(ours.keys() & theirs)} for rates in (ours, theirs))
     left, right = np.array(list(ours.values())), np.array(list(theirs.values()))
-    row = _tally(left - right if paired else None)
+    row = _template_wins(left - right if paired else None)
     if not (ours and theirs):
         return row | dict.fromkeys(("difference", "episode_p", "template_p"))
     hits, counts = ([int(marks.sum()) for marks in pair] for pair in zip(first, second, strict=True))
@@ -121,7 +121,7 @@ def _gap_tests(first_cell: Cell, second_cell: Cell, paired: bool, first: Trials,
     }
 
 
-def _template_rates(cell: Cell, trials: Trials) -> dict[int, float]:
+def _template_rates(cell: Cell, trials: Hits) -> dict[int, float]:
     hits, counts = map(cell.by_template, trials)
     return {number: hits[number] / n for number, n in enumerate(counts) if n}
 
@@ -131,12 +131,12 @@ def _side(name: str, cell: Cell, hit: Bools, counted: Bools) -> Row:
         f"{name}_hits": int((hit & counted).sum()),
         f"{name}_n": int((counted | cell.unresolved()).sum()),
         f"{name}_templates": sum(map(bool, cell.by_template(counted | cell.unresolved()))),
-        **rate_figures(name, cell, hit, counted),
+        **rate_metrics(name, cell, hit, counted),
     }
 
 
-def _tally(margins: Floats | None) -> Row:
-    """The templates on which each side did better, where they are paired."""
+def _template_wins(margins: Floats | None) -> Row:
+    """Count the templates on which each side did better, where they are paired."""
     if margins is None:
         return {"paired": False, "templates_won": None, "templates_lost": None}
     return {
@@ -157,7 +157,7 @@ def _with_claims(rows: Sequence[Row]) -> list[Row]:
 
 
 def _claim(row: Row) -> Row:
-    """`better` is named on the templates' evidence alone."""
+    """Return the level of evidence, and the `better` side if the test over templates supports one."""
     if row["template_p"] is None:
         return {"evidence": "untested", "better": None}
     if row["template_p_holm"] <= LEVEL:

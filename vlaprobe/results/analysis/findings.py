@@ -1,4 +1,4 @@
-"""Findings in sentences, from a row of metrics. A claim is made only where a 95% interval supports it."""
+"""Words a row of metrics as findings. A claim is made only where a 95% interval supports it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

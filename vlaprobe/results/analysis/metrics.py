@@ -1,4 +1,4 @@
-"""Everything that is counted for one policy on one split. docs/tables.md defines each key."""
+"""Counts everything for one policy on one split. docs/tables.md defines each key."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -59,7 +59,7 @@ def summarise(cell: Cell, suite: Suite, split: str) -> Row:
     }
 
 
-def rate_figures(name: str, cell: Cell, hit: Bools, counted: Bools) -> Row:
+def rate_metrics(name: str, cell: Cell, hit: Bools, counted: Bools) -> Row:
     """Return a rate with both intervals. With errors or missing episodes there is no rate.
 
     Those are not a fair sample to leave out: the low ends take them all as misses, and the high ends as hits.
@@ -87,7 +87,7 @@ def _outcomes(cell: Cell) -> Row:
     return {
         "n": len(cell),
         **{outcome: counts[outcome] for outcome in (*OUTCOMES, "missing")},
-        **rate_figures("success", cell, success, resolved),
+        **rate_metrics("success", cell, success, resolved),
         "templates": sum(map(bool, cell.by_template(everything))),
     }
 
@@ -99,26 +99,26 @@ def _choices(cell: Cell, role: str) -> Row:
 
 def _grounding(cell: Cell, role: str, other: str, options: float) -> Row:
     right, shown = cell.trials(role)
-    figures = rate_figures(role, cell, right, shown)
-    rate, low, high = (figures[f"{role}_{key}"] for key in ("rate", "template_low", "template_high"))
-    clues, answers = (cell.due(half)[shown].tolist() for half in (other, role))
+    metrics = rate_metrics(role, cell, right, shown)
+    rate, low, high = (metrics[f"{role}_{key}"] for key in ("rate", "template_low", "template_high"))
+    inputs, targets = (cell.due(half)[shown].tolist() for half in (other, role))
     return {
         **_choices(cell, role),
-        **figures,
+        **metrics,
         f"{role}_score": None if rate is None else chance_corrected(rate, options),
         f"{role}_score_template_low": chance_corrected(low, options),
         f"{role}_score_template_high": chance_corrected(high, options),
         f"{role}_chance": 1 / options,
-        f"{role}_other_half": None if rate is None else _best_guess(clues, answers),
+        f"{role}_other_half": None if rate is None else _best_predictor_accuracy(inputs, targets),
     }
 
 
-def _best_guess(clues: list[str], answers: list[str]) -> float:
-    """The most that any rule from a clue to an answer gets right."""
+def _best_predictor_accuracy(inputs: list[str], targets: list[str]) -> float:
+    """Return the best accuracy of any function from the inputs to the targets."""
     best: dict[str, int] = {}
-    for (clue, _), count in Counter(zip(clues, answers, strict=True)).most_common():
-        best.setdefault(clue, count)
-    return sum(best.values()) / len(clues)
+    for (given, _), count in Counter(zip(inputs, targets, strict=True)).most_common():
+        best.setdefault(given, count)
+    return sum(best.values()) / len(inputs)
 
 
 def _control(cell: Cell) -> Row:
@@ -128,7 +128,7 @@ def _control(cell: Cell) -> Row:
     return {
         "carried_out": _count(done),
         "goals_chosen": _count(tried),
-        **rate_figures("carried_out", cell, done, tried),
+        **rate_metrics("carried_out", cell, done, tried),
         "wrong_goals_carried_out": _count(done & chose_wrongly),
         "wrong_goals_chosen": _count(tried & chose_wrongly),
         "control_with_destination": _count(failed & had_destination),
@@ -138,7 +138,7 @@ def _control(cell: Cell) -> Row:
 
 
 def _causes(cell: Cell) -> dict[str, dict[str, int]]:
-    """For each way of failing that occurred, its causes, commonest first."""
+    """Return the causes of each outcome that occurred, commonest first."""
     counts = Counter(zip(cell["outcome"].tolist(), cell["cause"].tolist(), strict=True)).most_common()
     causes = {
         outcome: {cause or "": count for (kind, cause), count in counts if kind == outcome}
@@ -149,7 +149,7 @@ def _causes(cell: Cell) -> dict[str, dict[str, int]]:
 
 
 def _confusion(cell: Cell, role: str, options: Collection[str]) -> list[Row]:
-    """For each thing that was named, what was chosen. The three parts add up to its episodes."""
+    """Return what was chosen for each entity that was named. The three parts add up to its episodes."""
     counts = Counter(zip(cell.due(role).tolist(), cell[f"chosen_{role}"].tolist(), strict=True))
     unresolved = Counter(cell.due(role)[cell.unresolved()].tolist())
     named = {name for name, _ in counts}
@@ -166,7 +166,7 @@ def _confusion(cell: Cell, role: str, options: Collection[str]) -> list[Row]:
 
 
 def _mix_ups(cell: Cell) -> list[Row]:
-    """What grounding failures chose in place of what, commonest first."""
+    """Return what grounding failures chose in place of what, commonest first."""
     failed = cell["outcome"] == "grounding"
     counts = Counter(
         (role, named, chosen)
@@ -181,7 +181,7 @@ def _mix_ups(cell: Cell) -> list[Row]:
 
 
 def _breakdown(cell: Cell, columns: Mapping[str, str]) -> list[Row]:
-    """`columns` maps each key of an entry to the column that the cell is divided by."""
+    """Return counts for each group. `columns` maps each key of an entry to the column to group by."""
     return [
         dict(zip(columns, values, strict=True))
         | _outcomes(part)

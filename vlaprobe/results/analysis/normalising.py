@@ -1,4 +1,4 @@
-"""Success as a share of the oracle's, which leaves out what the controller cannot do for anyone."""
+"""Divides success by the oracle's, which leaves out what the controller cannot do for anyone."""
 
 from collections.abc import Sequence
 

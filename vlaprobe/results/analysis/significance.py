@@ -1,4 +1,4 @@
-"""Two-sided tests, of episodes and of templates. Only `compare` may import this: scipy.stats loads slowly."""
+"""Runs two-sided tests of episodes and of templates. Only `compare` imports it, as scipy.stats is slow."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -9,8 +9,8 @@ from scipy import stats
 
 from vlaprobe.core.arrays import Floats
 
-# Every arrangement is tried where there are fewer, as with 15 paired templates; otherwise a seeded sample.
-_ARRANGEMENTS = 49_999
+# Every permutation is tried where there are fewer, as with 15 paired templates; otherwise a seeded sample.
+_PERMUTATIONS = 49_999
 
 
 def paired_episodes(only_first: int, only_second: int) -> float:
@@ -29,7 +29,7 @@ def paired_templates(differences: Floats) -> float:
     differences = differences[differences != 0]
     if len(differences) < 2:
         return 1.0
-    # In one order and direction, so that the sampled arrangements do not depend on which side is first.
+    # In one order and direction, so that the sampled permutations do not depend on which side is first.
     ordered = np.sort(differences if differences.sum() >= 0 else -differences)
     return _permuted((tuple(ordered),), _margin, "samples")
 
@@ -63,7 +63,7 @@ def _permuted(
         statistic,
         permutation_type=kind,
         alternative="greater",
-        n_resamples=_ARRANGEMENTS,
+        n_resamples=_PERMUTATIONS,
         vectorized=True,
         batch=4096,
         random_state=np.random.default_rng(0),

@@ -1,4 +1,4 @@
-"""The probes' records as tables for people."""
+"""Lays out the probes' records as tables."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -23,7 +23,7 @@ _PAIR_NAMES: list[Column] = [
 ]
 
 
-def figure_tables(rows: Sequence[Row]) -> list[Table]:
+def metric_tables(rows: Sequence[Row]) -> list[Table]:
     """Return a table for each kind of measure among the rows."""
     builders = {"minimal_pairs": _minimal_pairs, "reach": _reach, "swap": _swaps, "episodes": _episodes}
     return filled(*(build([r for r in rows if r["measure"] == name]) for name, build in builders.items()))

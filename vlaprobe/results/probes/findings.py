@@ -1,4 +1,4 @@
-"""Sentences about a policy. Every claim is tested, and made only if it survives Holm's correction."""
+"""Tests claims about a policy, and keeps as findings those that survive Holm's correction."""
 
 import itertools
 from collections import Counter
@@ -14,21 +14,22 @@ from vlaprobe.results.probes.pairs import (
     Experiment,
     Experiments,
     Pair,
-    TrialResult,
+    ProbeEpisode,
     minimal_pairs,
 )
 from vlaprobe.results.statistics import holm
 
-_Case = TypeVar("_Case", Pair, TrialResult)
+_Case = TypeVar("_Case", Pair, ProbeEpisode)
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A claim about a policy that the probes support."""
+
     policy: str
     kind: str  # docs/probes.md lists them
-    about: tuple[
-        str, ...
-    ]  # a role or an experiment; for a leak, the role that suffers, the word and the choice
+    # A role or an experiment; for a leak, the role that suffers, the word and the choice.
+    about: tuple[str, ...]
     fault: bool  # False for what it does well, and for remarks
     text: str
     p: float  # corrected
@@ -37,6 +38,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Claim:
+    """A hypothesis about a policy, with each layout's evidence for or against it."""
+
     kind: str
     about: tuple[str, ...]
     text: str
@@ -49,11 +52,12 @@ class Claim:
 
     @property
     def name(self) -> tuple[str, ...]:
+        """The key by which other claims refer to this one."""
         return (self.kind, *self.about)
 
 
-def weigh_claims(experiments: Experiments, suite: Suite) -> list[Claim]:
-    """Every claim that the probes can make, true or not, with corrected p-values."""
+def evaluate_claims(experiments: Experiments, suite: Suite) -> list[Claim]:
+    """Return every claim that the probes can make, true or not, with corrected p-values."""
     claims = _tested(_commitment(experiments), baseline := experiments["baseline"])
     for role, other in OTHER_ROLE.items():
         if experiments[f"{role}_word"].plan:
@@ -67,14 +71,14 @@ def weigh_claims(experiments: Experiments, suite: Suite) -> list[Claim]:
             claims += _tested(of_words, experiments[f"{role}_word"], baseline)
     if any(len(suite.describe(split).targets) > 1 for split in experiments["blank"].plan):
         for name in ("blank", "nonsense"):
-            claims += _tested(_listening(experiments, name), experiments[name], baseline)
+            claims += _tested(_instruction_ablation(experiments, name), experiments[name], baseline)
         claims += _tested(_swap(experiments), experiments["swapped"], baseline)
     claims += _isolation(experiments, suite)
     return [replace(claim, p=p) for claim, p in zip(claims, holm([c.p for c in claims]), strict=True)]
 
 
-def supported(policy: str, claims: Sequence[Claim]) -> list[Finding]:
-    """Faults come first."""
+def supported_findings(policy: str, claims: Sequence[Claim]) -> list[Finding]:
+    """Return the claims that hold as findings, with faults first."""
     holding = {claim.name for claim in claims if claim.p <= ALPHA}
     return [
         Finding(policy, claim.kind, claim.about, claim.fault, claim.text, claim.p, claim.splits)
@@ -88,13 +92,11 @@ def _tested(claims: Iterable[Claim], experiment: Experiment, *others: Experiment
     unresolved, splits = experiment.unresolved(*others), tuple(experiment.plan)
     layouts = {index for _, index in unresolved}
     place = " and ".join(filter(None, [", ".join(splits[:-1]), *splits[-1:]]))
-    caution = f" That holds even if the {len(unresolved)} without a result went the other way." * bool(
-        unresolved
-    )
+    caution = f" That holds even if the {len(unresolved)} without a result went the other way."
     return [
         replace(
             claim,
-            text=f"On {place}, {claim.text[0].lower()}{claim.text[1:]}{caution}",
+            text=f"On {place}, {claim.text[0].lower()}{claim.text[1:]}{caution if unresolved else ''}",
             p=sign_test(claim.scores, layouts),
             splits=splits,
         )
@@ -103,13 +105,13 @@ def _tested(claims: Iterable[Claim], experiment: Experiment, *others: Experiment
 
 
 def _mostly(cases: Sequence[_Case], holds: Callable[[_Case], bool]) -> tuple[str, Scores]:
-    """How often something holds, in words, and the scores for its holding on most layouts."""
+    """Return how often a condition holds, in words, and the scores for its holding on most layouts."""
     scores = [(case.layout, 1 if holds(case) else -1) for case in cases]
     return f"{sum(map(holds, cases))} of {len(cases)}", scores
 
 
-def _gain(pairs: Sequence[Pair], holds: Callable[[TrialResult], bool]) -> tuple[str, str, Scores]:
-    """How often something holds after the change and before it, and the scores for a rise."""
+def _gain(pairs: Sequence[Pair], holds: Callable[[ProbeEpisode], bool]) -> tuple[str, str, Scores]:
+    """Return how often a condition holds after the change and before it, and the scores for a rise."""
     scores = [(pair.layout, holds(pair.varied) - holds(pair.base)) for pair in pairs]
     after, before = sum(holds(pair.varied) for pair in pairs), sum(holds(pair.base) for pair in pairs)
     return f"{after} of {len(pairs)}", str(before), scores
@@ -117,20 +119,20 @@ def _gain(pairs: Sequence[Pair], holds: Callable[[TrialResult], bool]) -> tuple[
 
 def _commitment(experiments: Experiments) -> Iterator[Claim]:
     count, scores = _mostly(
-        list(experiments["baseline"].played.values()), lambda e: e.outcome == "undetermined"
+        list(experiments["baseline"].results.values()), lambda e: e.outcome == "undetermined"
     )
     yield Claim("no_choice", (), f"It commits to nothing in {count} episodes.", scores)
 
 
 def _following(pairs: Sequence[Pair], role: str) -> Iterator[Claim]:
     shown = [pair for pair in pairs if pair.shows(role)]
-    moves = Counter(pair.pull(role) for pair in shown)
+    moves = Counter(pair.choice_shift(role) for pair in shown)
     yield Claim(
         "follows",
         (role,),
         f"Its choice responds to the {role} word: it moved with the word in {moves[1]} of {len(shown)} "
         f"pairs, and against it in {moves[-1]}.",
-        [(pair.layout, pair.pull(role)) for pair in shown],
+        [(pair.layout, pair.choice_shift(role)) for pair in shown],
         fault=False,
     )
     count, scores = _mostly(shown, lambda pair: not pair.follows(role))
@@ -139,24 +141,24 @@ def _following(pairs: Sequence[Pair], role: str) -> Iterator[Claim]:
 
 
 def _reach(pairs: Sequence[Pair], role: str) -> Iterator[Claim]:
-    leans = Counter(pair.lean(role) for pair in pairs)
+    shifts = Counter(pair.reach_shift(role) for pair in pairs)
     yield Claim(
         "reaches",
         (role,),
         f"It reaches toward the named {role}: when that word changed, its reach moved toward the new {role} "
-        f"in {leans[1]} of {len(pairs)} pairs, and away in {leans[-1]}.",
-        [(pair.layout, pair.lean(role)) for pair in pairs],
+        f"in {shifts[1]} of {len(pairs)} pairs, and away in {shifts[-1]}.",
+        [(pair.layout, pair.reach_shift(role)) for pair in pairs],
         fault=False,
         unless=("follows", role),
     )
     if role == "object":  # a policy that never lifts anything has no reason to head for a destination
-        count, scores = _mostly(pairs, lambda pair: not pair.lean(role))
+        count, scores = _mostly(pairs, lambda pair: not pair.reach_shift(role))
         text = f"It reaches the same way whichever object is named, in {count} pairs."
         yield Claim("same_reach", (role,), text, scores)
 
 
 def _leak(pairs: Sequence[Pair], role: str, word: str, choice: str) -> Claim:
-    """That naming `word` draws the other half of the goal to `choice`, where that is wrong."""
+    """Return the claim that naming `word` wrongly pulls the other half of the goal to `choice`."""
     other = OTHER_ROLE[role]
     scores: list[tuple[int, int]] = []
     displaced: Counter[str] = Counter()
@@ -167,25 +169,27 @@ def _leak(pairs: Sequence[Pair], role: str, word: str, choice: str) -> Claim:
                 scores.append((pair.layout, score))
                 displaced[named.named[other]] += score > 0
     tally = Counter(score for _, score in scores)
-    victims = " or ".join(name for name, count in displaced.most_common() if count)
+    replaced = " or ".join(name for name, count in displaced.most_common() if count)
     return Claim(
         "leak",
         (other, word, choice),
         f'Naming "{word}" leaks into its choice of {other}: in {tally[1]} of {len(scores)} pairs it chose '
-        f"{choice} in place of {victims} only when {word} was the {role}. The reverse happened in "
+        f"{choice} in place of {replaced} only when {word} was the {role}. The reverse happened in "
         f"{tally[-1]}.",
         scores,
     )
 
 
-def _listening(experiments: Experiments, name: str) -> Iterator[Claim]:
+def _instruction_ablation(experiments: Experiments, name: str) -> Iterator[Claim]:
     pairs = experiments[name].against(experiments["baseline"])
-    worded, wordless, scores = _gain([Pair(*pair[::-1]) for pair in pairs], lambda one: one.right("object"))
+    with_words, without_words, scores = _gain(
+        [Pair(*pair[::-1]) for pair in pairs], lambda one: one.right("object")
+    )
     yield Claim(
         "listens",
         (name,),
-        f"It listens: it chose the named object in {worded} episodes, against {wordless} with a {name} "
-        "instruction.",
+        f"It listens: it chose the named object in {with_words} episodes, against {without_words} with a "
+        f"{name} instruction.",
         scores,
         fault=False,
     )
@@ -204,15 +208,15 @@ def _listening(experiments: Experiments, name: str) -> Iterator[Claim]:
 
 def _swap(experiments: Experiments) -> Iterator[Claim]:
     pairs = experiments["swapped"].against(experiments["baseline"])
-    scores = [(pair.layout, score) for pair in pairs if (score := pair.tracks()) is not None]
+    scores = [(pair.layout, score) for pair in pairs if (score := pair.after_swap()) is not None]
     tally = Counter(score for _, score in scores)
-    figure = (
+    counts = (
         f"when the object it had chosen changed places with another, it went to the same object in "
         f"{tally[1]} of {len(scores)} pairs, and to the same place in {tally[-1]}."
     )
-    yield Claim("tracks_object", (), f"It tells objects apart: {figure}", scores, fault=False)
+    yield Claim("tracks_object", (), f"It tells objects apart: {counts}", scores, fault=False)
     opposite = [(layout, -score) for layout, score in scores]
-    yield Claim("tracks_place", (), f"It chooses by position: {figure}", opposite)
+    yield Claim("tracks_place", (), f"It chooses by position: {counts}", opposite)
 
 
 def _isolation(experiments: Experiments, suite: Suite) -> Iterator[Claim]:
@@ -235,7 +239,7 @@ def _isolation(experiments: Experiments, suite: Suite) -> Iterator[Claim]:
     yield from _tested([Claim("pickup_limits", (), text, scores)], held, alone)
 
     count, scores = _mostly(
-        [one for one in alone.played.values() if one.right("object")], lambda e: not e.lifted
+        [one for one in alone.results.values() if one.right("object")], lambda e: not e.lifted
     )
     text = (
         f"It mostly cannot grasp: with the target alone on the table, it failed to lift it in {count} "
@@ -243,14 +247,14 @@ def _isolation(experiments: Experiments, suite: Suite) -> Iterator[Claim]:
     )
     yield from _tested([Claim("cannot_grasp", (), text, scores)], alone)
 
-    # A policy that starts every episode by opening its hand may place well all the same.
-    count, scores = _mostly(list(held.played.values()), lambda one: one.let_go and not one.success)
+    # A policy that starts every episode by opening its gripper may place well all the same.
+    count, scores = _mostly(list(held.results.values()), lambda one: one.let_go and not one.success)
     text = f"Handed the target, it let go at once in {count} episodes, which say nothing about its placing."
     yield from _tested([Claim("lets_go", (), text, scores, fault=False)], held)
 
     placing = [
         one
-        for one in held.played.values()
+        for one in held.results.values()
         if not one.let_go and one.chosen["destination"] in (None, one.named["destination"])
     ]
     count, scores = _mostly(placing, lambda one: not one.success)

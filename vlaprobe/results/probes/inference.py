@@ -1,4 +1,4 @@
-"""Tests and intervals that take a layout as the unit, since episodes on one layout are not independent."""
+"""Computes tests and intervals over layouts, since episodes on one layout are not independent."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The probes' metrics for one policy, as plain records. `measure` says which kind each one is."""
+"""Computes the probes' metrics for one policy, as plain records. `measure` says which kind each is."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from vlaprobe.results.probes.pairs import OTHER_ROLE, Experiment, Experiments, P
 from vlaprobe.results.statistics import wilson
 
 
-def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
+def probe_metrics(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
     """Yield a record for each measure and split. A `split` of None stands for all of them together."""
     p_values = {claim.name: claim.p for claim in claims}
     for role in ROLES:
@@ -32,7 +32,7 @@ def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
 
     swaps = experiments["swapped"].against(experiments["baseline"])
     for split in experiments["swapped"].plan:
-        tracked = Counter(pair.tracks() for pair in swaps if pair.base.split == split)
+        tracked = Counter(pair.after_swap() for pair in swaps if pair.base.split == split)
         counts = {"same_object": tracked[1], "same_place": tracked[-1], "neither": tracked[0]}
         yield {"measure": "swap", "split": split, "pairs": sum(counts.values())} | counts
 
@@ -64,14 +64,14 @@ def _choices(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
 
 
 def _reach(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
-    leans = Counter(pair.lean(role) for pair in pairs)
-    counts = {"toward": leans[1], "away": leans[-1], "same": leans[0], "chance": 0.5}
-    return counts | _rate("score", leans[1] + leans[0] / 2, pairs, unknown)
+    shifts = Counter(pair.reach_shift(role) for pair in pairs)
+    counts = {"toward": shifts[1], "away": shifts[-1], "same": shifts[0], "chance": 0.5}
+    return counts | _rate("score", shifts[1] + shifts[0] / 2, pairs, unknown)
 
 
 def _episodes(experiment: Experiment, split: str, *, held: bool) -> Row:
     planned = experiment.plan[split]
-    finished = [one for one in experiment.played.values() if one.split == split]
+    finished = [one for one in experiment.results.values() if one.split == split]
     errors = sum(name[0] == split for name in experiment.errors)
     success = sum(one.success for one in finished)
     picking = {

@@ -1,4 +1,4 @@
-"""A folder's probes as Python sees them."""
+"""Opens a folder's probes, and computes their metrics and findings."""
 
 import os
 from collections import Counter, defaultdict
@@ -9,18 +9,18 @@ from vlaprobe.core.errors import InputError
 from vlaprobe.evaluate.interventions import EXPERIMENTS
 from vlaprobe.results.analysis.error_kinds import error_kinds
 from vlaprobe.results.formatting import Row, Table, warning_notes
-from vlaprobe.results.probes.display import figure_tables, findings_table
-from vlaprobe.results.probes.findings import Finding, supported, weigh_claims
-from vlaprobe.results.probes.metrics import figures
-from vlaprobe.results.probes.pairs import Experiment, TrialResult
+from vlaprobe.results.probes.display import findings_table, metric_tables
+from vlaprobe.results.probes.findings import Finding, evaluate_claims, supported_findings
+from vlaprobe.results.probes.metrics import probe_metrics
+from vlaprobe.results.probes.pairs import Experiment, ProbeEpisode
 from vlaprobe.results.run import Run, by_one_rule
 from vlaprobe.results.storage.folder import PROBES, RunFolder
-from vlaprobe.results.tables.formats import render
+from vlaprobe.results.tables.formats import Tabular
 
 RESULTS = f"{PROBES}/results.json"
 
 
-class Probes:
+class Probes(Tabular):
     """The probes kept under a folder, worked out from their episodes when it was opened."""
 
     def __init__(
@@ -33,11 +33,11 @@ class Probes:
         if splits is not None:
             runs = {name: run.only(splits) for name, run in runs.items() if run.plan.keys() & set(splits)}
         runs = dict(zip(runs, by_one_rule(list(runs.values())), strict=True))
-        self.new_errors = new_errors  # among the episodes that the call which returned this has just played
+        self.new_errors = new_errors  # among the episodes that the call which returned this has just run
         self.settings, self.policies = runs["baseline"].settings, runs["baseline"].policies
         self.splits, self.warnings = list(runs["baseline"].plan), runs["baseline"].warnings
         self.findings: list[Finding] = []
-        self._figures: list[Row] = []
+        self._metrics: list[Row] = []
         self._episodes = [{"experiment": name} | row for name, run in runs.items() for row in run.episodes()]
 
         by_name = {name: _read(run) for name, run in runs.items()}
@@ -45,45 +45,38 @@ class Probes:
             experiments = {
                 name: by_name[name][label] if name in runs else Experiment() for name in EXPERIMENTS
             }
-            claims = weigh_claims(experiments, self.settings.suite)
-            self.findings += supported(label, claims)
-            self._figures += [{"policy": label} | row for row in figures(experiments, claims)]
+            claims = evaluate_claims(experiments, self.settings.suite)
+            self.findings += supported_findings(label, claims)
+            self._metrics += [{"policy": label} | row for row in probe_metrics(experiments, claims)]
         broken = [row["cause"] for row in self._episodes if row["outcome"] == "error"]
         kinds = error_kinds(broken, (row["instruction"] for row in self._episodes))
         # Each kind is counted under its commonest message.
         self.errors = Counter({kind["messages"][0]: kind["n"] for kind in kinds})
-        self.missing: int = sum(row.get("missing", 0) for row in self._figures)
+        self.missing: int = sum(row.get("missing", 0) for row in self._metrics)
 
     @property
     def complete(self) -> bool:
-        """Every policy has a result, not an error, for every episode."""
+        """Whether every policy has a result, not an error, for every episode."""
         return not self.errors and not self.missing
 
     def episodes(self) -> list[Row]:
-        """One dict for each episode that was played, as in a run, with its `experiment`."""
+        """Return one dict for each episode that was run, with its `experiment`."""
         return self._episodes
 
     def table(self) -> list[Row]:
-        """The figures and then the findings, one dict each; `measure` says which kind."""
+        """Return the metrics and then the findings, one dict each. `measure` says which kind."""
         findings = [
             {"policy": one.policy, "measure": "finding"}
             | asdict(one)
             | {"about": list(one.about), "splits": list(one.splits)}
             for one in self.findings
         ]
-        return self._figures + findings
+        return self._metrics + findings
 
     def tables(self) -> list[Table]:
-        """Finished tables, the findings last."""
+        """Return the tables, with the findings last."""
         by_policy = {label: [one for one in self.findings if one.policy == label] for label in self.policies}
-        return [*figure_tables(self._figures), findings_table(by_policy, self._notes())]
-
-    def report(self, format: str = "table") -> str:
-        """The tables as `table`, `md`, `csv`, `latex` or `json`."""
-        return render(self.tables(), self.table(), format)
-
-    def __str__(self) -> str:
-        return self.report()
+        return [*metric_tables(self._metrics), findings_table(by_policy, self._notes())]
 
     def __repr__(self) -> str:
         return f"<Probes: {len(self.findings)} findings on {', '.join(self.policies)}>"
@@ -107,16 +100,17 @@ class Probes:
 
 
 def write_results(folder: RunFolder, probes: Probes) -> None:
+    """Write the probes' records into the folder as JSON."""
     folder.write(RESULTS, probes.report("json").encode())
 
 
 def open_probes(path: str | os.PathLike[str]) -> Probes:
-    """The probes that were run with `out=path`."""
+    """Open the probes that were run with `out=path`."""
     return Probes(path)
 
 
 def _read(run: Run) -> dict[str, Experiment]:
-    """One experiment, by policy."""
+    """Return one experiment's episodes, by policy."""
     experiments: dict[str, Experiment] = defaultdict(lambda: Experiment(run.plan))
     for row, trace in run.traces():
         experiment, name = experiments[row["policy"]], (row["split"], row["index"])
@@ -125,5 +119,5 @@ def _read(run: Run) -> dict[str, Experiment]:
         elif len(trace.goal) != 1 or len(trace.predicates) != 1:
             experiment.unchanged.add(name)
         else:
-            experiment.played[name] = TrialResult.of(row, trace)
+            experiment.results[name] = ProbeEpisode.of(row, trace)
     return experiments

@@ -1,4 +1,4 @@
-"""Whether new episodes may go into a folder. Results that differ in their settings are never mixed."""
+"""Checks whether new episodes may go into a folder. Results with different settings are never mixed."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -27,7 +27,9 @@ def join(
             folder.add_policy(record.model_copy(update={"joined": joined}))
         elif known[label].known_by_checkpoint and not record.known_by_checkpoint:
             folder.add_policy(known[label].model_copy(update={"known_by_checkpoint": False}))
-    folder.claims |= {label: stamp for label, stamp in folder.stamps().items() if label in policies}
+    folder.joined_hashes |= {
+        label: value for label, value in folder.config_hashes().items() if label in policies
+    }
     refuse_conflicts(RunFolder(folder.path), settings, policies)
 
 

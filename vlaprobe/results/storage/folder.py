@@ -5,7 +5,7 @@ policies/    one JSON file for each label: what the policy was
 plans/       JSON files of episodes asked for in each split; the largest count stands
 episodes/    Parquet parts, one row an episode
 verdicts/    Parquet revisions: the verdicts that `attribute` changed
-warnings/    one JSON file for each warning that arose while a policy was loaded or played
+warnings/    one JSON file for each warning that arose while a policy was loaded or run
 probes/      a run folder for each experiment
 tasks/       in a recorded folder, in place of plans: see task_index.py
 """
@@ -39,20 +39,20 @@ from vlaprobe.results.storage.task_index import TaskIndex
 
 FORMAT = 1
 PROBES = "probes"
-_STAMP = b"vlaprobe.stamp"  # in a part's metadata
+_CONFIG_HASH = b"vlaprobe.stamp"  # in a part's metadata
 _REVISED = b"vlaprobe.parts"  # in a revision's: the parts that it went through
 _PLAN = TypeAdapter(dict[str, NonNegativeInt])
 
 
 class _Warning(Record):
     policy: str
-    stamp: str
+    stamp: str  # the config hash
     message: str
 
 
 @dataclass(frozen=True)
 class EpisodeIndex:
-    """Which episodes a folder holds."""
+    """The keys and outcomes of the episodes that a folder holds."""
 
     rows: pa.Table
 
@@ -78,8 +78,10 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.expanduser(path))
-        self.set_aside: dict[Path, str] = {}  # the parts that reading has passed over, and why
-        self.claims: dict[str, str] = {}  # for each label that this process joined under, its stamp
+        self.skipped: dict[Path, str] = {}  # the parts that reading has skipped, and why
+        self.joined_hashes: dict[
+            str, str
+        ] = {}  # for each label that this process joined under, its config hash
         self.rules: dict[str, str] = {}  # for each part in `results`, the rules that judged it last
 
     def exists(self) -> bool:
@@ -133,9 +135,9 @@ class RunFolder:
 
     def warnings(self) -> dict[str, list[str]]:
         """Return each label's warnings, without those of a policy that has since given up the label."""
-        stamps, found = self.stamps(), defaultdict(list)
+        hashes, found = self.config_hashes(), defaultdict(list)
         for one in self._read_all("warnings/*.json", lambda f: _Warning.model_validate_json(f.read_bytes())):
-            if one.stamp == stamps.get(one.policy):
+            if one.stamp == hashes.get(one.policy):
                 found[one.policy].append(one.message)
         return {label: sorted(messages) for label, messages in found.items()}
 
@@ -161,27 +163,27 @@ class RunFolder:
     def usable_parts(
         self, files: Iterable[Path], columns: list[str] | None = None
     ) -> Iterator[tuple[Path, pa.Table]]:
-        """Yield the parts that are whole and of this folder's settings and policies, and set others aside."""
-        stamps = self.stamps()
+        """Yield the parts that are whole and of this folder's settings and policies, and skip the others."""
+        hashes = self.config_hashes()
         for file in files:
             try:
                 with reading("it is damaged"):
                     table = parquet.read(file, columns, parts.ADDED)
             except InputError as error:
-                self.set_aside[file] = str(error)
+                self.skipped[file] = str(error)
                 continue
-            stamp = _note(table, _STAMP)
-            if not stamp or stamp == stamps.get(table["policy"][0].as_py(), stamp):
+            config_hash = _metadata(table, _CONFIG_HASH)
+            if not config_hash or config_hash == hashes.get(table["policy"][0].as_py(), config_hash):
                 yield file, table
             elif not _errors(table).all():  # a mended policy has taken over from one that only broke
-                self.set_aside[file] = "it was played with other settings, or by another policy"
+                self.skipped[file] = "it was played with other settings, or by another policy"
 
     def warn_of_parts_set_aside(self) -> None:
         """Log each part that reading has passed over."""
-        for file, why in self.set_aside.items():
+        for file, why in self.skipped.items():
             logging.getLogger("vlaprobe").warning("%s is left out, as %s", file, why)
 
-    def stamps(self) -> dict[str, str]:
+    def config_hashes(self) -> dict[str, str]:
         """Return, for each label, a hash of the settings and the policy as they are on disk now."""
         if not (records := self.policies()):
             return {}
@@ -196,22 +198,22 @@ class RunFolder:
     def results(self, revision: int | None = None) -> pa.Table:
         """Return one summary row for each episode, with the `part` and `row` that hold its trace.
 
-        Where an episode was played twice, its first result stands, or else its last error.
+        Where an episode was run twice, its first result stands, or else its last error.
         Verdicts are those of the first `revision` revisions, by default all.
         """
-        found = self._standing(parts.SUMMARY)
+        found = self._deduplicated(parts.SUMMARY)
         for file in self.revision_files()[:revision]:
             with reading(f"damaged revision {file} (move it away, and run `attribute` again)"):
                 table = parquet.read(file, parts.REVISION.names, parts.ADDED)
                 found = revised(found, table)
                 self.rules |= dict.fromkeys(
-                    json.loads(_note(table, _REVISED) or "[]"), _note(table, parts.RULES)
+                    json.loads(_metadata(table, _REVISED) or "[]"), _metadata(table, parts.RULES)
                 )
         return found
 
     def index(self) -> EpisodeIndex:
         """Return which episodes it holds."""
-        return EpisodeIndex(self._standing(pa.schema([*parts.KEY, parts.VERDICT.field("outcome")])))
+        return EpisodeIndex(self._deduplicated(pa.schema([*parts.KEY, parts.VERDICT.field("outcome")])))
 
     def create(self, settings: Settings) -> None:
         """Write the settings."""
@@ -228,27 +230,27 @@ class RunFolder:
     def add_warnings(self, label: str, messages: Iterable[str]) -> None:
         """Write warnings to show beside a policy's score."""
         for message in messages:
-            text = _Warning(policy=label, stamp=self.claims[label], message=message).model_dump_json()
+            text = _Warning(policy=label, stamp=self.joined_hashes[label], message=message).model_dump_json()
             self.write(f"warnings/{digest(text)}.json", text.encode())
 
     def add_episodes(self, label: str, table: pa.Table, name: str | None = None) -> None:
         """Write episodes, tagged with the hash of their settings and policy in case another process races."""
-        if self.stamps().get(label) != self.claims[label]:
+        if self.config_hashes().get(label) != self.joined_hashes[label]:
             raise InputError(
                 f"another process has given {self.path} other settings, or another policy labelled {label!r}"
             )
-        notes = {_STAMP: self.claims[label], parts.RULES: _note(table, parts.RULES)}
-        self._add_table("episodes", table.replace_schema_metadata(notes), name)
+        metadata = {_CONFIG_HASH: self.joined_hashes[label], parts.RULES: _metadata(table, parts.RULES)}
+        self._add_table("episodes", table.replace_schema_metadata(metadata), name)
 
     def add_revision(self, table: pa.Table, rules: str) -> None:
         """Store the verdicts that change when every part of `results` is judged by these rules."""
-        notes = {parts.RULES: rules, _REVISED: json.dumps(list(self.rules))}
-        self._add_table("verdicts", table.replace_schema_metadata(notes))
+        metadata = {parts.RULES: rules, _REVISED: json.dumps(list(self.rules))}
+        self._add_table("verdicts", table.replace_schema_metadata(metadata))
 
-    def _standing(self, columns: pa.Schema) -> pa.Table:
+    def _deduplicated(self, columns: pa.Schema) -> pa.Table:
         tables = [pa.unify_schemas([columns, parts.LOCATION]).empty_table()]
         for file, table in self.usable_parts(self.part_files(), columns.names):
-            self.rules[file.name] = _note(table, parts.RULES)
+            self.rules[file.name] = _metadata(table, parts.RULES)
             table = table.append_column("part", pa.repeat(file.name, len(table)))
             tables.append(table.append_column("row", pa.array(np.arange(len(table)))))
         found = pa.concat_tables(tables)
@@ -278,7 +280,7 @@ class RunFolder:
                 yield read(file)
 
 
-def _note(table: pa.Table, key: bytes) -> str:
+def _metadata(table: pa.Table, key: bytes) -> str:
     return str((table.schema.metadata or {}).get(key, b"").decode())
 
 

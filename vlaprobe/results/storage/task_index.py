@@ -1,8 +1,8 @@
 """Numbers the episodes of a recorded folder, whose tasks are not known beforehand.
 
-`tasks/SPLIT-INDEX.json` says what an episode's task is, and an empty file beside it which policy has played
+`tasks/SPLIT-INDEX.json` says what an episode's task is, and an empty file beside it which policy has run
 it. Both are made only if absent, so recorders need no lock. Every policy's n-th episode of a task thus gets
-the same index, in whatever order the tasks were played, and tests between policies are paired rightly.
+the same index, in whatever order the tasks were run, and tests between policies are paired rightly.
 """
 
 import itertools
@@ -29,7 +29,7 @@ class TaskIndex:
         self._next: dict[tuple[str, _Entry], int] = {}
 
     def claim(self, label: str, split: str, task: TaskSpec) -> int:
-        """Return the first index that has this task, or none yet, and that this policy has not played."""
+        """Return the first index that has this task, or none yet, and that this policy has not run."""
         entry = _Entry(split=split, task=task)
         for index in itertools.count(self._next.get((label, entry), 0)):
             name = f"tasks/{digest(split)}-{index}"

@@ -1,4 +1,4 @@
-"""Where a LIBERO environment keeps the things that a trace needs."""
+"""Finds the MuJoCo model, sites and bodies that a trace needs in a LIBERO environment."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ _ON_AN_OBJECT = 0.03  # LIBERO's `On` holds this near to the lower object's cent
 
 
 def parts_of(inner: Any, objects: Sequence[str], destinations: Sequence[str]) -> dict[str, Any]:
-    """The arguments of `Sensors`. Every reset may rebuild the model, so ask again after each."""
+    """Return the arguments of `Sensors`. A reset may rebuild the model, so call this again after each."""
     model, prefix = inner.sim.model._model, inner.robots[0].gripper.naming_prefix
     bodies = {name: model.body(number).name for name, number in inner.obj_body_id.items()}
     return {
@@ -23,4 +23,5 @@ def parts_of(inner: Any, objects: Sequence[str], destinations: Sequence[str]) ->
 
 
 def all_hold(inner: Any, conditions: Sequence[Sequence[str]]) -> bool:
+    """Return whether every one of these BDDL conditions holds now."""
     return all(inner._eval_predicate(condition) for condition in conditions)

@@ -1,4 +1,4 @@
-"""What a LIBERO problem asks for, and what else a policy could have chosen in its scene."""
+"""Reads a LIBERO problem's goal, and what else a policy could have chosen in its scene."""
 
 import re
 import zlib
@@ -40,7 +40,7 @@ class Problem:
 
     @property
     def prompt(self) -> str:
-        """The file's name in LIBERO's own tasks, as published evaluations send; otherwise the text in it."""
+        """The instruction: the file's name in LIBERO's own tasks, as published, or else the text in it."""
         checksum = zlib.crc32(f"{self._from_name}|{self._from_file}".encode())
         return self._from_name if f"{checksum:08x}" in _KNOWN_REWORDINGS else self._from_file
 
@@ -52,7 +52,7 @@ class Problem:
 
     @property
     def to_keep(self) -> list[Condition]:
-        """Conditions that are no placement and hold from the start, as of a stove that is already on."""
+        """The conditions that are no placement and hold from the start, such as a stove that is on."""
         return [one for one in self.conditions if one[0] not in _PLACEMENTS and one in self.start]
 
     def task(self, instruction: str | None = None, conditions: Sequence[Condition] | None = None) -> TaskSpec:
@@ -82,13 +82,13 @@ class Problem:
         return bool(_DISHES.search(self.movable.get(name, "")))
 
     def _is_placement(self, condition: Condition) -> bool:
-        """Putting a bowl in a shut drawer takes opening it, although the goal does not say so."""
+        """Return whether a condition only asks for a move. A shut drawer would need opening too."""
         return (
             condition[0] in _PLACEMENTS and condition[1] in self.movable and not self._is_shut(condition[2])
         )
 
     def _is_receptacle(self, region: str) -> bool:
-        """Regions of the table or the floor only say where things start, unless a goal names them."""
+        """Return whether a region can take an object. Those of the table or floor only mark starts."""
         kind = (self.movable | self.fixed).get(self.owners[region], "table")
         return not re.search("table$|floor$", kind) and not self._is_shut(region)
 

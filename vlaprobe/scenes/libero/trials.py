@@ -1,4 +1,4 @@
-"""Starts any trial of a task as the published scripts do, without playing the trials before it.
+"""Starts any trial of a task as the published scripts do, without running the trials before it.
 
 They seed NumPy once for a task, and each trial's reset then places the fixtures from that one stream.
 """
@@ -13,13 +13,14 @@ _ATTEMPTS = 100  # LIBERO's own wrapper retries for ever
 
 
 class Trials:
-    """Takes a new environment that was built with `hard_reset=False`, which makes a reset far quicker."""
+    """Resets a new environment to any trial. Build it with `hard_reset=False`, which is far quicker."""
 
     def __init__(self, inner: Any) -> None:
         self._inner, self._joint_samplers = inner, list(inner.object_property_initializers)
         self._before: dict[int, list[tuple[Any, int]]] = {}  # by seed and trial: NumPy's state, and rebuilds
 
     def reset(self, seed: int, trial: int) -> None:
+        """Reset the environment to the state that this trial has in a script with this seed."""
         before = self._before.setdefault(seed, [(np.random.RandomState(seed).get_state(), 0)])
         for number in range(min(trial, len(before) - 1), trial + 1):
             state, rebuilds = before[number]

@@ -1,4 +1,4 @@
-"""LIBERO's tasks in other words, and with another object of the scene as the target."""
+"""Varies LIBERO's tasks, with other words or with another object of the scene as the target."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from vlaprobe.scenes.libero.problems import Problem
 from vlaprobe.scenes.task_suite import TaskSpec
 
-# Each wording is a frame, and replacements that are made in one pass. Objects keep their names.
+# Each wording is a template, and replacements that are made in one pass. Objects keep their names.
 _WORDINGS = (
     (
         "{}",
@@ -41,8 +41,8 @@ _UNSPOKEN = {"region", "contain", "cook", "flat", "wooden", "side", "main"}
 def paraphrases(tasks: Sequence[TaskSpec]) -> list[TaskSpec]:
     """Return every task in the first wording, then in the second, and so on."""
     return [
-        task.model_copy(update={"instruction": frame.format(_replaced(task.instruction, words))})
-        for frame, words in _WORDINGS
+        task.model_copy(update={"instruction": template.format(_replaced(task.instruction, words))})
+        for template, words in _WORDINGS
         for task in tasks
     ]
 

@@ -1,4 +1,4 @@
-"""Which versions of MuJoCo leave LIBERO's scenes as its checkpoints know them."""
+"""Checks that the version of MuJoCo leaves LIBERO's scenes as its checkpoints know them."""
 
 import re
 
@@ -18,6 +18,7 @@ def mujoco_problem(version: str) -> str | None:
 
 
 def mujoco_refusal(problem: str, option: str) -> str:
+    """Return the error message for a `problem`, which names the `option` that overrides it."""
     return (
         f"{problem} Install mujoco==3.3.2 in LIBERO's environment, or add {option} to go ahead all the same."
     )

@@ -1,4 +1,4 @@
-"""The robots, by name. Positions are an arm's joints, then the travel of its two fingers."""
+"""Lists the robots by name. Positions are an arm's joints, then the travel of its two fingers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Robot:
     pad_overhang: float  # past the point between the fingertips
     hand_half_width: float
     start_joints: Floats
-    # From hand poses, and joint angles to stay near, to the nearest poses that it can hold and their angles.
+    # From target poses, and joint angles to stay near, to the nearest reachable poses and their angles.
     inverse_kinematics: Callable[[Floats, Floats], tuple[Floats, Floats]]
     menagerie: str  # the maker's model in MuJoCo Menagerie
 

@@ -1,4 +1,4 @@
-"""The tabletop's test of success, for a task of several steps."""
+"""Tests success on the tabletop, for a task of several steps."""
 
 from vlaprobe.core.arrays import Bools, Floats
 from vlaprobe.core.task import Task
@@ -7,16 +7,16 @@ from vlaprobe.scenes.tabletop.scene import Scene
 
 
 class Checklist:
-    """Follows one episode's task. It must see every control step."""
+    """Tracks one episode's progress through its task. It must see every control step."""
 
     def __init__(self, scene: Scene, task: Task) -> None:
-        things, places = list(scene.things), list(scene.destinations)
-        cells = {step: (things.index(step.object), places.index(step.destination)) for step in task.steps}
+        objects, places = list(scene.things), list(scene.destinations)
+        cells = {step: (objects.index(step.object), places.index(step.destination)) for step in task.steps}
         self._to_pass = [cells[step] for step in task.steps] if task.ordered else []
         self._final = [cells[step] for step in task.final_steps]
         self._barred = [
-            (things.index(name), places.index(place))
-            for name in set(things) - task.objects
+            (objects.index(name), places.index(place))
+            for name in set(objects) - task.objects
             for place in task.destinations
         ]
         self._to_shut = [list(scene.boxes).index(box) for box in task.shut]

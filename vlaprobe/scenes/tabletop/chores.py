@@ -1,4 +1,4 @@
-"""Kinds of task that take several steps, as a suite's file states them."""
+"""Describes chores, which are templates for tasks of several steps."""
 
 import itertools
 import string
@@ -12,7 +12,7 @@ from vlaprobe.core.task import Goal, Task
 from vlaprobe.records import Record
 from vlaprobe.scenes.tabletop.scene import Scene
 
-Binding = Mapping[str, str]  # role -> the thing that has it
+Binding = Mapping[str, str]  # role -> the entity that has it
 _OBJECT_ROLES, _BOX_ROLE = ("object", "other"), "box"
 
 
@@ -23,7 +23,7 @@ class Chore(Record):
     ordered: bool = False
     shut: tuple[str, ...] = ()  # boxes that must be closed at the end
     skills: Annotated[int, Field(ge=1, le=100)]  # the most that a planner may use
-    held_out: tuple[tuple[str, ...], ...] = ()  # each has a thing for each role, in the order above
+    held_out: tuple[tuple[str, ...], ...] = ()  # each has an entity for each role, in the order above
     templates: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]]
 
     @property
@@ -37,17 +37,19 @@ class Chore(Record):
         roles = [role for role in options if role in self.names]
         fixed = {name: name for name in self.names if name not in roles}
         return [
-            dict(zip(roles, things, strict=True)) | fixed
-            for things in itertools.product(*(options[role] for role in roles))
-            if len({*things, *fixed}) == len(self.names)
-            and (which == "all" or (things in self.held_out) == (which == "held_out"))
+            dict(zip(roles, entities, strict=True)) | fixed
+            for entities in itertools.product(*(options[role] for role in roles))
+            if len({*entities, *fixed}) == len(self.names)
+            and (which == "all" or (entities in self.held_out) == (which == "held_out"))
         ]
 
     def task(self, kind: str, binding: Binding) -> Task:
-        steps = (Goal(binding[thing], binding[place]) for thing, place in self.steps)
+        """Return the task in which each role is filled as `binding` says."""
+        steps = (Goal(binding[obj], binding[place]) for obj, place in self.steps)
         return Task.placing(*steps, ordered=self.ordered, shut=[binding[box] for box in self.shut], kind=kind)
 
     def check(self, scene: Scene) -> None:
+        """Raise an error if a step, a box or a placeholder does not fit the scene."""
         for step in self.steps:
             step.check(_OBJECT_ROLES, [_BOX_ROLE, *scene.destinations])
         for box in self.shut:
@@ -55,23 +57,25 @@ class Chore(Record):
                 raise UnknownNameError("box", box, [_BOX_ROLE, *scene.boxes])
         if not self.ordered and len({step.object for step in self.steps}) < len(self.steps):
             raise InputError("an object can go to two destinations only in turn: set ordered = true")
-        valid = [slot for name in self.names for slot in (name, f"{name}_synonym")]
+        valid = [placeholder for name in self.names for placeholder in (name, f"{name}_synonym")]
         for template in itertools.chain(*self.templates.values()):
-            for slot in slots_in(template):
-                if slot not in valid:
-                    raise UnknownNameError("template slot", slot, valid)
+            for placeholder in slots_in(template):
+                if placeholder not in valid:
+                    raise UnknownNameError("template slot", placeholder, valid)
 
     def check_held_out(self, scene: Scene) -> None:
+        """Raise an error if an entry of `held_out` is no binding in the scene."""
         roles = [role for role in (*_OBJECT_ROLES, _BOX_ROLE) if role in self.names]
         every = [tuple(binding[role] for role in roles) for binding in self.bindings(scene, "all")]
-        for things in self.held_out:
-            if things not in every:
-                raise InputError(f"held_out has {list(things)}, which is no choice of {', '.join(roles)}")
+        for entities in self.held_out:
+            if entities not in every:
+                raise InputError(f"held_out has {list(entities)}, which is no choice of {', '.join(roles)}")
 
 
 def slots_in(template: str) -> Iterator[str]:
-    for _, slot, style, conversion in string.Formatter().parse(template):
+    """Yield the names of a template's placeholders, and refuse any that has a format."""
+    for _, placeholder, style, conversion in string.Formatter().parse(template):
         if style or conversion:
-            raise InputError(f"write the slot as {{{slot}}}, with nothing after its name")
-        if slot is not None:
-            yield slot
+            raise InputError(f"write the slot as {{{placeholder}}}, with nothing after its name")
+        if placeholder is not None:
+            yield placeholder

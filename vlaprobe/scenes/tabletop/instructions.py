@@ -1,4 +1,4 @@
-"""The words for things, and the instructions that are made of them."""
+"""Holds the words for entities, and fills templates with them to make instructions."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from vlaprobe.scenes.tabletop.chores import Binding, Chore
 from vlaprobe.scenes.tabletop.scene import Scene
 from vlaprobe.scenes.tabletop.splits import SplitRule
 
-_LEAST_OF_A_CHORE = 60  # instructions in a split; they repeat, since a plan depends on the layout too
+_MIN_PER_CHORE = 60  # instructions in a split; they repeat, since a plan depends on the layout too
 
 
 def _not_blank(text: str) -> str:
@@ -28,13 +28,15 @@ Texts = Annotated[tuple[_Text, ...], Field(min_length=1)]
 
 
 class Words(Record):
+    """The words by which instructions refer to one entity."""
+
     names: Texts  # one is drawn for each instruction
     synonym: _Text | None = None  # held out of training
     keywords: tuple[_Text, ...] = ()  # the keyword parser needs all of them; by default, the first name
 
     @property
     def marks(self) -> tuple[str, ...]:
-        """The words that tell this one from the others."""
+        """The keywords that tell this entity from the others."""
         return self.keywords or self.names[:1]
 
 
@@ -55,11 +57,11 @@ def chore_instructions(
         templates, bindings = chore.templates[str(rule.templates)], chore.bindings(scene, rule.pairs)
         order = balanced_order(len(templates), len(bindings))
         lists.append([(chore, kind, templates[t], bindings[c]) for t, c in order])
-    turns = range(max(_LEAST_OF_A_CHORE, *map(len, lists)))
-    return [_worded(*listed[turn % len(listed)], words, rng) for turn in turns for listed in lists]
+    turns = range(max(_MIN_PER_CHORE, *map(len, lists)))
+    return [_fill_template(*listed[turn % len(listed)], words, rng) for turn in turns for listed in lists]
 
 
-def _worded(
+def _fill_template(
     chore: Chore,
     kind: str,
     template: str,
@@ -67,11 +69,11 @@ def _worded(
     words: Mapping[str, Words],
     rng: np.random.Generator,
 ) -> Instruction:
-    slots, used = {}, {}
+    values, used = {}, {}
     for role, identity in binding.items():
         names = words[identity].names
-        slots[role] = names[rng.integers(len(names))]
-        slots[f"{role}_synonym"] = words[identity].synonym or slots[role]
-        used[role] = slots[f"{role}_synonym" if f"{{{role}_synonym}}" in template else role]
-    task, (thing, place) = chore.task(kind, binding), chore.steps[0]
-    return Instruction(template.format(**slots), task.steps[0], template, used[thing], used[place], task)
+        values[role] = names[rng.integers(len(names))]
+        values[f"{role}_synonym"] = words[identity].synonym or values[role]
+        used[role] = values[f"{role}_synonym" if f"{{{role}_synonym}}" in template else role]
+    task, (obj, place) = chore.task(kind, binding), chore.steps[0]
+    return Instruction(template.format(**values), task.steps[0], template, used[obj], used[place], task)

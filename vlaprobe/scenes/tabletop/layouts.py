@@ -1,4 +1,4 @@
-"""Where objects start. A layout has a row of x, y and yaw for each."""
+"""Samples where objects start. A layout has a row of x, y and yaw for each."""
 
 import math
 from typing import Self
@@ -21,6 +21,7 @@ class Area(Record):
     y: tuple[float, float]
 
     def overlaps(self, other: "Area") -> bool:
+        """Return whether the two rectangles share a point."""
         return all(a[0] <= b[1] and b[0] <= a[1] for a, b in ((self.x, other.x), (self.y, other.y)))
 
     @model_validator(mode="after")
@@ -31,16 +32,19 @@ class Area(Record):
 
 
 class LayoutRule(Area):
+    """A distribution of layouts, which is uniform over its areas and keeps objects apart."""
+
     more_areas: tuple[Area, ...] = ()  # an object falls in any area with equal chance
     spacing: PositiveFloat  # least distance between centres
     yaw_degrees: NonNegativeFloat
 
     @property
     def areas(self) -> list[Area]:
+        """Its own area, followed by `more_areas`."""
         return [self, *self.more_areas]
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        """Whole layouts are rejected, so no object is special."""
+        """Return a layout of `count` objects. Whole layouts are rejected, so no object is special."""
         for _ in range(_ROUNDS):
             layouts = self._candidates(count, rng)
             places = layouts[..., 0] + 1j * layouts[..., 1]
@@ -51,7 +55,7 @@ class LayoutRule(Area):
         raise self._no_room(count, "layout")
 
     def sample_around(self, placed: Floats, count: int, rng: np.random.Generator) -> Floats:
-        """`placed`, followed by `count` more rows that keep their distance, in the first area if they fit."""
+        """Return `placed` with `count` more rows that keep their distance, in the first area if they fit."""
         preferred = self.model_copy(update={"more_areas": ()})
         for _ in range(_ROUNDS):
             layout = placed

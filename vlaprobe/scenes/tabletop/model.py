@@ -1,4 +1,4 @@
-"""A scene as a MuJoCo model. Positions are the arm's joints, two fingers, the lids, then seven an object."""
+"""Builds a scene's MuJoCo model. Its qpos is the arm's joints, two fingers, the lids, then 7 per object."""
 
 import importlib.util
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from vlaprobe.scenes.tabletop.placement import sample_start
 from vlaprobe.scenes.tabletop.scene import Scene
 
 _WOOD_DENSITY = 700.0
-_MAT_THICKNESS = 0.0006  # drawn, not felt: a destination's floor is the table
+_MAT_THICKNESS = 0.0006  # visual only: a destination's floor is the table
 _ROLLING_FRICTION = 0.001  # without it, a nudged ball never stops
 _LID_FRICTION = 0.3  # newtons; a lid stays where it is left
 _KNOB_COLOUR = (0.75, 0.75, 0.77, 1)
@@ -62,7 +62,7 @@ def build_spec(scene: Scene, layout: Floats | None = None, open_box: str | None 
     start = start_positions(scene, layout[None], [open_box])[0]
     robot = ROBOTS[scene.robot]
     spec = mujoco.MjSpec.from_file(str(ASSETS / f"{scene.robot}.xml"))
-    _set_room(spec, scene)
+    _configure_scene(spec, scene)
     if scene.meshes:
         dress(spec, robot)
     for name in [*scene.destinations, *scene.things]:
@@ -71,8 +71,8 @@ def build_spec(scene: Scene, layout: Floats | None = None, open_box: str | None 
     for name, destination in scene.destinations.items():
         _add_destination(spec, name, destination)
     poses = start[len(robot.start_joints) + len(scene.boxes) :].reshape(-1, 7)
-    for (name, thing), pose in zip(scene.things.items(), poses, strict=True):
-        _add_thing(spec, name, thing, pose)
+    for (name, obj), pose in zip(scene.things.items(), poses, strict=True):
+        _add_object(spec, name, obj, pose)
     spec.add_key(name="start", qpos=start, ctrl=robot.start_joints)
     return spec
 
@@ -84,7 +84,7 @@ def build_model(scene: Scene, *, visuals: bool = True) -> mujoco.MjModel:
     return spec.compile()
 
 
-def _set_room(spec: mujoco.MjSpec, scene: Scene) -> None:
+def _configure_scene(spec: mujoco.MjSpec, scene: Scene) -> None:
     grain, light, camera = spec.texture("grain"), spec.light("ceiling"), spec.camera("main")
     grain.rgb1, grain.rgb2, grain.markrgb = scene.table.colour, scene.table.colour, scene.table.grain
     light.dir, light.diffuse = scene.light.direction, scene.light.colour
@@ -95,12 +95,12 @@ def _set_room(spec: mujoco.MjSpec, scene: Scene) -> None:
     mujoco.mju_mat2Quat(camera.quat, (scene.camera.axes.T * [1, 1, -1]).ravel())
 
 
-def _add_thing(spec: mujoco.MjSpec, name: str, thing: ObjectSpec, pose: Floats) -> None:
+def _add_object(spec: mujoco.MjSpec, name: str, obj: ObjectSpec, pose: Floats) -> None:
     body = spec.worldbody.add_body(name=name, pos=pose[:3], quat=pose[3:])
     body.add_freejoint(name=name)
-    geom = body.add_geom(name=name, density=_WOOD_DENSITY, material="matt", rgba=[*thing.colour, 1])
-    x, y, z = thing.extents / 2
-    if triangles := thing.triangles():
+    geom = body.add_geom(name=name, density=_WOOD_DENSITY, material="matt", rgba=[*obj.colour, 1])
+    x, y, z = obj.extents / 2
+    if triangles := obj.triangles():
         vertices, faces = (array.ravel() for array in triangles)
         spec.add_mesh(
             name=name, uservert=vertices, userface=faces, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
@@ -111,8 +111,8 @@ def _add_thing(spec: mujoco.MjSpec, name: str, thing: ObjectSpec, pose: Floats) 
             "box": (_BOX, [x, y, z]),
             "ball": (mujoco.mjtGeom.mjGEOM_SPHERE, [x, 0, 0]),
             "cylinder": (mujoco.mjtGeom.mjGEOM_CYLINDER, [x, z, 0]),
-        }[thing.shape]
-    if triangles or thing.shape != "box":
+        }[obj.shape]
+    if triangles or obj.shape != "box":
         geom.condim, geom.friction[2] = 6, _ROLLING_FRICTION
     for finger in ("left_finger", "right_finger"):
         spec.add_sensor(
@@ -126,21 +126,23 @@ def _add_thing(spec: mujoco.MjSpec, name: str, thing: ObjectSpec, pose: Floats) 
 
 
 def _add_destination(spec: mujoco.MjSpec, name: str, destination: Destination) -> None:
-    look = {"type": _BOX, "material": "matt", "rgba": [*destination.colour, 1]}
+    visuals = {"type": _BOX, "material": "matt", "rgba": [*destination.colour, 1]}
     half_x, half_y = np.divide(destination.size, 2)
     body = spec.worldbody.add_body(name=name, pos=[*destination.centre, 0])
-    body.add_geom(name=name, size=[half_x, half_y, _MAT_THICKNESS], contype=0, conaffinity=0, **look)
+    body.add_geom(name=name, size=[half_x, half_y, _MAT_THICKNESS], contype=0, conaffinity=0, **visuals)
     if destination.wall_height:
         half, rise = WALL_THICKNESS / 2, destination.wall_height / 2
         for side in (-1, 1):
-            body.add_geom(pos=[side * (half_x + half), 0, rise], size=[half, half_y + 2 * half, rise], **look)
-            body.add_geom(pos=[0, side * (half_y + half), rise], size=[half_x, half, rise], **look)
+            body.add_geom(
+                pos=[side * (half_x + half), 0, rise], size=[half, half_y + 2 * half, rise], **visuals
+            )
+            body.add_geom(pos=[0, side * (half_y + half), rise], size=[half_x, half, rise], **visuals)
     if destination.lid:
         _add_lid(spec, destination, destination.lid)
 
 
 def _add_lid(spec: mujoco.MjSpec, box: Destination, lid: Lid) -> None:
-    """No servo moves it: only contact does."""
+    """Add a lid with no actuator, so that only contact moves it."""
     body = spec.worldbody.add_body(pos=[*box.centre, box.wall_height + LID_GAP + LID_THICKNESS / 2])
     body.add_joint(
         type=mujoco.mjtJoint.mjJNT_SLIDE,
@@ -148,9 +150,9 @@ def _add_lid(spec: mujoco.MjSpec, box: Destination, lid: Lid) -> None:
         range=[0, lid.travel],
         frictionloss=_LID_FRICTION,
     )
-    look = {"type": _BOX, "material": "matt", "density": _WOOD_DENSITY}
+    visuals = {"type": _BOX, "material": "matt", "density": _WOOD_DENSITY}
     half_x, half_y = np.divide(box.size, 2) + WALL_THICKNESS
-    body.add_geom(size=[half_x, half_y, LID_THICKNESS / 2], rgba=[*lid.colour, 1], **look)
+    body.add_geom(size=[half_x, half_y, LID_THICKNESS / 2], rgba=[*lid.colour, 1], **visuals)
     body.add_geom(
-        pos=[0, 0, (LID_THICKNESS + KNOB[2]) / 2], size=np.divide(KNOB, 2), rgba=_KNOB_COLOUR, **look
+        pos=[0, 0, (LID_THICKNESS + KNOB[2]) / 2], size=np.divide(KNOB, 2), rgba=_KNOB_COLOUR, **visuals
     )

@@ -1,4 +1,4 @@
-"""What lies on the table: objects, as primitives or meshes, and destinations."""
+"""Describes what lies on the table: objects, as primitives or meshes, and destinations."""
 
 import base64
 import math
@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationInfo, field_validator, model_validator
 
-from vlaprobe.core.arrays import Floats, Ints
+from vlaprobe.core.arrays import Bools, Floats, Ints
 from vlaprobe.records import Record, added, refuse_if_huge
 from vlaprobe.scenes.tabletop.obj_files import surface_of_obj
 
@@ -22,13 +22,14 @@ KNOB = (0.018, 0.018, 0.018)
 
 
 class Mesh(Record):
-    """A file's triangles, held whole so that a run folder can be drawn again without the file."""
+    """A file's triangles, stored whole so that a run folder can be rendered without the file."""
 
     vertices: str  # base64 of little-endian float32 triples
     faces: str  # base64 of little-endian int32 triples
 
     @classmethod
     def read(cls, file: Path) -> Self:
+        """Read an OBJ or STL file."""
         import mujoco
 
         if file.suffix.lower() not in (".obj", ".stl") or not file.is_file():
@@ -47,6 +48,7 @@ class Mesh(Record):
         return cls(vertices=vertices, faces=faces)
 
     def arrays(self) -> tuple[Floats, Ints]:
+        """Return the `(n, 3)` vertices and the `(m, 3)` faces."""
         return (
             np.frombuffer(base64.b64decode(self.vertices), "<f4").reshape(-1, 3).astype(float),
             np.frombuffer(base64.b64decode(self.faces), "<i4").reshape(-1, 3),
@@ -54,7 +56,7 @@ class Mesh(Record):
 
 
 class ObjectSpec(Record):
-    """An object. Its frame is at the centre of its bounding box, and it starts with z up."""
+    """A movable object. Its frame is at the centre of its bounding box, and it starts with z up."""
 
     size: PositiveFloat | tuple[PositiveFloat, PositiveFloat, PositiveFloat]  # the longest side, or all three
     colour: Colour
@@ -64,6 +66,7 @@ class ObjectSpec(Record):
 
     @property
     def extents(self) -> Floats:
+        """The three sides of its bounding box, in metres."""
         if isinstance(self.size, tuple):
             return np.array(self.size)
         sides = np.ones(3) if self.mesh is None else np.ptp(self._upright(self.mesh), axis=0)
@@ -76,7 +79,7 @@ class ObjectSpec(Record):
         return {"colour": f"#{colour}", "round": self.shape in ("ball", "cylinder")}
 
     def triangles(self) -> tuple[Floats, Ints] | None:
-        """The mesh's vertices, centred and at this size, and its faces."""
+        """Return the mesh's vertices, centred and scaled, and its faces, or None for a primitive."""
         if self.mesh is None:
             return None
         vertices = self._upright(self.mesh)
@@ -109,13 +112,14 @@ class ObjectSpec(Record):
 
 
 class Lid(Record):
-    """It slides level, by a knob at its centre."""
+    """A box's lid, which slides horizontally by a knob at its centre."""
 
     slide: tuple[float, float]  # from shut to open, in x and y
     colour: Colour
 
     @property
     def travel(self) -> float:
+        """The distance from shut to open, in metres."""
         return math.hypot(*self.slide)
 
     @model_validator(mode="after")
@@ -137,25 +141,30 @@ class Destination(Record):
 
     @property
     def extents(self) -> Floats:
+        """The inside length and width, and the walls' height."""
         return np.array([*self.size, self.wall_height])
 
     @property
     def height(self) -> float:
-        """With any lid and its knob."""
+        """The total height, with any lid and its knob."""
         return self.wall_height + (LID_GAP + LID_THICKNESS + KNOB[2] if self.lid else 0)
 
     @property
     def spots(self) -> Floats:
-        """`(holds, 2)`, the farthest first, so that it hides none of the others."""
+        """The `(holds, 2)` points at which objects are put, farthest first so that none is hidden."""
         shares = 0.5 - (np.arange(self.holds) + 0.5) / self.holds
         return np.asarray(self.centre + np.outer(shares, (self.size[0], 0)))
 
+    def contains(self, points: Floats) -> Bools:
+        """Return whether each `(..., 2)` point is over its floor."""
+        return np.asarray((np.abs(points - self.centre) <= self.extents[:2] / 2).all(axis=-1))
+
     def knob(self, opening: float) -> Floats:
-        """Its x and y, with the lid so far along its way."""
+        """Return the knob's x and y at an `opening` from 0, which is shut, to 1."""
         return np.asarray(self.centre + opening * np.array(self.lid.slide if self.lid else (0, 0)))
 
     def shares_lid_room(self, other: "Destination") -> bool:
-        """Whether both lids cannot be open at once."""
+        """Return whether the two lids would collide if both were open."""
         apart = np.add(self.size, other.size) / 2 + 2 * WALL_THICKNESS
         return bool((np.abs(self.knob(1) - other.knob(1)) < apart).all())
 

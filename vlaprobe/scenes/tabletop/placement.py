@@ -35,15 +35,18 @@ def _fill_boxes(scene: Scene, task: Task, rng: np.random.Generator) -> tuple[Flo
     places: list[str | None] = [box for box in boxes if box not in task.destinations]
     places += [None] * max(scene.table_holds, len(names) - len(places))
     while True:
-        homes = [places[index] for index in rng.permutation(len(places))[: len(names)]]
-        in_view = sum(home is None and name in task.objects for name, home in zip(names, homes, strict=True))
+        start_boxes = [places[index] for index in rng.permutation(len(places))[: len(names)]]
+        in_view = sum(
+            start_box is None and name in task.objects
+            for name, start_box in zip(names, start_boxes, strict=True)
+        )
         if rng.random() < _KEPT_IN_VIEW**in_view:
             break
-    loose = iter(scene.layout.sample(homes.count(None), rng))
+    loose = iter(scene.layout.sample(start_boxes.count(None), rng))
     spread = np.array([*_SHIFT, _TURN])
     layout = [
-        np.append(boxes[home].centre, 0) + rng.uniform(-spread, spread) if home else next(loose)
-        for home in homes
+        np.append(boxes[start_box].centre, 0) + rng.uniform(-spread, spread) if start_box else next(loose)
+        for start_box in start_boxes
     ]
     opened = list(boxes)[rng.integers(len(boxes))]
     return np.array(layout), opened if rng.random() < _STARTS_OPEN else None

@@ -1,4 +1,4 @@
-"""Naming an object by where it lies, or by what it is not."""
+"""Refers to an object by where it lies, or by what it is not."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, Self
@@ -14,17 +14,20 @@ ROBOT = "robot"
 
 
 class Relation(Record):
+    """A way to refer to an object without its name, such as "the leftmost cube"."""
+
     kind: Literal["leftmost", "rightmost", "nearest", "farthest", "not"]
     words: str  # for `not`, {others} stands for the other objects' keywords
     landmark: str | None = None  # of `nearest` and `farthest`: a destination, or "robot"
     margin: PositiveFloat = 0.03  # by which the object must beat the runner-up, in every way of measuring
 
     def singles_out(self, scene: Scene, layout: Floats, row: int) -> bool:
+        """Return whether the relation holds for the object in `row`, by a margin over every other."""
         scores = self._scores(scene, layout[:, :2])
         return bool((np.delete(scores, row, axis=1) <= scores[:, row, None] - self.margin).all())
 
     def _scores(self, scene: Scene, places: Floats) -> Floats:
-        """`(readings, things)` in metres. A relation must hold however a reader takes it."""
+        """Return `(interpretations, objects)` scores in metres. A relation must hold in every one."""
         if self.landmark is None:
             seen = (
                 np.column_stack([places, scene.sizes[:, 2] / 2]) - scene.camera.position
@@ -56,7 +59,7 @@ def describe(
     keywords: Mapping[str, str],
     index: int,
 ) -> str:
-    """Words that fit the object `name` alone: by its place where that is clear, and otherwise by negation."""
+    """Return words that fit the object `name` alone: by its place if that is clear, or else by negation."""
     row = list(scene.things).index(name)
     by_place = [one for one in relations if one.kind != "not" and one.singles_out(scene, layout, row)]
     choices = by_place or [one for one in relations if one.kind == "not"]

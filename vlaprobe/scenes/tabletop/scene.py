@@ -1,4 +1,4 @@
-"""Everything that is fixed through an episode: the things on the table, the robot, the room and its looks."""
+"""Describes what is fixed through an episode: objects, destinations, robot, lighting and camera."""
 
 from typing import Annotated, Literal, Self
 
@@ -19,12 +19,16 @@ Destinations = Annotated[dict[str, Destination], Field(min_length=1)]
 CAMERAS = ("main", "wrist")
 
 
-class Table(Record):
+class TableSurface(Record):
+    """The colours of the table's wood."""
+
     colour: Colour = (0.74, 0.68, 0.6)
     grain: Colour = (0.69, 0.63, 0.555)
 
 
 class Light(Record):
+    """The scene's directional light and its ambient light."""
+
     direction: _Point = (-0.2, 0.25, -1.0)
     colour: Colour = (0.38, 0.38, 0.38)
     ambient: Colour = (0.45, 0.45, 0.45)
@@ -37,7 +41,7 @@ class Light(Record):
 
 
 class Camera(Record):
-    """The `main` camera, with z up in its picture. By default, Bridge's over-the-shoulder view."""
+    """The `main` camera, with z up in its image. By default, Bridge's over-the-shoulder view."""
 
     position: _Point = (0.0, -0.16, 0.36)
     look_at: _Point = (0.3318, 0.0235, 0.0)
@@ -45,7 +49,7 @@ class Camera(Record):
 
     @property
     def axes(self) -> Floats:
-        """Rows for its right, up and forward directions. Looking straight down, x is up in the picture."""
+        """The right, up and forward directions, as rows. Looking straight down, x is up in the image."""
         forward = np.subtract(self.look_at, self.position)
         right = np.cross(forward, (0, 0, 1) if forward[:2].any() else (1, 0, 0))
         axes = np.array([right, np.cross(right, forward), forward])
@@ -59,17 +63,19 @@ class Camera(Record):
 
 
 class Scene(Record):
+    """A tabletop scene, as a suite's file states it."""
+
     layout: LayoutRule
     objects: Objects  # those that instructions may name
     destinations: Destinations
     clutter: dict[str, ObjectSpec] = {}  # never named, and placed around the objects
     clutter_layout: LayoutRule | None = None  # by default, `layout`
     robot: str = "widowx"
-    table: Table = Table()
+    table: TableSurface = TableSurface()
     light: Light = Light()
     camera: Camera = Camera()
     renderer: Literal["builtin", "opengl"] = "builtin"
-    meshes: bool = False  # draw the robot with its maker's meshes
+    meshes: bool = False  # render the robot with its maker's meshes
     # An episode's default time limit. SimplerEnv gives the same robot 12 s, or 24 s for its longest task.
     seconds: Annotated[float, Field(gt=0, le=1000)] = added(30.0)
     # Objects of training that a split has taken away. To name one is a mistake of the policy's, not an error.
@@ -77,7 +83,7 @@ class Scene(Record):
 
     @property
     def things(self) -> dict[str, ObjectSpec]:
-        """All that can move, in the order of layouts, positions and traces."""
+        """The objects and the clutter, in the order of layouts, positions and traces."""
         return self.objects | self.clutter
 
     @property
@@ -87,13 +93,13 @@ class Scene(Record):
 
     @property
     def table_holds(self) -> int:
-        """How many things `layout` is for. With boxes, that leaves one place in all free."""
+        """The number of objects that fit on the table. With boxes, one place in all stays free."""
         return min(len(self.things), max(len(self.things) + 1 - len(self.boxes), 0))
 
     @property
     def sizes(self) -> Floats:
-        """`(things, 3)` full extents."""
-        return np.array([thing.extents for thing in self.things.values()])
+        """The `(objects, 3)` full extents of the objects and the clutter."""
+        return np.array([obj.extents for obj in self.things.values()])
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -1,4 +1,4 @@
-"""The scripted controller's motions for a planner's skills."""
+"""Turns a planner's skills into the scripted controller's motions."""
 
 from collections.abc import Iterator, Mapping
 from itertools import product
@@ -51,8 +51,7 @@ class SkillController(WaypointController):
 
     def _take(self, name: str) -> Iterator[Action]:
         x, y, z, yaw = self.grasp_pose(name, Grasp(self._scene.things[name].extents.tolist(), self._tallest))
-        yield from self._down(x, y, z, yaw, OPEN, CLOSED)
-        yield from self.move(x, y, self._travel, yaw, CLOSED)
+        yield from self.grip_at(x, y, z, yaw, CLOSED, self._travel)
 
     def _put(self, place: str, now: TaskProgress) -> Iterator[Action]:
         (held,) = now.contents(HAND)[:1]
@@ -63,8 +62,7 @@ class SkillController(WaypointController):
             spots = spots[gaps.argmax(), None]
         x, y = self.perceived(spots[0])
         hanging = START_POSE[2] - self.senses.poses[held][2] + self._scene.things[held].extents[2] / 2
-        yield from self._down(x, y, float(hanging) + RELEASE_GAP, 0.0, CLOSED, OPEN)
-        yield from self.move(x, y, self._travel, 0.0, OPEN)
+        yield from self.grip_at(x, y, float(hanging) + RELEASE_GAP, 0.0, OPEN, self._travel)
 
     def _table_spots(self) -> Floats:
         """Return a grid over the areas in which objects start."""
@@ -82,12 +80,9 @@ class SkillController(WaypointController):
         way = box.knob(wanted) - box.knob(opening)
         dx, dy = (way * (1 + _PAST_THE_STOP / np.linalg.norm(way))).tolist()
         z = box.height - _BELOW_KNOB_TOP
-        yield from self._down(x, y, z, 0.0, OPEN, CLOSED)
+        yield from self.move(x, y, self._travel, 0.0, OPEN)
+        yield from self.move(x, y, z, 0.0, OPEN)
+        yield from self.move(x, y, z, 0.0, CLOSED)
         yield from self.move(x + dx, y + dy, z, 0.0, CLOSED)
         yield from self.move(x + dx, y + dy, z, 0.0, OPEN)
         yield from self.move(x + dx, y + dy, self._travel, 0.0, OPEN)
-
-    def _down(self, x: float, y: float, z: float, yaw: float, grip: float, then: float) -> Iterator[Action]:
-        yield from self.move(x, y, self._travel, yaw, grip)
-        yield from self.move(x, y, z, yaw, grip)
-        yield from self.move(x, y, z, yaw, then)

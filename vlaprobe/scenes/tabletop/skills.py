@@ -1,4 +1,4 @@
-"""The steps of a plan: how each is written, and when it can be carried out."""
+"""Defines a planner's skills: how each is written, and when it can be executed."""
 
 import re
 
@@ -53,7 +53,7 @@ class Skills:
         if verb == "done":
             return None
         if verb == "put":
-            return self._against_putting(target, now)
+            return self._put_obstacle(target, now)
         if now.held:
             return f"the hand holds {now.held}"
         if verb == "take":
@@ -80,7 +80,7 @@ class Skills:
         walled = place == HAND or (place != TABLE and self.scene.destinations[place].wall_height > 0)
         return f"{'in' if walled else 'on'} the {spoken(place)}"
 
-    def _against_putting(self, place: str, now: TaskProgress) -> str | None:
+    def _put_obstacle(self, place: str, now: TaskProgress) -> str | None:
         if not now.held:
             return "the hand is empty"
         if now.covered(place):

@@ -1,4 +1,4 @@
-"""What a split is made of: its wording, its goals, and how its scene differs from training's."""
+"""Describes a split: its wording, its goals, and how its scene differs from training's."""
 
 from typing import Annotated, Literal, Self
 
@@ -10,11 +10,11 @@ from vlaprobe.scenes.robots.registry import ROBOTS
 from vlaprobe.scenes.tabletop.layouts import LayoutRule
 from vlaprobe.scenes.tabletop.objects import ObjectSpec
 from vlaprobe.scenes.tabletop.relations import Relation
-from vlaprobe.scenes.tabletop.scene import Camera, Destinations, Light, Objects, Scene, Table
+from vlaprobe.scenes.tabletop.scene import Camera, Destinations, Light, Objects, Scene, TableSurface
 
 
 class SceneChange(Record):
-    """Each key that is given replaces the scene's."""
+    """A split's overrides of the scene. Each key that is given replaces the scene's."""
 
     layout: LayoutRule | None = None
     objects: Objects | None = None
@@ -22,11 +22,12 @@ class SceneChange(Record):
     clutter: dict[str, ObjectSpec] | None = None
     clutter_layout: LayoutRule | None = None
     robot: str | None = None  # "other" is whichever the scene does not have
-    table: Table | None = None
+    table: TableSurface | None = None
     light: Light | None = None
     camera: Camera | None = None
 
     def apply(self, scene: Scene) -> Scene:
+        """Return the scene with these overrides, and with the entities that they remove as `absent`."""
         changes = {key: value for key, value in self if value is not None}
         if self.robot == "other":
             changes["robot"] = next(name for name in ROBOTS if name != scene.robot)
@@ -45,10 +46,13 @@ class Listed(Record):
 
     @property
     def goal(self) -> Goal:
+        """The goal with which the instruction is labelled."""
         return Goal(self.object, self.destination)
 
 
 class SplitRule(Record):
+    """The definition of one split, as a suite's file states it."""
+
     templates: str | None = None  # the name of a list, each of which is filled with each pair
     pairs: Literal["train", "held_out", "all"] = "train"
     targets: tuple[str, ...] = ()  # the only objects to name; by default, all

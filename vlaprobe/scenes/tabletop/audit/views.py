@@ -1,4 +1,4 @@
-"""What the main camera shows at the start of episodes."""
+"""Checks what the main camera shows at the start of episodes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,18 +17,20 @@ _LEAST_SHOWN = 0.5
 
 
 def hidden(scene: Scene, episodes: Sequence[EpisodeSpec]) -> Iterator[Problem]:
-    """Compare each entity's pixels with those that it has when alone, with the arm turned away.
+    """Yield the entities that are out of view or mostly occluded, compared with how they show alone.
 
-    An object in a box is looked at with that box open, and must not show at all while it is shut.
+    An object in a box is rendered with that box open, and must not show at all while it is shut.
     """
-    scene, layouts = (
-        scene.model_copy(update={"renderer": "builtin"}),
-        np.array([one.layout for one in episodes]),
-    )
+    scene = scene.model_copy(update={"renderer": "builtin"})
+    layouts = np.array([one.layout for one in episodes])
     seen = _bodies(scene, start_positions(scene, layouts))
     for name in [*scene.objects, *scene.destinations]:
-        homes = _boxes_of(scene, name, layouts)
-        shown = _bodies(scene, start_positions(scene, layouts, homes))[name] if any(homes) else seen[name]
+        start_boxes = _boxes_of(scene, name, layouts)
+        shown = (
+            _bodies(scene, start_positions(scene, layouts, start_boxes))[name]
+            if any(start_boxes)
+            else seen[name]
+        )
         cleared = layouts.copy()
         cleared[:, [other != name for other in scene.things], 0] = FAR_AWAY
         own = {
@@ -41,7 +43,7 @@ def hidden(scene: Scene, episodes: Sequence[EpisodeSpec]) -> Iterator[Problem]:
         whole = _bodies(alone, positions)[name]
         area = whole.sum(axis=(1, 2))
         cut = (area == 0) | whole[:, [0, -1]].any(axis=(1, 2)) | whole[:, :, [0, -1]].any(axis=(1, 2))
-        boxed = np.array([home is not None for home in homes])
+        boxed = np.array([box is not None for box in start_boxes])
         covered = shown.sum(axis=(1, 2)) < _LEAST_SHOWN * area
         yield from _in_episodes(cut, f"{name} is not wholly in the main camera's view")
         yield from _in_episodes(covered, f"more than half of {name} is covered")
@@ -52,13 +54,8 @@ def _boxes_of(scene: Scene, name: str, layouts: Floats) -> list[str | None]:
     """Return the box in which an object starts, in each layout."""
     if name not in scene.things:
         return [None] * len(layouts)
-    return [
-        next(
-            (box for box, one in scene.boxes.items() if (abs(xy - one.centre) < one.extents[:2] / 2).all()),
-            None,
-        )
-        for xy in layouts[:, list(scene.things).index(name), :2]
-    ]
+    starts = layouts[:, list(scene.things).index(name), :2]
+    return [next((box for box, one in scene.boxes.items() if one.contains(xy)), None) for xy in starts]
 
 
 def _bodies(scene: Scene, positions: Floats) -> dict[str, Bools]:

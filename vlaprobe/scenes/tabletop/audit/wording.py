@@ -1,4 +1,4 @@
-"""Leaks from a held-out split into training, and words that could mean two things."""
+"""Finds leaks from a held-out split into training, and words that have two meanings."""
 
 import itertools
 import unicodedata
@@ -8,7 +8,7 @@ from vlaprobe.core.benchmark import Problem
 from vlaprobe.core.task import TRAINING_SPLIT, Goal, Instruction
 from vlaprobe.scenes.tabletop.suite import TabletopSuite
 
-# With one of these, an instruction may name one thing in order to mean another.
+# With one of these, an instruction may name one entity in order to mean another.
 _RELATING = {
     "not",
     "isn",
@@ -25,47 +25,48 @@ _RELATING = {
 
 
 def leaks(
-    suite: TabletopSuite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+    suite: TabletopSuite, split: str, instructions: Sequence[Instruction], training: Sequence[Instruction]
 ) -> Iterator[Problem]:
+    """Yield each pair, goal, sentence, word or object that a split holds out and training has too."""
     if split == TRAINING_SPLIT:
-        texts = _leaked_pairs(suite.held_out_pairs, taught)
+        texts = _leaked_pairs(suite.held_out_pairs, training)
     else:
         rule = suite.splits[split]
         texts = itertools.chain(
-            _leaked_pairs(suite.pairs(rule) if rule.pairs == "held_out" else (), taught),
-            _leaked_tasks(said if rule.pairs == "held_out" else (), taught),
-            _leaked_sentences(suite, split, said, taught),
-            _leaked_words(suite, split, said, taught),
+            _leaked_pairs(suite.pairs(rule) if rule.pairs == "held_out" else (), training),
+            _leaked_tasks(instructions if rule.pairs == "held_out" else (), training),
+            _leaked_sentences(suite, split, instructions, training),
+            _leaked_words(suite, split, instructions, training),
             _leaked_scene(suite, split),
         )
     return (Problem("leak", text) for text in texts)
 
 
-def _leaked_pairs(held_out: Sequence[Goal], taught: Sequence[Instruction]) -> Iterator[str]:
+def _leaked_pairs(held_out: Sequence[Goal], training: Sequence[Instruction]) -> Iterator[str]:
     for goal in held_out:
-        if example := next((one for one in taught if one.goal == goal), None):
+        if example := next((one for one in training if one.goal == goal), None):
             yield f"the held-out pair {_pair(goal)} is taught, in {example.text!r}"
 
 
-def _leaked_tasks(held_out: Sequence[Instruction], taught: Sequence[Instruction]) -> Iterator[str]:
-    """Two objects may be held out in one order, and taught in the other."""
-    examples = {one.meaning: one.text for one in taught if one.task}
+def _leaked_tasks(held_out: Sequence[Instruction], training: Sequence[Instruction]) -> Iterator[str]:
+    """Yield the held-out goals that training has. The same objects in another order are another goal."""
+    examples = {one.meaning: one.text for one in training if one.task}
     for meaning, text in {one.meaning: one.text for one in held_out}.items():
         if meaning in examples:
             yield f"the held-out goal of {text!r} is taught, in {examples[meaning]!r}"
 
 
 def _leaked_sentences(
-    suite: TabletopSuite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+    suite: TabletopSuite, split: str, instructions: Sequence[Instruction], training: Sequence[Instruction]
 ) -> Iterator[str]:
-    """A split that changes the scene, the pairs or the names is meant to keep training's sentences."""
-    rule, training = suite.splits[split], suite.training_rule
+    """Yield training's sentences, unless the split changes the scene, pairs or names and so keeps them."""
+    rule, base = suite.splits[split], suite.training_rule
     if rule.templates is None and suite.scene_of(split) == suite.scene:
-        known = {_plain(one.text) for one in taught}
-        for text in dict.fromkeys(one.text for one in said if _plain(one.text) in known):
+        known = {_plain(one.text) for one in training}
+        for text in dict.fromkeys(one.text for one in instructions if _plain(one.text) in known):
             yield f"{text!r} is a training instruction"
-    elif rule.templates is not None and training and rule.templates != training.templates:
-        known = {_plain(one.template) for one in taught}
+    elif rule.templates is not None and base and rule.templates != base.templates:
+        known = {_plain(one.template) for one in training}
         lists = [chore.templates for chore in suite.chores.values()] or [suite.templates]
         for template in itertools.chain(*(named[rule.templates] for named in lists)):
             if _plain(template) in known:
@@ -73,12 +74,12 @@ def _leaked_sentences(
 
 
 def _leaked_words(
-    suite: TabletopSuite, split: str, said: Sequence[Instruction], taught: Sequence[Instruction]
+    suite: TabletopSuite, split: str, instructions: Sequence[Instruction], training: Sequence[Instruction]
 ) -> Iterator[str]:
-    vocabulary = {word for one in taught for word in _words(one.text)}
+    vocabulary = {word for one in training for word in _words(one.text)}
     familiar = suite.scene.objects | suite.scene.destinations
     held_out: dict[str, str] = {}
-    for one in said:
+    for one in instructions:
         for role, identity in one.goal._asdict().items():
             words = suite.words[identity]
             if identity not in familiar:
@@ -99,8 +100,8 @@ def _leaked_words(
 
 def _leaked_scene(suite: TabletopSuite, split: str) -> Iterator[str]:
     scene, training = suite.scene_of(split), suite.scene
-    for name, thing in scene.objects.items():
-        twin = next((other for other, seen in training.things.items() if seen == thing), None)
+    for name, obj in scene.objects.items():
+        twin = next((other for other, seen in training.things.items() if seen == obj), None)
         if twin and name not in training.objects:
             yield f"the new object {name} is in training's scene, as {twin}"
     new, old = scene.layout.areas, training.layout.areas
@@ -110,10 +111,11 @@ def _leaked_scene(suite: TabletopSuite, split: str) -> Iterator[str]:
         yield "its objects may start where training's do"
 
 
-def ambiguities(suite: TabletopSuite, split: str, said: Sequence[Instruction]) -> Iterator[Problem]:
+def ambiguities(suite: TabletopSuite, split: str, instructions: Sequence[Instruction]) -> Iterator[Problem]:
+    """Yield the names and instructions of a split that could mean more than one goal."""
     texts = itertools.chain(_shared_names(suite, split), _mislabelled(suite, split))
     if not suite.splits[split].relations:  # a relation's meaning goes with the layout
-        texts = itertools.chain(texts, _two_goals(said))
+        texts = itertools.chain(texts, _two_goals(instructions))
     return (Problem("ambiguous", text) for text in texts)
 
 
@@ -132,11 +134,11 @@ def _shared_names(suite: TabletopSuite, split: str) -> Iterator[str]:
                 yield f"{first} and {second} look the same"
 
 
-def _two_goals(said: Sequence[Instruction]) -> Iterator[str]:
-    """One example for each template."""
+def _two_goals(instructions: Sequence[Instruction]) -> Iterator[str]:
+    """Yield, for each template, one instruction that is labelled with two different goals."""
     meanings: dict[str, Instruction] = {}
     found: dict[str, str] = {}
-    for one in said:
+    for one in instructions:
         if (first := meanings.setdefault(_plain(one.text), one)).meaning != one.meaning:
             both = (", ".join(map(_pair, it.task.steps if it.task else [it.goal])) for it in (first, one))
             found.setdefault(one.template, f"{one.text!r} means both {' and '.join(both)}")
@@ -144,7 +146,7 @@ def _two_goals(said: Sequence[Instruction]) -> Iterator[str]:
 
 
 def _mislabelled(suite: TabletopSuite, split: str) -> Iterator[str]:
-    """A written-out instruction that has the keywords of one thing alone, and is labelled with another."""
+    """Yield the written-out instructions that name one entity alone, and are labelled with another."""
     scene = suite.scene_of(split)
     for one in suite.splits[split].instructions:
         words = set(_words(one.text))
@@ -155,7 +157,7 @@ def _mislabelled(suite: TabletopSuite, split: str) -> Iterator[str]:
 
 
 def _words(text: str) -> list[str]:
-    """Without case or punctuation. Vowel signs and emoji are not letters, but they tell texts apart."""
+    """Return the words without case or punctuation. Vowel signs and emoji stay, as they tell texts apart."""
 
     def is_punctuation(char: str) -> bool:
         return not char.isalnum() if char.isascii() else unicodedata.category(char).startswith("P")
