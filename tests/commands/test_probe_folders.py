@@ -9,7 +9,7 @@ from probe_helpers import QUIET, Counts, figure, probe
 from support import cli
 
 import vlaprobe as vp
-from vlaprobe.cli.probe import probe as probe_command
+from vlaprobe.cli.evaluate import probe as probe_command
 from vlaprobe.commands.probe import DEFAULT_EPISODES
 from vlaprobe.evaluate.attribution import Verdict
 from vlaprobe.evaluate.interventions import EXPERIMENTS

@@ -1,4 +1,4 @@
-"""Commands for those who write or host an adapter."""
+"""Defines the commands for those who write or host an adapter."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import click
 
 import vlaprobe as vp
 from vlaprobe.cli import common
+from vlaprobe.cli.common import main
 
 
-@click.command()
+@main.command()
 @click.argument("name")
 def new(name: str) -> None:
     """Write a working adapter and its test into the folder NAME."""
@@ -21,7 +22,7 @@ def new(name: str) -> None:
     )
 
 
-@click.command()
+@main.command()
 @click.argument("policy")
 @click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 admits other machines.")
 @click.option("--port", default=8000, show_default=True, help="0 takes a free one.")

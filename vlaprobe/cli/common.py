@@ -1,4 +1,4 @@
-"""What the commands share: options, and how a refusal is shown."""
+"""Defines the root command, how it shows bad input, and the options that commands share."""
 
 import signal
 import sys
@@ -13,24 +13,35 @@ from vlaprobe.core.errors import InputError, RunStoppedError, UnknownNameError
 from vlaprobe.results.tables.formats import FORMATS
 
 
-class InputRefused(click.ClickException):
+class _BadInput(click.ClickException):
     exit_code = 2
 
 
-class Commands(click.Group):
+class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except InputError as error:
-            raise InputRefused(str(error)) from error
+            raise _BadInput(str(error)) from error
         except click.NoSuchOption as error:
             options = (error.ctx or ctx).command.params
             valid = [name for option in options for name in option.opts if name.startswith("--")]
-            raise InputRefused(str(UnknownNameError("option", error.option_name, valid))) from error
+            raise _BadInput(str(UnknownNameError("option", error.option_name, valid))) from error
 
 
-def results_only() -> AbstractContextManager[Any]:
-    """Sends what policies print to standard error, so that standard output can be piped."""
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="vlaprobe")
+def main() -> None:
+    """Tells why a vision-language-action policy failed: grounding or control.
+
+    A POLICY is NAME[:SOURCE][,key=value...]; `vlaprobe list` has the names.
+
+    Exit status: 0 if every episode has a result, 1 if some are missing or errors, 2 if the input was refused.
+    """
+
+
+def stdout_to_stderr() -> AbstractContextManager[Any]:
+    """Send what policies print to standard error, so that standard output can be piped."""
     return redirect_stdout(sys.stderr)
 
 
@@ -38,11 +49,11 @@ def results_only() -> AbstractContextManager[Any]:
 def resumable(
     out: str | None, saved: str = "Finished episodes are", unsaved: str = "Without --out, nothing is kept."
 ) -> Iterator[None]:
-    """Around playing into `out`: a scheduler's SIGTERM acts like Ctrl-C, and a stop says how to go on."""
+    """Treat a scheduler's SIGTERM like Ctrl-C within the block, and on a stop say how to resume."""
     advice = f"{saved} saved in {out}; the same command goes on from there."
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with results_only():
+        with stdout_to_stderr():
             yield
     except KeyboardInterrupt:
         raise click.ClickException(f"interrupted. {advice if out else unsaved}") from None
@@ -63,7 +74,7 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tupl
 
 
 def image(default: str, what: str) -> Callable[..., Any]:
-    """Return an `--image` option whose default name never overwrites a picture of the user's own."""
+    """Return an `--image` option whose default name never overwrites an image of the user's own."""
 
     def check(_context: click.Context, _option: click.Parameter, given: str | None) -> str:
         from vlaprobe.outputs import refuse_to_overwrite  # pydantic would slow `--help` down
@@ -79,6 +90,7 @@ def image(default: str, what: str) -> Callable[..., Any]:
 
 policies = click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
 folder = click.argument("folder", metavar="DIR")
+folders = click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 suite = click.option("--suite", default="cubes", metavar="NAME|FILE", show_default=True, help="The tasks.")
 split = click.option(
     "--split", multiple=True, metavar="NAME", help="A split to take; repeatable.  [default: all]"
@@ -89,7 +101,9 @@ robot = click.option(
 renderer = click.option(
     "--renderer", metavar="NAME", help="builtin, or MuJoCo's opengl.  [default: the suite's, or builtin]"
 )
-meshes = click.option("--meshes", is_flag=True, default=None, help="Draw the robot with its maker's meshes.")
+meshes = click.option(
+    "--meshes", is_flag=True, default=None, help="Render the robot with its maker's meshes."
+)
 seed = click.option("--seed", default=0, show_default=True, help="Picks the layouts.")
 draw = click.option("--draw", default=0, show_default=True, help="Picks the wording of the instructions.")
 max_steps = click.option(
@@ -102,10 +116,10 @@ revision = click.option(
 )
 output_format = click.option("--format", type=click.Choice(FORMATS), default="table", show_default=True)
 _shard_option = click.option(
-    "--shard", default="0/1", metavar="I/N", callback=_shard, help="Play the I-th of N shares, from 0."
+    "--shard", default="0/1", metavar="I/N", callback=_shard, help="Run the I-th of N shares, from 0."
 )
 _gpus = click.option("--gpus", type=int, metavar="N", help="A copy of the policy on each of N GPUs here.")
-_ray = click.option("--ray", metavar="ADDRESS", help="Play on a Ray cluster, with a copy on each GPU.")
+_ray = click.option("--ray", metavar="ADDRESS", help="Run on a Ray cluster, with a copy on each GPU.")
 _timeout = click.option(
     "--timeout", type=float, metavar="SECONDS", help="For one call of a policy.  [default: an hour or more]"
 )
@@ -114,8 +128,6 @@ _assume_same_policy = click.option(
     is_flag=True,
     help="Reuse stored episodes without checking that the policy repeats them, as a noisy one cannot.",
 )
-
-
 any_mujoco = click.option(
     "--any-mujoco", is_flag=True, help="Run LIBERO on a MuJoCo later than 3.3.2, which changes its scenes."
 )

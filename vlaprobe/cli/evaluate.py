@@ -1,14 +1,16 @@
-"""Commands that put policies to work."""
+"""Defines the commands that roll out policies, or measure the judge."""
 
+import sys
 from typing import Any
 
 import click
 
 import vlaprobe as vp
 from vlaprobe.cli import common
+from vlaprobe.cli.common import main
 
 
-@click.command()
+@main.command()
 @common.policies
 @click.option("--out", required=True, metavar="DIR", help="The run folder; the same command resumes it.")
 @common.suite
@@ -16,8 +18,7 @@ from vlaprobe.cli import common
 @click.option("--episodes", type=int, help="Episodes in each split.  [default: one for each instruction]")
 @common.rollout_options
 @common.output_format
-@click.pass_context
-def run(context: click.Context, /, policies: tuple[str, ...], format: str, **options: Any) -> None:
+def run(policies: tuple[str, ...], format: str, **options: Any) -> None:
     """Evaluate policies, and print why they failed."""
     with common.resumable(options["out"]):
         result = vp.run(policies, **options)
@@ -29,10 +30,10 @@ def run(context: click.Context, /, policies: tuple[str, ...], format: str, **opt
             f"{first['cause']}",
             err=True,
         )
-        context.exit(1)
+        sys.exit(1)
 
 
-@click.command()
+@main.command()
 @click.argument("policy")
 @common.suite
 @common.robot
@@ -43,16 +44,15 @@ def run(context: click.Context, /, policies: tuple[str, ...], format: str, **opt
 @common.batch
 @common.workers
 @common.output_format
-@click.pass_context
-def check(context: click.Context, /, policy: str, format: str, **options: Any) -> None:
+def check(policy: str, format: str, **options: Any) -> None:
     """Try a policy for a few seconds before a long run."""
-    with common.results_only():
+    with common.stdout_to_stderr():
         result = vp.check(policy, **options)
     click.echo(result.report(format))
-    context.exit(1 if result.error else 0)
+    sys.exit(1 if result.error else 0)
 
 
-@click.command()
+@main.command()
 @common.policies
 @common.suite
 @common.split
@@ -62,6 +62,39 @@ def check(context: click.Context, /, policy: str, format: str, **options: Any) -
 @common.output_format
 def parse(policies: tuple[str, ...], format: str, **options: Any) -> None:
     """Score the language stage alone."""
-    with common.results_only():
+    with common.stdout_to_stderr():
         result = vp.parse(policies, **options)
     click.echo(result.report(format))
+
+
+@main.command()
+@common.policies
+@click.option("--out", metavar="DIR", help="Keep everything in DIR/probes; the same command resumes it.")
+@common.suite
+@common.split
+@click.option("--episodes", type=int, help="Episodes to vary in each split.  [default: 54]")
+@common.rollout_options
+@common.output_format
+def probe(policies: tuple[str, ...], format: str, **options: Any) -> None:
+    """Confirm why a policy fails, by changing one thing at a time."""
+    with common.resumable(options["out"]):
+        result = vp.probe(policies, **options)
+    click.echo(result.report(format))
+    if result.new_errors:
+        ((message, _),) = result.errors.most_common(1)
+        click.echo(f"{result.new_errors} episodes were errors. The commonest: {message}", err=True)
+        sys.exit(1)
+
+
+@main.command()
+@click.option("--family", multiple=True, metavar="NAME", help="A fault family; repeatable.  [default: all]")
+@click.option("--set", metavar="NAME", help="Only the tuning or the held_out families.  [default: both]")
+@click.option("--episodes", type=int, help="Episodes in each family.  [default: 300]")
+@common.seed
+@common.workers
+@common.output_format
+def calibrate(format: str, **options: Any) -> None:
+    """Measure how often verdicts are wrong, on scripted faults."""
+    result = vp.calibrate(**{name: value for name, value in options.items() if value is not None})
+    click.echo(result.report(format))
+    sys.exit(1 if result.errors else 0)

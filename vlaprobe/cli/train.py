@@ -1,4 +1,4 @@
-"""Commands that make demonstrations and train on them."""
+"""Defines the commands that make demonstrations and train on them."""
 
 import re
 from typing import Any
@@ -7,6 +7,7 @@ import click
 
 import vlaprobe as vp
 from vlaprobe.cli import common
+from vlaprobe.cli.common import main
 
 
 def _cameras(
@@ -22,7 +23,7 @@ def _cameras(
     return sizes or None
 
 
-@click.command()
+@main.command()
 @click.option("--out", required=True, metavar="DIR", help="A new or empty folder.")
 @common.suite
 @click.option(
@@ -47,7 +48,7 @@ def demos(**options: Any) -> None:
     click.echo(folder)
 
 
-@click.command()
+@main.command()
 @click.argument("model")
 @click.option("--out", required=True, metavar="DIR", help="Its folder; the same command resumes it.")
 @click.option("--demos", metavar="DIR", help="A dataset from `vlaprobe demos`.  [default: made in memory]")

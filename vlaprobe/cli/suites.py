@@ -1,6 +1,6 @@
-"""Commands that show what there is."""
+"""Defines the commands that list, audit and export suites."""
 
-import json
+import sys
 import textwrap
 from typing import Any
 
@@ -8,31 +8,29 @@ import click
 
 import vlaprobe as vp
 from vlaprobe.cli import common
+from vlaprobe.cli.common import main
 
 
-@click.command()
-@common.folder
-@common.revision
-@click.pass_context
-def episodes(context: click.Context, folder: str, revision: int | None) -> None:
-    """Print each episode's verdict, one JSON object a line."""
-    run = vp.open(folder, revision)
-    click.echo("".join(json.dumps(episode) + "\n" for episode in run.episodes()), nl=False)
-    context.exit(0 if run.complete else 1)
-
-
-@click.command()
-@common.folder
+@main.command()
+@click.argument("source", metavar="NAME|FILE")
+@common.image("suite.png", "the contact sheet")
+@common.split
+@click.option("--episodes", type=int, help="Episodes to check in each split.  [default: 50]")
+@common.seed
+@common.draw
+@common.robot
+@common.renderer
+@common.meshes
 @common.output_format
-@click.pass_context
-def attribute(context: click.Context, folder: str, format: str) -> None:
-    """Judge the stored traces again, keeping the earlier verdicts."""
-    revision = vp.attribute(folder)
-    click.echo(revision.report(format))
-    context.exit(0 if revision.complete else 1)
+def suite(source: str, format: str, **options: Any) -> None:
+    """Show a suite's splits, and audit them. Exits with 1 if it finds a problem."""
+    audit = vp.suite(source, **options)
+    click.echo(audit.report(format))
+    click.echo(f"The contact sheet is in {options['image']}.", err=True)
+    sys.exit(1 if audit.problems else 0)
 
 
-@click.command()
+@main.command()
 @common.suite
 @click.option("--split", metavar="NAME", help="Whose scene to export.  [default: the first]")
 @common.robot
@@ -42,13 +40,13 @@ def attribute(context: click.Context, folder: str, format: str) -> None:
 @click.option("--mjcf", metavar="FILE", help="Save the model here.  [default: print it]")
 @click.option("--image", metavar="FILE", help="Save both cameras' views here.")
 def scene(**options: Any) -> None:
-    """Export the first episode as MJCF or a picture."""
+    """Export the first episode as MJCF or an image."""
     text = vp.scene(**options)
     if not options["mjcf"] and not options["image"]:
         click.echo(text)
 
 
-@click.command("list")
+@main.command("list")
 def list_names() -> None:
     """List the policies, suites and splits."""
     names = vp.available()
