@@ -15,7 +15,8 @@ import vlaprobe as vp
 from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.evaluate.interventions import EXPERIMENTS, trials_of
 from vlaprobe.evaluate.settings import Settings
-from vlaprobe.results.probes.inference import layout_interval, sign_test
+from vlaprobe.results.probes.findings import sign_test
+from vlaprobe.results.probes.metrics import layout_interval
 from vlaprobe.results.statistics import wilson
 
 

@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +40,6 @@ def main() -> None:
     """
 
 
-def stdout_to_stderr() -> AbstractContextManager[Any]:
-    """Send what policies print to standard error, so that standard output can be piped."""
-    return redirect_stdout(sys.stderr)
-
-
 @contextmanager
 def resumable(
     out: str | None, saved: str = "Finished episodes are", unsaved: str = "Without --out, nothing is kept."
@@ -53,7 +48,7 @@ def resumable(
     advice = f"{saved} saved in {out}; the same command goes on from there."
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with stdout_to_stderr():
+        with redirect_stdout(sys.stderr):  # what policies print must not spoil piped results
             yield
     except KeyboardInterrupt:
         raise click.ClickException(f"interrupted. {advice if out else unsaved}") from None

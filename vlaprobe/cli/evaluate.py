@@ -1,6 +1,7 @@
 """Defines the commands that roll out policies, or measure the judge."""
 
 import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -46,7 +47,7 @@ def run(policies: tuple[str, ...], format: str, **options: Any) -> None:
 @common.output_format
 def check(policy: str, format: str, **options: Any) -> None:
     """Try a policy for a few seconds before a long run."""
-    with common.stdout_to_stderr():
+    with redirect_stdout(sys.stderr):
         result = vp.check(policy, **options)
     click.echo(result.report(format))
     sys.exit(1 if result.error else 0)
@@ -62,7 +63,7 @@ def check(policy: str, format: str, **options: Any) -> None:
 @common.output_format
 def parse(policies: tuple[str, ...], format: str, **options: Any) -> None:
     """Score the language stage alone."""
-    with common.stdout_to_stderr():
+    with redirect_stdout(sys.stderr):
         result = vp.parse(policies, **options)
     click.echo(result.report(format))
 

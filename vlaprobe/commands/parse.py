@@ -37,7 +37,7 @@ class Parses(Tabular):
 
     def _accuracy(self) -> Table:
         halves = [value(f"right\n{role}", f"{role}_correct") for role in Goal._fields]
-        numbers = ["n", "correct", _rate("correct", "n"), *halves, "no\nparse"]
+        numbers: list[Column] = ["n", "correct", _rate("correct", "n"), *halves, "no\nparse"]
         note = "Intervals are Wilson's at 95%, for these instructions."
         return make_table("Parses", self.rows, POLICY_AND_SPLIT, numbers, note)
 

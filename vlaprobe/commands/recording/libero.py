@@ -41,8 +41,7 @@ def record_libero(
     """
     if isinstance(env, RecordedLibero):  # one wrapper around another would store every episode twice
         env.finish()
-        env = env._wrapped
-    elif isinstance(env, _BlockedLibero):
+    if isinstance(env, RecordedLibero | _BlockedLibero):
         env = env._wrapped
     if not hasattr(getattr(env, "env", None), "parsed_problem"):
         raise InputError(f"expected LIBERO's OffScreenRenderEnv or ControlEnv, not {type(env).__name__}")

@@ -52,7 +52,7 @@ def _destination_of(motion: Motion, gesture: Gesture) -> Commitment | None:
     inside = bool(distances[index] <= 0)
     # Coming down for an object that lies in or beside a destination says nothing about the destination.
     name, to_objects = motion.trace.destinations[index], motion.to_rest_positions(gesture.frames)
-    at_object = to_objects.min() < motion.reach
+    at_object = bool(to_objects.min() < motion.reach)
     if at_object and motion.began_in[to_objects < motion.reach, index].any():
         if not motion.delivers(gesture.frames):
             return None

@@ -69,7 +69,7 @@ class Motion:
     def rest_positions(self) -> Floats:
         """The `(frames, objects, 3)` position of each object when the gripper was last away.
 
-        A policy aims at that place. One that the gripper shoves along its way is near it without being chosen.
+        A policy aims at that place. An object that is shoved along is near the gripper without being chosen.
         """
         poses = self.trace.object_poses[..., :3]
         near = self.to_objects(self.object_xy) < 2 * self.reach

@@ -6,14 +6,7 @@ from itertools import accumulate
 
 from vlaprobe.core.task import Goal, Task
 from vlaprobe.core.trace import Attempt, Skill, Trace
-from vlaprobe.scenes.symbolic_state import (
-    DONE,
-    HAND,
-    TABLE,
-    SymbolicState,
-    TaskProgress,
-    symbolic_state,
-)
+from vlaprobe.scenes.symbolic_state import DONE, HAND, TABLE, SymbolicState, TaskProgress, symbolic_state
 
 
 @dataclass(frozen=True)
@@ -44,7 +37,7 @@ class PlanStep:
         return self.attempt.obstacle is None and self.skill != DONE
 
     @property
-    def object_name(self) -> str | None:
+    def object(self) -> str | None:
         """The object that the skill was meant to move."""
         return {"take": self.taken, "put": self.before.held or self.taken}.get(self.skill.verb)
 
@@ -52,7 +45,7 @@ class PlanStep:
     def subgoal(self) -> Goal:
         """The subgoal that the step best serves: its object's next, or else the first that is due."""
         now = self.before
-        return min([*now.unmet, *reversed(now.task.steps)], key=lambda goal: goal.object != self.object_name)
+        return min([*now.unmet, *reversed(now.task.steps)], key=lambda goal: goal.object != self.object)
 
     @property
     def worked(self) -> bool:
@@ -60,9 +53,8 @@ class PlanStep:
         verb, target = self.skill
         if verb in ("open", "close"):
             return self.after.lids[target] == ("open" if verb == "open" else "shut")
-        return self.object_name is None or self.after.places[self.object_name] == (
-            HAND if verb == "take" else target
-        )
+        wanted = HAND if verb == "take" else target
+        return self.object is None or self.after.places[self.object] == wanted
 
     @property
     def displaced(self) -> list[str]:
@@ -71,9 +63,7 @@ class PlanStep:
         return [
             name
             for name in before
-            if name != self.object_name
-            and before[name] != after[name]
-            and {before[name], after[name]} & wanted
+            if name != self.object and before[name] != after[name] and {before[name], after[name]} & wanted
         ]
 
     @property
@@ -91,9 +81,7 @@ class PlanStep:
         task = self.before.task
         if self.skill.verb == "take":
             return self.skill.target not in task.objects
-        own = [
-            goal.destination for goal in task.steps if goal.object == self.object_name
-        ] or task.destinations
+        own = [goal.destination for goal in task.steps if goal.object == self.object] or task.destinations
         return self.destination not in (None, *own)
 
 

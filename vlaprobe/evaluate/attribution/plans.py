@@ -44,11 +44,7 @@ def judge_plan(trace: Trace) -> Verdict:
 
 
 def _wrong_choice(trace: Trace, step: PlanStep, steps: Sequence[PlanStep]) -> Verdict:
-    puts = [
-        one
-        for one in steps[step.number - 1 :]
-        if one.skill.verb == "put" and one.object_name == step.object_name
-    ]
+    puts = [one for one in steps[step.number - 1 :] if one.skill.verb == "put" and one.object == step.object]
     place = puts[0].destination if puts else None
     served = step.subgoal
     if step.skill.verb == "put":
@@ -58,8 +54,8 @@ def _wrong_choice(trace: Trace, step: PlanStep, steps: Sequence[PlanStep]) -> Ve
     else:
         cause = "wrong_both"
     delivered = bool(place and puts[0].moved and puts[0].worked)
-    verdict = Verdict("grounding", cause, step.object_name, place, "stated", step.quoted)
-    verdict = replace(verdict, carried_out=delivered if step.object_name and step.moved else None)
+    verdict = Verdict("grounding", cause, step.object, place, "stated", step.quoted)
+    verdict = replace(verdict, carried_out=delivered if step.object and step.moved else None)
     verdict = replace(verdict, outcome="success", cause=None) if trace.success else verdict
     return with_subgoal(verdict, served, failed=step.subgoal)
 
@@ -68,7 +64,7 @@ def _after_right_choices(
     outcome: Outcome, cause: str | None, evidence: str, subgoal: Goal, steps: Sequence[PlanStep]
 ) -> Verdict:
     """Return a verdict with no wrong choice. A planning failure leaves `carried_out` unknown."""
-    own = [step for step in steps if step.object_name == subgoal.object]
+    own = [step for step in steps if step.object == subgoal.object]
     obj = subgoal.object if own else None
     place = subgoal.destination if any(step.destination == subgoal.destination for step in own) else None
     carried_out = None if outcome == "planning" or not obj else outcome == "success"
@@ -84,33 +80,27 @@ def _recovered(failure: PlanStep, later: Sequence[PlanStep]) -> bool:
     end = [failure, *later][-1].after
     if {*failure.displaced} & {*end.strays, *(goal.object for goal in end.unmet)}:
         return False
-    alike = (
-        step
-        for step in [failure, *later]
-        if (step.skill, step.object_name) == (failure.skill, failure.object_name)
-    )
+    alike = (one for one in [failure, *later] if (one.skill, one.object) == (failure.skill, failure.object))
     return any(step.moved and step.worked for step in alike)
 
 
 def _failure_cause(trace: Trace, step: PlanStep) -> tuple[str, str]:
     """Return the cause of a skill's failure, and the evidence."""
     if step.worked:
-        return (
-            "misplaced",
-            f"{step.quoted}, knocked {step.displaced[0]} to {step.after.places[step.displaced[0]]}",
-        )
-    if step.object_name is None:
+        other = step.displaced[0]
+        return "misplaced", f"{step.quoted}, knocked {other} to {step.after.places[other]}"
+    if step.object is None:
         return "missed_lid", f"{step.quoted}, left the lid {step.after.lids[step.skill.target]}"
     motion, frames = Motion(trace), slice(step.attempt.frame, step.end + 1)
-    index, place = trace.objects.index(step.object_name), step.after.places[step.object_name]
+    index, place = trace.objects.index(step.object), step.after.places[step.object]
     if step.skill.verb == "take" and not motion.carried[frames, index].any():
         return "missed_grasp", f"{step.quoted}, never lifted it"
     lowered = motion.low[frames] & motion.pinched[frames, index]
     if step.skill.verb == "take" or not lowered.any():
-        return "dropped", f"{step.quoted}, lost {step.object_name} on the way"
+        return "dropped", f"{step.quoted}, lost {step.object} on the way"
     if step.after.held:
-        return "not_released", f"{step.quoted}, left {step.object_name} in the hand"
-    return "misplaced", f"{step.quoted}, left {step.object_name} at {place}"
+        return "not_released", f"{step.quoted}, left {step.object} in the hand"
+    return "misplaced", f"{step.quoted}, left {step.object} at {place}"
 
 
 def _wasted_skill(steps: Sequence[PlanStep]) -> tuple[str, str] | None:
@@ -143,6 +133,6 @@ def _skipped(steps: Sequence[PlanStep]) -> tuple[str, str] | None:
     end = steps[-1].after
     for goal in end.unmet[1:] if end.task.ordered else ():
         for step in steps:
-            if (step.object_name, step.skill) == (goal.object, Skill("put", goal.destination)) and step.moved:
+            if (step.object, step.skill) == (goal.object, Skill("put", goal.destination)) and step.moved:
                 return "missing_step", f"{step.quoted}, came before {' in '.join(end.unmet[0])}"
     return None

@@ -34,9 +34,8 @@ def judge_subgoals(trace: Trace) -> Verdict:
     attempts, unmet = _match_subgoals(trace, segments)
     if trace.success:
         # As with one subgoal, a success keeps a wrong choice.
-        decisive = next(
-            (one for one in attempts if one.verdict.outcome == "grounding"), next(iter(attempts), None)
-        )
+        wrong = [one for one in attempts if one.verdict.outcome == "grounding"]
+        decisive = next(iter(wrong or attempts), None)
         if decisive is None:
             return with_subgoal(Verdict("success", None, basis="motion"), trace.goal[0])
         right = decisive.verdict.outcome != "grounding"
@@ -126,9 +125,8 @@ def _match_subgoals(trace: Trace, segments: Sequence[Segment]) -> tuple[list[_Su
         early = trace.ordered and subgoal in pending[1:] and pending[0] not in tried
         if early and obj == subgoal.object:
             evidence = f"{verdict.evidence}; that is due only after {' in '.join(pending[0])}"
-            attempts.append(
-                _SubgoalAttempt(pending[0], Verdict("planning", "missing_step", evidence=evidence), segment)
-            )
+            skipped = Verdict("planning", "missing_step", evidence=evidence)
+            attempts.append(_SubgoalAttempt(pending[0], skipped, segment))
             continue
         attempts.append(_SubgoalAttempt(subgoal, verdict, segment, pending[0] if early else None))
         for goal in pending[:1] if trace.ordered else pending.copy():

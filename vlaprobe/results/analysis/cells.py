@@ -82,17 +82,13 @@ class Cell:
         for row, key in enumerate(zip(*(self[column].tolist() for column in columns), strict=True)):
             rows[key].append(row)
         for key in sorted(rows):
-            yield key, self.take(np.array(rows[key]))
-
-    def take(self, rows: Ints | Bools) -> "Cell":
-        """Return a cell of these rows alone."""
-        return Cell(_LazyRows(self, rows))
+            yield key, Cell(_LazyRows(self, np.array(rows[key])))
 
 
 class _LazyRows(dict[str, NDArray[Any]]):
     """Some rows of a cell. A column is copied when it is first used, as a breakdown needs few."""
 
-    def __init__(self, cell: Cell, rows: Ints | Bools) -> None:
+    def __init__(self, cell: Cell, rows: Ints) -> None:
         self._cell, self._rows = cell, rows
 
     def __missing__(self, name: str) -> NDArray[Any]:

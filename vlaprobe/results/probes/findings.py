@@ -1,14 +1,16 @@
-"""Tests claims about a policy, and keeps as findings those that survive Holm's correction."""
+"""Tests claims about a policy, and keeps as findings those that survive Holm's correction.
+
+The unit of every test is a layout, since episodes on one layout are not independent.
+"""
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from vlaprobe.core.suite import Suite
 from vlaprobe.core.task import Goal
-from vlaprobe.results.probes.inference import ALPHA, Scores, sign_test
 from vlaprobe.results.probes.pairs import (
     OTHER_ROLE,
     Experiment,
@@ -19,6 +21,8 @@ from vlaprobe.results.probes.pairs import (
 )
 from vlaprobe.results.statistics import holm
 
+ALPHA = 0.05
+Scores = Iterable[tuple[int, int]]  # a layout, and a pair's evidence for (positive) or against a claim
 _Case = TypeVar("_Case", Pair, ProbeEpisode)
 
 
@@ -87,6 +91,20 @@ def supported_findings(policy: str, claims: Sequence[Claim]) -> list[Finding]:
     ]
 
 
+def sign_test(scores: Scores, unresolved: Iterable[int] = ()) -> float:
+    """Return the exact one-sided p-value that more layouts favour the claim than oppose it.
+
+    An `unresolved` layout has an error or a missing episode. It might oppose the claim, and is taken to.
+    """
+    from scipy.stats import binomtest  # slow to import
+
+    totals: Counter[int] = Counter()
+    for layout, score in scores:
+        totals[layout] += score
+    votes = [total > 0 for total in ({**totals} | dict.fromkeys(unresolved, -1)).values() if total]
+    return float(binomtest(sum(votes), len(votes), alternative="greater").pvalue) if votes else 1.0
+
+
 def _tested(claims: Iterable[Claim], experiment: Experiment, *others: Experiment) -> list[Claim]:
     """Give each claim its p-value, and a sentence that says which of these episodes it rests on."""
     unresolved, splits = experiment.unresolved(*others), tuple(experiment.plan)
@@ -104,7 +122,7 @@ def _tested(claims: Iterable[Claim], experiment: Experiment, *others: Experiment
     ]
 
 
-def _mostly(cases: Sequence[_Case], holds: Callable[[_Case], bool]) -> tuple[str, Scores]:
+def _mostly(cases: Collection[_Case], holds: Callable[[_Case], bool]) -> tuple[str, Scores]:
     """Return how often a condition holds, in words, and the scores for its holding on most layouts."""
     scores = [(case.layout, 1 if holds(case) else -1) for case in cases]
     return f"{sum(map(holds, cases))} of {len(cases)}", scores
@@ -118,9 +136,7 @@ def _gain(pairs: Sequence[Pair], holds: Callable[[ProbeEpisode], bool]) -> tuple
 
 
 def _commitment(experiments: Experiments) -> Iterator[Claim]:
-    count, scores = _mostly(
-        list(experiments["baseline"].results.values()), lambda e: e.outcome == "undetermined"
-    )
+    count, scores = _mostly(experiments["baseline"].results.values(), lambda e: e.outcome == "undetermined")
     yield Claim("no_choice", (), f"It commits to nothing in {count} episodes.", scores)
 
 
@@ -182,9 +198,8 @@ def _leak(pairs: Sequence[Pair], role: str, word: str, choice: str) -> Claim:
 
 def _instruction_ablation(experiments: Experiments, name: str) -> Iterator[Claim]:
     pairs = experiments[name].against(experiments["baseline"])
-    with_words, without_words, scores = _gain(
-        [Pair(*pair[::-1]) for pair in pairs], lambda one: one.right("object")
-    )
+    restored = [Pair(*pair[::-1]) for pair in pairs]
+    with_words, without_words, scores = _gain(restored, lambda one: one.right("object"))
     yield Claim(
         "listens",
         (name,),
@@ -248,7 +263,7 @@ def _isolation(experiments: Experiments, suite: Suite) -> Iterator[Claim]:
     yield from _tested([Claim("cannot_grasp", (), text, scores)], alone)
 
     # A policy that starts every episode by opening its gripper may place well all the same.
-    count, scores = _mostly(list(held.results.values()), lambda one: one.let_go and not one.success)
+    count, scores = _mostly(held.results.values(), lambda one: one.let_go and not one.success)
     text = f"Handed the target, it let go at once in {count} episodes, which say nothing about its placing."
     yield from _tested([Claim("lets_go", (), text, scores, fault=False)], held)
 

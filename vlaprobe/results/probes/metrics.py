@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from vlaprobe.results.analysis.cells import ROLES
 from vlaprobe.results.formatting import Row
 from vlaprobe.results.probes.findings import Claim
-from vlaprobe.results.probes.inference import layout_interval
 from vlaprobe.results.probes.pairs import OTHER_ROLE, Experiment, Experiments, Pair, minimal_pairs
 from vlaprobe.results.statistics import wilson
 
@@ -21,14 +20,9 @@ def probe_metrics(experiments: Experiments, claims: Sequence[Claim]) -> Iterator
             taken = [pair for pair in pairs if split in (None, pair.base.split)]
             unknown = [index for its_split, index in unresolved if split in (None, its_split)]
             head = {"word": role, "split": split, "pairs": len(taken), "unresolved": len(unknown)}
-            tested = split is None or len(splits) == 1
+            p = p_values["reaches", role] if split is None or len(splits) == 1 else None
             yield {"measure": "minimal_pairs"} | head | _choices(taken, role, unknown)
-            yield (
-                {"measure": "reach"}
-                | head
-                | _reach(taken, role, unknown)
-                | {"p": p_values["reaches", role] if tested else None}
-            )
+            yield {"measure": "reach"} | head | _reach(taken, role, unknown) | {"p": p}
 
     swaps = experiments["swapped"].against(experiments["baseline"])
     for split in experiments["swapped"].plan:
@@ -40,6 +34,14 @@ def probe_metrics(experiments: Experiments, claims: Sequence[Claim]) -> Iterator
         for split in experiment.plan:
             head = {"measure": "episodes", "experiment": name, "split": split}
             yield head | _episodes(experiment, split, held=name == "held")
+
+
+def layout_interval(hits: float, layouts: Sequence[int]) -> tuple[float, float]:
+    """Return Wilson's 95% interval for `hits` among pairs, as if the pairs on one layout all agreed."""
+    if not layouts:
+        return wilson(0, 0)
+    independent = len(layouts) ** 2 / sum(count**2 for count in Counter(layouts).values())
+    return wilson(hits / len(layouts) * independent, independent)
 
 
 def _rate(name: str, hits: float, pairs: Sequence[Pair], unknown: Sequence[int]) -> Row:

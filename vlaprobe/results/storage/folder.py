@@ -179,7 +179,7 @@ class RunFolder:
                 self.skipped[file] = "it was played with other settings, or by another policy"
 
     def warn_of_parts_set_aside(self) -> None:
-        """Log each part that reading has passed over."""
+        """Log each part that reading has skipped."""
         for file, why in self.skipped.items():
             logging.getLogger("vlaprobe").warning("%s is left out, as %s", file, why)
 

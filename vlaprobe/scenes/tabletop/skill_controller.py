@@ -32,11 +32,9 @@ class SkillController(WaypointController):
     def __init__(self, scene: Scene, senses: Senses, rng: np.random.Generator, noise: float) -> None:
         super().__init__(START_POSE[:3], senses, rng, noise)
         self._scene = scene
-        tallest_object = scene.sizes[:, 2].max()
-        self._tallest = tallest = max(
-            tallest_object, *(place.height for place in scene.destinations.values())
-        )
-        self._travel = float(tallest + HEADROOM + tallest_object / 2)
+        tallest_object = float(scene.sizes[:, 2].max())
+        self._tallest = max(tallest_object, *(place.height for place in scene.destinations.values()))
+        self._travel = self._tallest + HEADROOM + tallest_object / 2
 
     def carry_out(self, skill: Skill, now: TaskProgress, lids: Mapping[str, float]) -> list[Action]:
         """Return all the actions of a possible skill, from the poses as they are now."""
