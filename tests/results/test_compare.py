@@ -105,7 +105,7 @@ def drawn_cell(rng, rates, episodes):
 @pytest.mark.parametrize("shape", [(2, 2), (0.4, 0.1)], ids=["graded", "nearly all or none"])
 @pytest.mark.parametrize("contrast", ["policies", "shared templates", "other templates"])
 def test_false_claims_when_templates_differ_and_the_sides_do_not(monkeypatch, contrast, shape, runs):
-    monkeypatch.setattr(significance, "_ARRANGEMENTS", 999)
+    monkeypatch.setattr(significance, "_PERMUTATIONS", 999)
     rng, rows = np.random.default_rng(0), []
     counts = {"policies": (12, 12), "shared templates": (18, 18), "other templates": (18, 12)}[contrast]
     for _ in range(runs):
@@ -123,7 +123,7 @@ def test_false_claims_when_templates_differ_and_the_sides_do_not(monkeypatch, co
 
 
 def test_better_means_on_a_typical_template_and_not_on_average(monkeypatch):
-    monkeypatch.setattr(significance, "_ARRANGEMENTS", 999)
+    monkeypatch.setattr(significance, "_PERMUTATIONS", 999)
     rng, named = np.random.default_rng(0), []
     for _ in range(400):
         rates = {"brittle": (rng.random(12) < 0.9).astype(float), "even": np.full(12, 0.9)}

@@ -43,7 +43,7 @@ class Parses(Tabular):
 
     def _executions(self) -> Table:
         rows = [row for row in self.rows if row.get("executed")]
-        numbers = [value("n", "executed"), "success", _rate("success", "executed")]
+        numbers: list[Column] = [value("n", "executed"), "success", _rate("success", "executed")]
         note = "The scripted controller carried out what was read, on each split's first instructions."
         return make_table("Executed", rows, POLICY_AND_SPLIT, numbers, note)
 
