@@ -1,4 +1,4 @@
-"""The probes' metrics for one policy, as plain records. `measure` says which kind each one is."""
+"""Computes the probes' metrics for one policy, as plain records. `measure` says which kind each is."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from vlaprobe.results.analysis.cells import ROLES
 from vlaprobe.results.formatting import Row
 from vlaprobe.results.probes.findings import Claim
-from vlaprobe.results.probes.inference import layout_interval
 from vlaprobe.results.probes.pairs import OTHER_ROLE, Experiment, Experiments, Pair, minimal_pairs
 from vlaprobe.results.statistics import wilson
 
 
-def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
+def probe_metrics(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
     """Yield a record for each measure and split. A `split` of None stands for all of them together."""
     p_values = {claim.name: claim.p for claim in claims}
     for role in ROLES:
@@ -21,18 +20,13 @@ def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
             taken = [pair for pair in pairs if split in (None, pair.base.split)]
             unknown = [index for its_split, index in unresolved if split in (None, its_split)]
             head = {"word": role, "split": split, "pairs": len(taken), "unresolved": len(unknown)}
-            tested = split is None or len(splits) == 1
+            p = p_values["reaches", role] if split is None or len(splits) == 1 else None
             yield {"measure": "minimal_pairs"} | head | _choices(taken, role, unknown)
-            yield (
-                {"measure": "reach"}
-                | head
-                | _reach(taken, role, unknown)
-                | {"p": p_values["reaches", role] if tested else None}
-            )
+            yield {"measure": "reach"} | head | _reach(taken, role, unknown) | {"p": p}
 
     swaps = experiments["swapped"].against(experiments["baseline"])
     for split in experiments["swapped"].plan:
-        tracked = Counter(pair.tracks() for pair in swaps if pair.base.split == split)
+        tracked = Counter(pair.after_swap() for pair in swaps if pair.base.split == split)
         counts = {"same_object": tracked[1], "same_place": tracked[-1], "neither": tracked[0]}
         yield {"measure": "swap", "split": split, "pairs": sum(counts.values())} | counts
 
@@ -40,6 +34,14 @@ def figures(experiments: Experiments, claims: Sequence[Claim]) -> Iterator[Row]:
         for split in experiment.plan:
             head = {"measure": "episodes", "experiment": name, "split": split}
             yield head | _episodes(experiment, split, held=name == "held")
+
+
+def layout_interval(hits: float, layouts: Sequence[int]) -> tuple[float, float]:
+    """Return Wilson's 95% interval for `hits` among pairs, as if the pairs on one layout all agreed."""
+    if not layouts:
+        return wilson(0, 0)
+    independent = len(layouts) ** 2 / sum(count**2 for count in Counter(layouts).values())
+    return wilson(hits / len(layouts) * independent, independent)
 
 
 def _rate(name: str, hits: float, pairs: Sequence[Pair], unknown: Sequence[int]) -> Row:
@@ -64,14 +66,14 @@ def _choices(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
 
 
 def _reach(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
-    leans = Counter(pair.lean(role) for pair in pairs)
-    counts = {"toward": leans[1], "away": leans[-1], "same": leans[0], "chance": 0.5}
-    return counts | _rate("score", leans[1] + leans[0] / 2, pairs, unknown)
+    shifts = Counter(pair.reach_shift(role) for pair in pairs)
+    counts = {"toward": shifts[1], "away": shifts[-1], "same": shifts[0], "chance": 0.5}
+    return counts | _rate("score", shifts[1] + shifts[0] / 2, pairs, unknown)
 
 
 def _episodes(experiment: Experiment, split: str, *, held: bool) -> Row:
     planned = experiment.plan[split]
-    finished = [one for one in experiment.played.values() if one.split == split]
+    finished = [one for one in experiment.results.values() if one.split == split]
     errors = sum(name[0] == split for name in experiment.errors)
     success = sum(one.success for one in finished)
     picking = {
