@@ -20,7 +20,7 @@ class BlocksEnv(Env):
         )
         self.blocks = np.column_stack([places, np.full(3, SIDE / 2)])
         self.tip, self.closed, self.held = np.array([0.3, 0, 0.17]), False, None
-        self.goal = episode.instruction.goal
+        self.goal = episode.task.steps[0]
 
     def describe(self):
         regions = np.array([(x, y, 0, MAT, MAT, 0) for x, y in MATS.values()])

@@ -217,3 +217,17 @@ def _disturbs(original, env, *arguments):
 def test_the_conformance_test_names_a_broken_promise(changed, method, fault, promise):
     with pytest.raises(AssertionError, match=promise):
         assert_benchmark_conforms(changed(method, fault))
+
+
+def test_tasks_of_another_kind_count_in_no_finding_and_are_not_missing(blocks):
+    train = blocks.suite.splits["train"]
+    other = train[0].model_copy(
+        update={"goal": (), "conditions": (("in", "red_block", "left_mat"), ("open", "lid"))}
+    )
+
+    class Mixed(blocks):
+        suite = blocks.suite.model_copy(update={"splits": {"train": (other, *train)}})
+
+    result = vp.probe("oracle", Mixed(), episodes=7, **QUIET)
+    assert result.complete
+    assert {(row["n"], row["success"]) for row in result.table() if "missing" in row} == {(6, 6)}

@@ -139,4 +139,4 @@ def test_a_relation_in_training_is_true_of_the_layout_that_is_demonstrated():
     leftmost = [one for one in itertools.islice(episodes, 60) if "leftmost" in one.instruction.text]
     assert len(leftmost) > 3
     for one in leftmost:
-        assert list(scene.things)[one.layout[:, 1].argmax()] == one.instruction.goal.object
+        assert list(scene.movables)[one.layout[:, 1].argmax()] == one.instruction.goal.object

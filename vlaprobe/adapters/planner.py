@@ -13,7 +13,7 @@ from vlaprobe.core.errors import InputError
 from vlaprobe.core.observation import Observation
 from vlaprobe.core.policy import Policy, Reply
 from vlaprobe.core.trace import Attempt
-from vlaprobe.scenes.controller import CLOSED, OPEN, Action, Senses
+from vlaprobe.scenes.controller import CLOSED, OPEN, Action, ControllerState
 from vlaprobe.scenes.expert import SkillRunner, SkillSet
 from vlaprobe.scenes.symbolic_state import DONE, TaskProgress, symbolic_state
 
@@ -118,7 +118,7 @@ class Planner(Policy):
             obstacle = one.skills.obstacle(skill, one.now) if skill else "it is no skill"
             motion: list[Action] = [(0.0,) * 6 + (CLOSED if one.now.held else OPEN,)]
             if skill and skill != DONE and not obstacle:
-                motion = one.controller.carry_out(skill, one.now, obs.lids[i])
+                motion = one.controller.execute(skill, one.now, obs.lids[i])
             one.history += (text,)
             attempts.append(Attempt(text, int(obs.step[i]), skill, obstacle))
             motions.append(motion)
@@ -131,7 +131,7 @@ class Planner(Policy):
     def _episode(self, obs: Observation, i: int) -> _PlanState:
         """Bring an episode up to date. The controller reads true poses, which `plan` never sees."""
         truth, memory = obs.privileged("poses"), obs.memory[i]
-        senses = Senses(truth.poses[i], float(obs.gripper[i]))
+        senses = ControllerState(truth.poses[i], float(obs.gripper[i]))
         if "episode" not in memory:
             runner = truth.expert.skills.runner(senses, obs.rng[i], self.noise_mm / 1000)
             memory["episode"] = _PlanState(truth.expert.skills, runner, TaskProgress(truth.task[i]))

@@ -16,7 +16,7 @@ from vlaprobe.core.observation import Observation
 from vlaprobe.core.policy import Policy, Reply
 from vlaprobe.core.suite import Suite
 from vlaprobe.core.task import NO_PARSE, Goal, Intent, Training
-from vlaprobe.scenes.controller import HOLD_STILL, Action, Senses
+from vlaprobe.scenes.controller import HOLD_STILL, Action, ControllerState
 
 
 class ScriptedPolicy(Policy):
@@ -88,7 +88,7 @@ class ScriptedPolicy(Policy):
         intents: list[Intent] = [None] * len(obs)
         actions: list[Action | None] = []
         for i, (memory, opening) in enumerate(zip(obs.memory, obs.gripper.tolist(), strict=True)):
-            senses = Senses(obs.poses[i], opening)
+            senses = ControllerState(obs.poses[i], opening)
             if "controller" not in memory:
                 goal = self.read(obs.instruction[i], obs.goal[i], senses.poses)
                 if goal and not all(name in senses.poses for name in goal):
@@ -104,7 +104,7 @@ class ScriptedPolicy(Policy):
             intent=intents if self._state_intent else None,
         )
 
-    def _controller(self, obs: Observation, i: int, goal: Goal, senses: Senses) -> Any:
+    def _controller(self, obs: Observation, i: int, goal: Goal, senses: ControllerState) -> Any:
         goals = [goal] if self.parser else obs.task[i].steps
         rest = obs.sizes[i], obs.rng[i], self._noise, self._retries
         return obs.privileged("goal").expert.controller(goals, obs.ee_pos[i], senses, *rest)

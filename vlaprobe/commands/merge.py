@@ -57,7 +57,7 @@ def _copy(source: RunFolder, target: RunFolder) -> None:
         target.add_episodes(label, table, file.name)
     for label, messages in source.warnings().items():
         target.add_warnings(label, messages)
-    source.warn_of_parts_set_aside()
+    source.warn_of_skipped_parts()
     for file in source.revision_files():
         with reading(file):
             target.write(f"verdicts/{file.name}", file.read_bytes())

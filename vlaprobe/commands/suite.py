@@ -12,7 +12,7 @@ from vlaprobe.adapters.scripted import ScriptedPolicy
 from vlaprobe.core.benchmark import Benchmark, Problem
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.task import NO_GOAL, TRAINING_SPLIT, Instruction, Training
-from vlaprobe.evaluate.attribution.judging import judge
+from vlaprobe.evaluate.attribution.dispatch import judge
 from vlaprobe.evaluate.config import RunConfig
 from vlaprobe.evaluate.rollout.resets import first_views
 from vlaprobe.evaluate.rollout.runner import rollout

@@ -21,7 +21,7 @@ from vlaprobe.evaluate.settings import PolicyRecord, Settings
 from vlaprobe.results.analysis.cells import Cell, make_cells
 from vlaprobe.results.analysis.findings import with_findings
 from vlaprobe.results.analysis.metrics import summarise
-from vlaprobe.results.analysis.normalising import with_normalised
+from vlaprobe.results.analysis.oracle_ratio import with_normalised
 from vlaprobe.results.formatting import Row
 from vlaprobe.results.storage import parts
 from vlaprobe.results.storage.folder import RunFolder, revised
@@ -94,7 +94,7 @@ class Run:
         self.warnings = self.folder.warnings()  # by label
         self.settings = self.folder.settings_with_tasks()
         self._snapshot = _Snapshot(results, self.settings, self.policies, self.plan)
-        self.folder.warn_of_parts_set_aside()
+        self.folder.warn_of_skipped_parts()
         # Several after an upgrade between episodes. A revision that was asked for stands as it is.
         self.rules = set(self.folder.rules.values()) if revision is None else set()
         if len(self.rules) > 1:

@@ -27,7 +27,7 @@ _NOISE_LIMIT = 2.0  # standard deviations; a longer tail would make one cube loo
 
 
 @dataclass
-class Senses:
+class ControllerState:
     """The object poses and the gripper opening that the controller sees, updated before each step."""
 
     poses: Mapping[str, Floats]
@@ -55,7 +55,9 @@ class WaypointController:
 
     stride = STRIDE
 
-    def __init__(self, start: Floats, senses: Senses, rng: np.random.Generator, noise: float) -> None:
+    def __init__(
+        self, start: Floats, senses: ControllerState, rng: np.random.Generator, noise: float
+    ) -> None:
         self.senses = senses
         self._rng, self._noise = rng, noise
         self._target = (*start.tolist(), 0.0)
@@ -99,7 +101,7 @@ class PickAndPlace(WaypointController):
         self,
         goals: Sequence[Goal],
         start: Floats,
-        senses: Senses,
+        senses: ControllerState,
         sizes: Sizes,
         rng: np.random.Generator,
         noise: float,

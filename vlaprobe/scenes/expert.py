@@ -9,7 +9,7 @@ import numpy as np
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.task import Goal, Task
 from vlaprobe.core.trace import Skill
-from vlaprobe.scenes.controller import Action, PickAndPlace, Senses
+from vlaprobe.scenes.controller import Action, ControllerState, PickAndPlace
 from vlaprobe.scenes.symbolic_state import TaskProgress
 
 # Takes the goal, the end effector's pose, the gripper's opening and the poses by name.
@@ -19,9 +19,9 @@ FeedbackLaw = Callable[[Goal, Sequence[float], float, Mapping[str, Floats]], Act
 class SkillRunner(Protocol):
     """Turns the skills of one episode into motions."""
 
-    senses: Senses
+    senses: ControllerState
 
-    def carry_out(self, skill: Skill, now: TaskProgress, lids: Mapping[str, float]) -> list[Action]:
+    def execute(self, skill: Skill, now: TaskProgress, lids: Mapping[str, float]) -> list[Action]:
         """Return all the actions of a possible skill, from the poses as they are now."""
 
 
@@ -45,12 +45,12 @@ class SkillSet(Protocol):
     def caption(self, now: TaskProgress) -> str:
         """Return a true description of what is in view."""
 
-    def runner(self, senses: Senses, rng: np.random.Generator, noise: float) -> SkillRunner:
+    def runner(self, senses: ControllerState, rng: np.random.Generator, noise: float) -> SkillRunner:
         """Return a controller for one episode."""
 
 
 @dataclass(frozen=True)
-class Expert:
+class ExpertControllers:
     """The scripted controllers of a benchmark. They act in Bridge's action space, at 5 Hz."""
 
     controller: type[PickAndPlace] = PickAndPlace  # behind `oracle` and the parsers

@@ -25,7 +25,7 @@ from vlaprobe.evaluate.rollout.observations import (
     Render,
 )
 from vlaprobe.evaluate.rollout.runner import stream
-from vlaprobe.scenes.expert import Expert
+from vlaprobe.scenes.expert import ExpertControllers
 from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 from vlaprobe.train.episodes import FAILURES_ALLOWED, refuse_if_hopeless, training_episodes
 from vlaprobe.train.noisy_expert import LABELS, ORIGIN, NoisyExpert
@@ -157,7 +157,7 @@ def demonstrate(
             f"the expert has bridge actions, but {suite.name} takes {' or '.join(spec.action_spaces)}"
         )
     benchmark.prepare([split] if split in suite.splits else list(suite.splits)[:1], cameras=False)
-    max_steps, tried = _MOST_STEPS if (benchmark.expert(split) or Expert()).feedback else None, 0
+    max_steps, tried = _MOST_STEPS if (benchmark.expert(split) or ExpertControllers()).feedback else None, 0
     kept: Finished = []
     with progress_bar("demonstrations", count, shown=progress) as show:
 

@@ -6,7 +6,7 @@ from vlaprobe.core.actions import ACTION_SIZE
 from vlaprobe.core.arrays import Floats
 from vlaprobe.core.observation import Observation
 from vlaprobe.core.policy import Policy, Reply
-from vlaprobe.scenes.controller import HOLD_STILL, OPEN, Senses
+from vlaprobe.scenes.controller import HOLD_STILL, OPEN, ControllerState
 
 LABELS, ORIGIN = "labels", "origin"  # keys of `obs.memory`: the expert's own actions, and `SceneInfo.origin`
 # At a noise of 1, the standard deviations of a tremor in every step and of a shove in some.
@@ -45,7 +45,7 @@ class NoisyExpert(Policy):
         return Reply(actions, done)
 
     def _follow_waypoints(self, obs: Observation, i: int) -> tuple[Floats, bool]:
-        memory, senses = obs.memory[i], Senses(obs.poses[i], float(obs.gripper[i]))
+        memory, senses = obs.memory[i], ControllerState(obs.poses[i], float(obs.gripper[i]))
         if not memory:
             start = obs.task[i].steps, obs.ee_pos[i], senses, obs.sizes[i], obs.rng[i]
             memory.update(

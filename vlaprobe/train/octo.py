@@ -98,7 +98,10 @@ class OctoTrainModule(TrainModule):
         actions, real = self._chunks(rows, query.real_frames)
         head = self._architecture.head
         # Upstream's mean over the real values, times the head's dimensions.
-        arrays = {"actions": actions, "weights": (real * head.action_dim / real.sum()).astype(np.float32)}
+        arrays: dict[str, Any] = {
+            "actions": actions,
+            "weights": (real * head.action_dim / real.sum()).astype(np.float32),
+        }
         if isinstance(head, config.DiffusionHead):
             draws = (*query.real_frames.shape, self._draws or 1)
             arrays["times"] = rng.integers(head.diffusion_steps, size=draws)

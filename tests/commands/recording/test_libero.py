@@ -46,10 +46,10 @@ class Libero:
 
 @pytest.fixture(autouse=True)
 def gantry_parts(monkeypatch):
-    def parts_of(inner, objects, destinations):
+    def sensor_arguments(inner, objects, destinations):
         return NAMES | {"model": inner.gantry.model, "data": inner.gantry.data}
 
-    monkeypatch.setattr(libero_episodes, "parts_of", parts_of)
+    monkeypatch.setattr(libero_episodes, "sensor_arguments", sensor_arguments)
     monkeypatch.setattr("mujoco.__version__", "3.3.2")
     monkeypatch.delattr("sys.last_value", raising=False)  # pytest leaves an earlier test's failure there
 

@@ -84,8 +84,8 @@ def test_a_run_equals_the_published_loop_and_its_wrapper(tmp_path):
         for key in ("instruction", "steps", "outcome", "chosen_object", "chosen_destination"):
             assert ours[0][key] == theirs[0][key]
     assert list(recorded.plan) == ["libero_goal"]
-    with pytest.raises(vp.InputError, match="played in LIBERO"):
-        vp.replay(run, "train/1", out=tmp_path / "a.gif")
+    with pytest.raises(vp.InputError, match="recorded in a simulation of your own"):
+        vp.replay(recorded, "libero_goal/0", out=tmp_path / "a.gif")
 
 
 class Swings(PresetPolicy):
@@ -124,7 +124,7 @@ def test_any_trial_in_any_shard_sees_what_the_published_loop_shows(tmp_path, sui
     late, batched = Swings(), Swings()
     vp.run(late, f"libero-{suite}", out=tmp_path / "late", shard=(30 + task, 40), **options)
     run = vp.run(batched, f"libero-{suite}", out=tmp_path / "run", shard=(task, 10), batch=2, **options)
-    source = run.settings.suite.task("train", task).source
+    source = run.settings.suite.splits["train"][task].source
     script = {"suite": f"libero_{suite}", "task": source, "seed": seed, "pictures": True}
     recorded = own_script(tmp_path, [[Swings.action] * 2] * 4, **script)
     for trial, seen in [*enumerate(batched.episodes), (3, *late.episodes)]:
@@ -140,9 +140,9 @@ def test_every_task_of_libero_s_own_has_its_name_as_its_prompt():
 import pathlib, re
 from libero.libero import get_libero_path
 from libero.libero.envs.bddl_utils import robosuite_parse_problem
-from vlaprobe.scenes.libero.problems import Problem
+from vlaprobe.scenes.libero.problems import BddlProblem
 files = list(pathlib.Path(get_libero_path("bddl_files")).glob("*/*.bddl"))
-prompts = [Problem(file.stem, robosuite_parse_problem(str(file))).prompt for file in files]
+prompts = [BddlProblem(file.stem, robosuite_parse_problem(str(file))).prompt for file in files]
 print(sum(re.sub(".*SCENE[0-9]+_", "", f.stem) == p.replace(" ", "_") for f, p in zip(files, prompts)))
 """
     command = [os.environ["LIBERO_PYTHON"], "-c", program]
@@ -230,8 +230,8 @@ def test_planted_faults_are_told_apart_in_three_suites(tmp_path):
     [("spatial", 10, 9), ("object", 10, 10), ("goal", 7, 5), ("10", 7, 5)],
 )
 def test_the_splits_of_every_suite(suite, attributable, retargeted):
-    catalogue = vp.load_benchmark(f"libero-{suite}")
-    train, paraphrase, retarget = catalogue.suite.splits.values()
+    benchmark = vp.load_benchmark(f"libero-{suite}")
+    train, paraphrase, retarget = benchmark.suite.splits.values()
     assert (len(train), sum(bool(task.goal) for task in train), len(retarget)) == (
         10,
         attributable,
@@ -241,9 +241,10 @@ def test_the_splits_of_every_suite(suite, attributable, retargeted):
     originals = {task.source: task for task in train}
     for task in retarget:
         assert task.goal[0].object != originals[task.source].goal[0].object
-        assert " ".join(catalogue.suite.words[task.goal[0].object]) in task.instruction
-    assert [catalogue.trial("paraphrase", index) for index in (3, 13, 23, 33)] == [0, 1, 2, 3]
-    assert list(map(catalogue.distinct_episodes, catalogue.suite.splits)) == [500, 500, 50 * retargeted]
+        assert " ".join(benchmark.suite.words[task.goal[0].object]) in task.instruction
+    episodes = benchmark.suite.episodes(("paraphrase", index) for index in (3, 13, 23, 33))
+    assert [one.options["trial"] for one in episodes] == [0, 1, 2, 3]
+    assert list(map(benchmark.max_episodes, benchmark.suite.splits)) == [500, 500, 50 * retargeted]
 
 
 def test_another_target_changes_what_libero_calls_a_success(tmp_path):
@@ -256,7 +257,6 @@ def test_another_target_changes_what_libero_calls_a_success(tmp_path):
     assert [one["cause"] for one in run.episodes()] == [None, None, None, "wrong_object"]
     assert run.table()[0]["object_chance"] == pytest.approx(1 / 6)
     assert vp.compare(run).complete
-    assert vp.report(run).html().exists()
 
 
 def test_a_lost_worker_is_an_error_and_a_resume_plays_to_the_step_limit(tmp_path):
@@ -264,7 +264,7 @@ def test_a_lost_worker_is_an_error_and_a_resume_plays_to_the_step_limit(tmp_path
 
     def act(obs):
         if obs.step[0] and not killed:
-            killed.extend(one for one in psutil.Process().children() if "libero.worker" in str(one.cmdline()))
+            killed.extend(one for one in psutil.Process().children() if "LiberoEnv" in str(one.cmdline()))
             killed[-1].kill()
         windows.append(obs.window)
         return np.tile([0, 0, 0.01, 0, 0, 0, -1], (len(obs), 100, 1))
@@ -272,12 +272,15 @@ def test_a_lost_worker_is_an_error_and_a_resume_plays_to_the_step_limit(tmp_path
     policy = Acts(act, action_space="libero", frame_window=2)
     options = {"out": tmp_path, "split": "train", "episodes": 1, "workers": 1, "progress": False}
     (lost,) = vp.run(policy, "libero-object", **options).episodes()
-    assert (lost["outcome"], lost["cause"]) == ("error", "LIBERO: its process ended with status -9")
+    assert (lost["outcome"], lost["cause"]) == (
+        "error",
+        "the simulator broke: its process ended with status -9",
+    )
     (again,) = vp.run(policy, "libero-object", **options).episodes()
     assert (again["outcome"], again["steps"]) == ("undetermined", 280)
     assert [window.real.tolist() for window in windows[:2]] == [[[False, True]], [[True, True]]]
     assert_allclose(windows[0].ee_pos[0, 0], [0.2, 0, 0.26], atol=0.02)
-    assert not any("libero.worker" in str(one.cmdline()) for one in psutil.Process().children())
+    assert not any("LiberoEnv" in str(one.cmdline()) for one in psutil.Process().children())
 
 
 def test_the_tiny_openvla_runs_in_batches(tmp_path):

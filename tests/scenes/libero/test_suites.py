@@ -11,7 +11,7 @@ from vlaprobe.core.trace import Trace
 from vlaprobe.evaluate.attribution import judge
 from vlaprobe.scenes.libero import variations
 from vlaprobe.scenes.libero.benchmark import Libero
-from vlaprobe.scenes.libero.problems import Problem
+from vlaprobe.scenes.libero.problems import BddlProblem
 from vlaprobe.scenes.libero.versions import mujoco_problem
 from vlaprobe.scenes.tabletop.benchmark import Tabletop
 from vlaprobe.scenes.task_suite import TaskSuite
@@ -32,7 +32,7 @@ def problem(name, *goal, start=(), text=""):
         "goal_state": [one.split() for one in goal],
         "language_instruction": text.split(),
     }
-    return Problem(name, parsed)
+    return BddlProblem(name, parsed)
 
 
 def test_a_task_has_twins_by_identity_and_every_place_that_takes_an_object():

@@ -6,7 +6,7 @@ from support import CUBES, OPEN, SHUT, Follows, pick, put, step_all, traces_of
 
 import vlaprobe as vp
 from vlaprobe.scenes.robots import widowx
-from vlaprobe.scenes.robots.end_effector import START_POSE, WORKSPACE, hand_rpy
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE, WORKSPACE, ee_rpy
 from vlaprobe.scenes.tabletop.cameras import Cameras
 from vlaprobe.scenes.tabletop.model import build_model, start_positions
 from vlaprobe.scenes.tabletop.placement import sample_start
@@ -44,12 +44,12 @@ def test_inverse_kinematics_agrees_with_mujoco_anywhere_in_the_workspace():
         rotation = Rotation.from_euler("xyz", pose[3:]).as_matrix() @ POINTING_DOWN
         np.testing.assert_allclose(site.xpos, pose[:3], atol=1e-9)
         np.testing.assert_allclose(site.xmat, rotation.ravel(), atol=1e-9)
-        np.testing.assert_allclose(hand_rpy(site.xmat[None])[0], pose[3:], atol=1e-9)
+        np.testing.assert_allclose(ee_rpy(site.xmat[None])[0], pose[3:], atol=1e-9)
 
 
 def test_an_episode_starts_open_and_pointing_down():
     _, state = start()
-    np.testing.assert_allclose(state.ee_pose[0], START_POSE, atol=1e-9)
+    np.testing.assert_allclose(state.ee_pose[0], EE_START_POSE, atol=1e-9)
     assert state.gripper[0] == 1
 
 
@@ -58,7 +58,7 @@ def test_each_delta_moves_its_own_axis_within_the_step(axis):
     env, _ = start()
     delta = np.eye(6)[axis] * (0.03 if axis < 3 else 0.15)
     state = repeat(env, [*delta, OPEN], 2)
-    error = np.abs(state.ee_pose[0] - START_POSE - 2 * delta)
+    error = np.abs(state.ee_pose[0] - EE_START_POSE - 2 * delta)
     assert error[:3].max() < 0.001
     assert error[3:].max() < 0.01
 
@@ -68,7 +68,7 @@ def test_other_rates_reach_the_same_place(control_hz):
     env, _ = start(control_hz=control_hz)
     repeat(env, [0.05 / control_hz, 0, 0, 0, 0, 0, SHUT], control_hz)
     state = repeat(env, [0, 0, 0, 0, 0, 0, SHUT], control_hz)
-    assert state.ee_pose[0, 0] == pytest.approx(START_POSE[0] + 0.05, abs=1e-4)
+    assert state.ee_pose[0, 0] == pytest.approx(EE_START_POSE[0] + 0.05, abs=1e-4)
     assert state.gripper[0] < 0.01
 
 

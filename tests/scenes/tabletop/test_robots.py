@@ -7,7 +7,7 @@ from support import CUBES, OPEN, SHUT, Acts, cli, pick, put, stay, step_all
 import vlaprobe as vp
 from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.scenes.robots import panda
-from vlaprobe.scenes.robots.end_effector import START_POSE, WORKSPACE, hand_rpy
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE, WORKSPACE, ee_rpy
 from vlaprobe.scenes.robots.registry import ROBOTS
 from vlaprobe.scenes.tabletop.model import build_model
 
@@ -45,7 +45,7 @@ def test_the_pandas_kinematics_agree_with_its_model():
         data.qpos[:7] = angles
         mujoco.mj_kinematics(model, data)
         site = data.site("fingertips")
-        np.testing.assert_allclose(pose, [*site.xpos, *hand_rpy(site.xmat[None])[0]], atol=1e-9)
+        np.testing.assert_allclose(pose, [*site.xpos, *ee_rpy(site.xmat[None])[0]], atol=1e-9)
 
 
 def test_the_panda_reaches_the_whole_workspace_pointing_down_and_says_where_it_falls_short():
@@ -63,7 +63,7 @@ def test_the_panda_reaches_the_whole_workspace_pointing_down_and_says_where_it_f
 @pytest.mark.parametrize("axis", range(6))
 def test_each_delta_moves_the_pandas_own_axis_within_the_step(axis):
     delta = np.eye(6)[axis] * (0.03 if axis < 3 else 0.15)
-    error = np.abs(drive("bridge", ([*delta, OPEN], 2)).ee_pose[0] - START_POSE - 2 * delta)
+    error = np.abs(drive("bridge", ([*delta, OPEN], 2)).ee_pose[0] - EE_START_POSE - 2 * delta)
     assert error[:3].max() < 0.002
     assert error[3:].max() < 0.01
 
@@ -71,11 +71,11 @@ def test_each_delta_moves_the_pandas_own_axis_within_the_step(axis):
 def test_the_pandas_elbow_does_not_drift_over_many_circles():
     angles, joints = np.linspace(0, 60 * np.pi, 600), panda.START_JOINTS[None, :7]
     for angle in angles:
-        pose = START_POSE + np.array(
+        pose = EE_START_POSE + np.array(
             [0.08 * np.sin(angle), 0.08 * np.cos(angle), 0, 0.3 * np.sin(angle), 0, 0]
         )
         _, joints = panda.inverse_kinematics(pose[None], joints)
-    _, joints = panda.inverse_kinematics(START_POSE[None], joints)
+    _, joints = panda.inverse_kinematics(EE_START_POSE[None], joints)
     assert np.abs(joints[0] - panda.START_JOINTS[:7]).max() < 0.3
 
 
@@ -97,7 +97,9 @@ def test_violent_actions_keep_the_panda_stable_and_the_cubes_above_the_table(spa
 def test_libero_actions_move_as_fast_as_in_libero(robot):
     """robosuite's controller covers 11.5 mm a step for an action of 1, and more than 1 counts as 1."""
     state = drive("libero", ([0, 7, -0.5, 0, 0, 0, -1], 8), ([0] * 7, 4), robot=robot)
-    np.testing.assert_allclose(state.ee_pose[0], np.add(START_POSE, [0, 0.092, -0.046, 0, 0, 0]), atol=0.002)
+    np.testing.assert_allclose(
+        state.ee_pose[0], np.add(EE_START_POSE, [0, 0.092, -0.046, 0, 0, 0]), atol=0.002
+    )
 
 
 def test_libero_rotations_are_about_the_worlds_axes():
@@ -158,8 +160,8 @@ def test_traces_hold_bridge_actions_whatever_the_space(tmp_path, space, action, 
     trace, _ = traces(tmp_path, policy, max_steps=10)
     assert trace.step_seconds == 1 / rate
     assert (trace.actions[:, -1] == 0).all()
-    assert np.abs(trace.hand[-1] - START_POSE).max() > 0.05
-    np.testing.assert_allclose(trace.hand[-1], START_POSE + trace.actions[:, :6].sum(axis=0), atol=0.015)
+    assert np.abs(trace.hand[-1] - EE_START_POSE).max() > 0.05
+    np.testing.assert_allclose(trace.hand[-1], EE_START_POSE + trace.actions[:, :6].sum(axis=0), atol=0.015)
 
 
 @pytest.mark.parametrize("space", ["libero", "droid", "absolute"])

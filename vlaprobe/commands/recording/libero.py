@@ -13,8 +13,8 @@ from vlaprobe.commands.recording.libero_episodes import ScriptEpisodes, is_idle,
 from vlaprobe.commands.recording.recorder import Recorder
 from vlaprobe.core.errors import InputError
 from vlaprobe.evaluate.attribution import Verdict
-from vlaprobe.scenes.libero.problems import Problem
-from vlaprobe.scenes.libero.versions import mujoco_problem, mujoco_refusal
+from vlaprobe.scenes.libero.problems import BddlProblem
+from vlaprobe.scenes.libero.versions import mujoco_error, mujoco_problem
 
 
 def record_libero(
@@ -48,7 +48,7 @@ def record_libero(
     if max_steps is not None and not (isinstance(max_steps, Integral) and max_steps >= 0):
         raise InputError(f"max_steps is a whole number, 0 or more, not {max_steps!r}")
     file = Path(env.env.bddl_file_name).absolute()
-    problem = Problem(file.stem, env.env.parsed_problem)
+    problem = BddlProblem(file.stem, env.env.parsed_problem)
     if instruction is None and problem.misleading_name:
         raise InputError(
             f'the name of {file} says "{problem.misleading_name}", but the text in it says '
@@ -57,7 +57,7 @@ def record_libero(
         )
     changed_scenes = mujoco_problem(mujoco.__version__)
     if changed_scenes and not any_mujoco:
-        return cast(RecordedLibero, _BlockedLibero(env, mujoco_refusal(changed_scenes, "any_mujoco=True")))
+        return cast(RecordedLibero, _BlockedLibero(env, mujoco_error(changed_scenes, "any_mujoco=True")))
     recorder = Recorder(
         out,
         policy,

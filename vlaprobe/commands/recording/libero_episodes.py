@@ -8,8 +8,8 @@ import numpy as np
 from vlaprobe.commands.recording.recorder import Recorder
 from vlaprobe.evaluate.attribution import Verdict
 from vlaprobe.scenes.libero import SETTLE_STEPS, STEP_LIMITS
-from vlaprobe.scenes.libero.binding import all_hold, parts_of
-from vlaprobe.scenes.libero.problems import Problem
+from vlaprobe.scenes.libero.binding import all_hold, sensor_arguments
+from vlaprobe.scenes.libero.problems import BddlProblem
 
 _PUBLISHED_LIMITS = STEP_LIMITS | {"libero-90": 400}
 
@@ -33,7 +33,13 @@ class ScriptEpisodes:
     """
 
     def __init__(
-        self, recorder: Recorder, problem: Problem, instruction: str | None, limit: int, *, limit_grows: bool
+        self,
+        recorder: Recorder,
+        problem: BddlProblem,
+        instruction: str | None,
+        limit: int,
+        *,
+        limit_grows: bool,
     ) -> None:
         self._recorder, self._task, self._to_keep = recorder, problem.task(instruction), problem.to_keep
         self._limit, self._limit_grows = limit, limit_grows
@@ -138,6 +144,6 @@ class ScriptEpisodes:
 
     def _start_recorder(self, inner: Any) -> None:
         task = self._task
-        parts = parts_of(inner, task.objects, task.destinations)
+        parts = sensor_arguments(inner, task.objects, task.destinations)
         self._recorder.cancel()
         self._recorder.start(instruction=task.instruction, goal=task.goal, template=task.template, **parts)

@@ -52,8 +52,8 @@ class Recorder:
 
     It only reads the simulation. `policy` and `split` are names in tables. A folder holds one `suite`, and
     any number of recorders may add to it, also at once. `opengl` names the backend that draws the policy's
-    pictures, and `warnings` are shown beside its score. Name any other `simulator`, so that the folder does not
-    record MuJoCo's version.
+    pictures, and `warnings` are shown beside its score. Name any other `simulator`, so that the folder
+    does not record MuJoCo's version.
     """
 
     def __init__(

@@ -5,7 +5,7 @@ import numpy as np
 from vlaprobe.evaluate.validation.agent import ScriptedAgent, rejection_sample
 from vlaprobe.evaluate.validation.end_effector import Setpoints, direction
 from vlaprobe.scenes.controller import CLOSED, OPEN
-from vlaprobe.scenes.robots.end_effector import START_POSE, WORKSPACE
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE, WORKSPACE
 
 _LOW, _HIGH = WORKSPACE[0, :3], np.append(WORKSPACE[1, :2], 0.2)
 
@@ -15,7 +15,7 @@ def stand_still(agent: ScriptedAgent) -> Setpoints:
     closes_at, trembles = agent.randint(0, 20) if agent.chance(0.4) else None, agent.chance(0.6)
     for step in range(agent.randint(5, 200)):
         grip = OPEN if closes_at is None or step < closes_at else CLOSED
-        pose = next(agent.ee.wait(1))[:6] if trembles else START_POSE.tolist()
+        pose = next(agent.ee.wait(1))[:6] if trembles else EE_START_POSE.tolist()
         yield (*pose, grip)
 
 
@@ -50,7 +50,7 @@ def random_walk(agent: ScriptedAgent) -> Setpoints:
     """Take random steps that are independent or smooth, and that may sink towards the table."""
     ee, rng = agent.ee, agent.rng
     memory, sinking = agent.choice([0.0, 0.5, 0.85]), agent.choice([0.0, 0.0, 0.002])
-    position, heading = START_POSE[:3], np.zeros(3)
+    position, heading = EE_START_POSE[:3], np.zeros(3)
     while True:
         heading = memory * heading + np.sqrt(1 - memory**2) * rng.standard_normal(3)
         position = np.clip(

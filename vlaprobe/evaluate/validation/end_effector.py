@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from vlaprobe.scenes.controller import OPEN
-from vlaprobe.scenes.robots.end_effector import START_POSE
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE
 
 Setpoint = tuple[float, ...]  # the pose to be at, then the grip
 Setpoints = Iterator[Setpoint]
@@ -20,7 +20,7 @@ Setpoints = Iterator[Setpoint]
 CUBE_TOP = 0.03
 A_LITTLE_HIGH = CUBE_TOP + 0.025  # the highest that commits
 WELL_ABOVE = CUBE_TOP + 0.05  # the lowest that clearly does not
-HOME = complex(*START_POSE[:2])
+HOME = complex(*EE_START_POSE[:2])
 MAX_OFFSET = 0.015  # the most that noise takes the end effector from its plan
 FOREVER = 1000  # steps, well past the limit
 
@@ -90,14 +90,14 @@ class NoisyEndEffector:
     """Turns a plan, held in `xy`, `z` and `grip`, into setpoints with lag and noise."""
 
     def __init__(self, params: MotionParams, rng: np.random.Generator) -> None:
-        self.xy, self.z, self.grip = HOME, float(START_POSE[2]), OPEN
+        self.xy, self.z, self.grip = HOME, float(EE_START_POSE[2]), OPEN
         self.target_yaw = 0.0
         self.max_offset = MAX_OFFSET
         self.steps = 0
         self.no_pause_until = 0
         self._params, self._rng = params, rng
         self._yaw = 0.0
-        self._trailing, self._velocity = START_POSE[:3].copy(), np.zeros(3)
+        self._trailing, self._velocity = EE_START_POSE[:3].copy(), np.zeros(3)
         self._slow_noise = np.zeros(6)
         self._grip_changes: dict[int, float] = {}
 

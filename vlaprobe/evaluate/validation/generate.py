@@ -21,7 +21,7 @@ from vlaprobe.evaluate.validation.agent import ScriptedAgent
 from vlaprobe.evaluate.validation.labels import Label, label
 from vlaprobe.scenes.registry import load_benchmark
 from vlaprobe.scenes.robots import widowx
-from vlaprobe.scenes.robots.end_effector import START_POSE
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE
 
 SETS = {"tuning": tuning.FAMILIES, "held_out": held_out.FAMILIES}
 FAMILIES = tuning.FAMILIES | held_out.FAMILIES
@@ -113,7 +113,7 @@ class _FamilyPolicy(Policy):
             if not memory:
                 intent = self._intent(index, obs.goal[i], obs.rng[i])
                 self._agents[index] = ScriptedAgent(intent, *self._names, obs.sizes[i], obs.rng[i])
-                memory.update(motion=FAMILIES[self._family](self._agents[index]), last=(*START_POSE, 1.0))
+                memory.update(motion=FAMILIES[self._family](self._agents[index]), last=(*EE_START_POSE, 1.0))
             self._agents[index].poses, self._agents[index].gripper = obs.poses[i], gripper
             setpoint = next(memory["motion"], None)
             done.append(setpoint is None)

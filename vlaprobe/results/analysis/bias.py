@@ -9,7 +9,7 @@ from vlaprobe.core.suite import SplitInfo
 from vlaprobe.results.analysis.cells import Cell
 from vlaprobe.results.formatting import Row
 from vlaprobe.results.statistics import wilson
-from vlaprobe.scenes.robots.end_effector import START_POSE
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE
 
 
 def position_bias(cell: Cell, info: SplitInfo) -> list[Row]:
@@ -19,7 +19,7 @@ def position_bias(cell: Cell, info: SplitInfo) -> list[Row]:
     places = cell["layout"][..., :2]
     sideways = info.destination_centres[:, 1]
     objects = {
-        "nearest": -np.linalg.norm(places - START_POSE[:2], axis=-1),
+        "nearest": -np.linalg.norm(places - EE_START_POSE[:2], axis=-1),
         "leftmost": places[..., 1],
         "rightmost": -places[..., 1],
     }

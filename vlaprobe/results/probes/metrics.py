@@ -72,7 +72,7 @@ def _reach(pairs: Sequence[Pair], role: str, unknown: Sequence[int]) -> Row:
 
 
 def _episodes(experiment: Experiment, split: str, *, held: bool) -> Row:
-    planned = experiment.plan[split]
+    planned = experiment.plan[split] - sum(name[0] == split for name in experiment.unchanged)
     finished = [one for one in experiment.results.values() if one.split == split]
     errors = sum(name[0] == split for name in experiment.errors)
     success = sum(one.success for one in finished)

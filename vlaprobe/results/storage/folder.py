@@ -178,7 +178,7 @@ class RunFolder:
             elif not _errors(table).all():  # a mended policy has taken over from one that only broke
                 self.skipped[file] = "it was played with other settings, or by another policy"
 
-    def warn_of_parts_set_aside(self) -> None:
+    def warn_of_skipped_parts(self) -> None:
         """Log each part that reading has skipped."""
         for file, why in self.skipped.items():
             logging.getLogger("vlaprobe").warning("%s is left out, as %s", file, why)

@@ -16,11 +16,11 @@ from vlaprobe.core.env import EnvSpec, VectorEnv
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.errors import InputError, SimulatorError
 from vlaprobe.core.task import TRAINING_SPLIT
-from vlaprobe.scenes.expert import Expert
+from vlaprobe.scenes.expert import ExpertControllers
 from vlaprobe.scenes.libero import CONTROL_HZ, PROTOCOL, STEP_LIMITS, variations
 from vlaprobe.scenes.libero.expert import LiberoPickAndPlace
-from vlaprobe.scenes.libero.problems import Problem
-from vlaprobe.scenes.libero.versions import mujoco_problem, mujoco_refusal
+from vlaprobe.scenes.libero.problems import BddlProblem
+from vlaprobe.scenes.libero.versions import mujoco_error, mujoco_problem
 from vlaprobe.scenes.robots import panda
 from vlaprobe.scenes.subprocess_env import EnvProcesses, SubprocessVectorEnv
 from vlaprobe.scenes.task_suite import TaskSpec, TaskSuite
@@ -38,10 +38,10 @@ _MAX_ENVS = 2  # in a batch, by default: each is a process of about 2 GB
 class LiberoSuite(TaskSuite):
     """LIBERO's own tasks as `train`, their paraphrases, and the same scenes with other targets."""
 
-    _problems: dict[str, Problem] = {}
+    _problems: dict[str, BddlProblem] = {}
 
     @classmethod
-    def of(cls, name: str, problems: Sequence[Problem]) -> "LiberoSuite":
+    def of(cls, name: str, problems: Sequence[BddlProblem]) -> "LiberoSuite":
         """Return the suite of these problems."""
         tasks = [problem.task() for problem in problems]
         splits = {
@@ -90,7 +90,9 @@ class Libero(Benchmark):
                 "be a variant such as LIBERO-Plus or LIBERO-PRO, which `run` does not play: use "
                 "vp.record_libero in that benchmark's own script."
             )
-        self.suite = LiberoSuite.of(name, list(itertools.starmap(Problem, self._found["problems"].items())))
+        self.suite = LiberoSuite.of(
+            name, list(itertools.starmap(BddlProblem, self._found["problems"].items()))
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.suite.name, "panda", self._any_mujoco)  # another machine has its own LIBERO
@@ -117,13 +119,13 @@ class Libero(Benchmark):
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self._found["world"], self._found["mujoco"], protocol=PROTOCOL)
 
-    def expert(self, split: str) -> Expert:
-        return Expert(LiberoPickAndPlace)
+    def expert(self, split: str) -> ExpertControllers:
+        return ExpertControllers(LiberoPickAndPlace)
 
     def prepare(self, splits: Sequence[str], cameras: bool) -> str | None:
         if (problem := mujoco_problem(self._found["mujoco"])) and not self._mujoco_checked:
             if not self._any_mujoco:
-                raise InputError(mujoco_refusal(problem, "--any-mujoco to `run`, `probe` or `check`"))
+                raise InputError(mujoco_error(problem, "--any-mujoco to `run`, `probe` or `check`"))
             logging.getLogger("vlaprobe").warning("%s", problem)
         self._mujoco_checked = True
         backend = self._start_opengl() if cameras else None

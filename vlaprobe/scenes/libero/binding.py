@@ -6,7 +6,7 @@ from typing import Any
 _ON_AN_OBJECT = 0.03  # LIBERO's `On` holds this near to the lower object's centre
 
 
-def parts_of(inner: Any, objects: Sequence[str], destinations: Sequence[str]) -> dict[str, Any]:
+def sensor_arguments(inner: Any, objects: Sequence[str], destinations: Sequence[str]) -> dict[str, Any]:
     """Return the arguments of `Sensors`. A reset may rebuild the model, so call this again after each."""
     model, prefix = inner.sim.model._model, inner.robots[0].gripper.naming_prefix
     bodies = {name: model.body(number).name for name, number in inner.obj_body_id.items()}

@@ -32,9 +32,9 @@ from vlaprobe.core.geometry import heading, wrapped
 from vlaprobe.scenes.action_conversion import LIBERO_SCALE, ArmState, to_bridge
 from vlaprobe.scenes.controller import Grasp
 from vlaprobe.scenes.libero import CONTROL_HZ, RELATIONS, SETTLE_STEPS
-from vlaprobe.scenes.libero.binding import parts_of
+from vlaprobe.scenes.libero.binding import sensor_arguments
 from vlaprobe.scenes.libero.expert import RIM, WIDEST
-from vlaprobe.scenes.libero.trials import Trials
+from vlaprobe.scenes.libero.trials import TrialResetter
 from vlaprobe.scenes.robots import panda
 from vlaprobe.scenes.sensors import Sensors
 
@@ -93,7 +93,7 @@ class LiberoEnv(Env):
         )
         self._inner = inner = self._env.env
         self._model, self._data = inner.sim.model._model, inner.sim.data._data
-        self._trials, self._initial_states = Trials(inner), _initial_states(_files(suite, name)[1])
+        self._trials, self._initial_states = TrialResetter(inner), _initial_states(_files(suite, name)[1])
         # MuJoCo's poses and contacts lag a substep behind `qpos`, and so do LIBERO's cameras.
         self._lagging_qpos, integrate = self._data.qpos.copy(), inner.sim.step
 
@@ -120,7 +120,7 @@ class LiberoEnv(Env):
         else:
             self._trials.reset(episode.layout_seed % 2**32, 0)
         self._hold(SETTLE_STEPS)
-        self._sensors = Sensors(**parts_of(self._inner, episode.objects, episode.destinations))
+        self._sensors = Sensors(**sensor_arguments(self._inner, episode.objects, episode.destinations))
         self._target = self._sensors.read().ee_pose
 
     def describe(self) -> SceneInfo:

@@ -23,7 +23,7 @@ _KNOWN_REWORDINGS = """
 """
 
 
-class Problem:
+class BddlProblem:
     """A parsed BDDL file. Names are LIBERO's own, so look-alikes differ: akita_black_bowl_1 and _2."""
 
     def __init__(self, name: str, parsed: Mapping[str, Any]) -> None:

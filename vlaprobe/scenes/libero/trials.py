@@ -12,7 +12,7 @@ from robosuite.utils.errors import RandomizationError
 _ATTEMPTS = 100  # LIBERO's own wrapper retries for ever
 
 
-class Trials:
+class TrialResetter:
     """Resets a new environment to any trial. Build it with `hard_reset=False`, which is far quicker."""
 
     def __init__(self, inner: Any) -> None:

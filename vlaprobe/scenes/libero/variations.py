@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from vlaprobe.scenes.libero.problems import Problem
+from vlaprobe.scenes.libero.problems import BddlProblem
 from vlaprobe.scenes.task_suite import TaskSpec
 
 # Each wording is a template, and replacements that are made in one pass. Objects keep their names.
@@ -47,7 +47,7 @@ def paraphrases(tasks: Sequence[TaskSpec]) -> list[TaskSpec]:
     ]
 
 
-def retargeted(problems: Sequence[Problem]) -> list[TaskSpec]:
+def retargeted(problems: Sequence[BddlProblem]) -> list[TaskSpec]:
     """Return the problems that can be asked of another object without becoming another of the suite."""
     tasks = []
     for turn, problem in enumerate(problems):
@@ -67,7 +67,7 @@ def _replaced(text: str, words: dict[str, str]) -> str:
     return re.sub(rf"\b({'|'.join(words)})\b", lambda found: words[found[0]], text)
 
 
-def with_other_objects(problem: Problem) -> list[TaskSpec]:
+def with_other_objects(problem: BddlProblem) -> list[TaskSpec]:
     """Return the problem with each other object that could be its first target."""
     task, phrase = problem.task(), _FIRST_OBJECT.match(problem.prompt)
     if not task.goal or not phrase:

@@ -17,7 +17,7 @@ def mujoco_problem(version: str) -> str | None:
     return f"MuJoCo {version} {change}, so scores do not compare with published ones."
 
 
-def mujoco_refusal(problem: str, option: str) -> str:
+def mujoco_error(problem: str, option: str) -> str:
     """Return the error message for a `problem`, which names the `option` that overrides it."""
     return (
         f"{problem} Install mujoco==3.3.2 in LIBERO's environment, or add {option} to go ahead all the same."

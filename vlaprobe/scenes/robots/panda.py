@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from vlaprobe.core.arrays import Floats
-from vlaprobe.scenes.robots.end_effector import START_POSE, WORKSPACE, hand_axes, hand_rpy
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE, WORKSPACE, ee_axes, ee_rpy
 
 JOINTS = 7
 JOINT_SPEED = 2.175  # rad/s, the rated limit of the slowest joints
 FINGER_TRAVEL = 0.04
 FINGER_SPEED = 0.2
 PAD_OVERHANG = 0.006
-HAND_HALF_WIDTH = 0.1
+GRIPPER_HALF_WIDTH = 0.1
 # The arm cannot fold enough to reach what a WidowX does, so it is bolted this far back on its base plate.
 SETBACK = 0.25
 
@@ -69,7 +69,7 @@ def _frames(joints: Floats) -> Floats:
 def forward_kinematics(joints: Floats) -> Floats:
     """Return `(n, 6)` end-effector poses for `(n, 7)` joint angles."""
     tips = _frames(joints)[:, -1]
-    return np.hstack([tips[:, :3, 3], hand_rpy(tips[:, :3, :3].reshape(-1, 9))])
+    return np.hstack([tips[:, :3, 3], ee_rpy(tips[:, :3, :3].reshape(-1, 9))])
 
 
 def inverse_kinematics(pose: Floats, near: Floats) -> tuple[Floats, Floats]:
@@ -78,7 +78,7 @@ def inverse_kinematics(pose: Floats, near: Floats) -> tuple[Floats, Floats]:
     Damped least squares. Each arm stops on its own error, so none depends on the others in the batch.
     """
     pose, joints = np.clip(pose, *WORKSPACE), near.copy()
-    pointing, opening = hand_axes(pose[:, 3:])
+    pointing, opening = ee_axes(pose[:, 3:])
     wanted = np.stack([pointing, opening, np.cross(pointing, opening), pose[:, :3]], axis=2)
     rows = np.arange(len(pose))
     for _ in range(_ITERATIONS):
@@ -123,4 +123,4 @@ def _improved(joints: Floats, frames: Floats, error: Floats) -> Floats:
     return np.asarray(np.clip(joints + step, *JOINT_RANGE))
 
 
-START_JOINTS = np.append(inverse_kinematics(START_POSE[None], _READY[None])[1], [FINGER_TRAVEL] * 2)
+START_JOINTS = np.append(inverse_kinematics(EE_START_POSE[None], _READY[None])[1], [FINGER_TRAVEL] * 2)

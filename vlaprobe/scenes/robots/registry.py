@@ -16,7 +16,7 @@ class Robot:
     finger_travel: float  # of each finger, from shut to open
     finger_speed: float
     pad_overhang: float  # past the point between the fingertips
-    hand_half_width: float
+    gripper_half_width: float
     start_joints: Floats
     # From target poses, and joint angles to stay near, to the nearest reachable poses and their angles.
     inverse_kinematics: Callable[[Floats, Floats], tuple[Floats, Floats]]
@@ -30,7 +30,7 @@ ROBOTS: dict[str, Robot] = {
         finger_travel=widowx.FINGER_TRAVEL,
         finger_speed=widowx.FINGER_SPEED,
         pad_overhang=widowx.PAD_OVERHANG,
-        hand_half_width=widowx.HAND_HALF_WIDTH,
+        gripper_half_width=widowx.GRIPPER_HALF_WIDTH,
         start_joints=widowx.START_JOINTS,
         inverse_kinematics=lambda pose, _near: widowx.inverse_kinematics(pose),
         menagerie="trossen_wx250s",
@@ -41,7 +41,7 @@ ROBOTS: dict[str, Robot] = {
         finger_travel=panda.FINGER_TRAVEL,
         finger_speed=panda.FINGER_SPEED,
         pad_overhang=panda.PAD_OVERHANG,
-        hand_half_width=panda.HAND_HALF_WIDTH,
+        gripper_half_width=panda.GRIPPER_HALF_WIDTH,
         start_joints=panda.START_JOINTS,
         inverse_kinematics=panda.inverse_kinematics,
         menagerie="franka_emika_panda",

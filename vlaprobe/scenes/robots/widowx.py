@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from vlaprobe.core.arrays import Floats
-from vlaprobe.scenes.robots.end_effector import START_POSE, WORKSPACE, hand_axes
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE, WORKSPACE, ee_axes
 
 JOINTS = 6
 JOINT_SPEED = math.pi  # rad/s, the servos' rated limit
 FINGER_TRAVEL = 0.037
 FINGER_SPEED = 0.2
 PAD_OVERHANG = 0.006  # past the point between the fingertips
-HAND_HALF_WIDTH = 0.05
+GRIPPER_HALF_WIDTH = 0.05
 
 _SHOULDER = np.array([0.0, 0.0, 0.11065])
 _UPPER_ARM = math.hypot(0.04975, 0.25)
@@ -41,7 +41,7 @@ def inverse_kinematics(pose: Floats) -> tuple[Floats, Floats]:
 
 
 def _solve(pose: Floats) -> tuple[Floats, Floats]:
-    pointing, opening = hand_axes(pose[:, 3:])
+    pointing, opening = ee_axes(pose[:, 3:])
     x, y, z = (pose[:, :3] - _WRIST_TO_TIPS * pointing - _SHOULDER).T  # the wrist's centre
     beyond_reach = np.maximum(1 - np.sqrt((_REACH**2 - z**2) / (x**2 + y**2)), 0)
     pose[:, 0] -= x * beyond_reach
@@ -73,4 +73,4 @@ def _in_forearm_frame(vectors: Floats, waist: Floats, dip: Floats) -> tuple[Floa
     return outward * np.cos(dip) - z * np.sin(dip), sideways, outward * np.sin(dip) + z * np.cos(dip)
 
 
-START_JOINTS = np.append(inverse_kinematics(START_POSE[None])[1], [FINGER_TRAVEL, FINGER_TRAVEL])
+START_JOINTS = np.append(inverse_kinematics(EE_START_POSE[None])[1], [FINGER_TRAVEL, FINGER_TRAVEL])

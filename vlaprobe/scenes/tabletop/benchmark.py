@@ -12,7 +12,7 @@ from vlaprobe.core.edits import EDITS, MoveObject, RemoveObject
 from vlaprobe.core.env import EnvSpec, VectorEnv
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.scenes.action_conversion import CONVERTIBLE
-from vlaprobe.scenes.expert import Expert
+from vlaprobe.scenes.expert import ExpertControllers
 from vlaprobe.scenes.robots.registry import ROBOTS
 from vlaprobe.scenes.tabletop.demonstrator import FeedbackExpert
 from vlaprobe.scenes.tabletop.scene import CAMERAS
@@ -80,12 +80,12 @@ class Tabletop(Benchmark):
         menagerie = version("mujoco-menagerie") if self.suite.scene.meshes else None
         return Fingerprint(hashlib.sha256(mjcf.encode()).hexdigest()[:16], mujoco.__version__, menagerie)
 
-    def expert(self, split: str) -> Expert:
+    def expert(self, split: str) -> ExpertControllers:
         scene, limits = (
             self.suite.scene_of(split),
             {kind: one.skills for kind, one in self.suite.chores.items()},
         )
-        return Expert(feedback=FeedbackExpert(scene), skills=TabletopSkills(scene, limits))
+        return ExpertControllers(feedback=FeedbackExpert(scene), skills=TabletopSkills(scene, limits))
 
     def prepare(self, splits: Sequence[str], cameras: bool) -> str | None:
         scene = self.suite.scene

@@ -59,7 +59,7 @@ class Chore(Record):
             raise InputError("an object can go to two destinations only in turn: set ordered = true")
         valid = [placeholder for name in self.names for placeholder in (name, f"{name}_synonym")]
         for template in itertools.chain(*self.templates.values()):
-            for placeholder in slots_in(template):
+            for placeholder in placeholders_in(template):
                 if placeholder not in valid:
                     raise UnknownNameError("template slot", placeholder, valid)
 
@@ -72,7 +72,7 @@ class Chore(Record):
                 raise InputError(f"held_out has {list(entities)}, which is no choice of {', '.join(roles)}")
 
 
-def slots_in(template: str) -> Iterator[str]:
+def placeholders_in(template: str) -> Iterator[str]:
     """Yield the names of a template's placeholders, and refuse any that has a format."""
     for _, placeholder, style, conversion in string.Formatter().parse(template):
         if style or conversion:

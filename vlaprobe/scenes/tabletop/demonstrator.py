@@ -22,7 +22,7 @@ class FeedbackExpert:
 
     def __init__(self, scene: Scene) -> None:
         self._destinations = scene.destinations
-        tallest = max(one.extents[2] for one in (scene.things | scene.destinations).values())
+        tallest = max(one.extents[2] for one in (scene.movables | scene.destinations).values())
         self._grasps = {name: Grasp(one.extents.tolist(), tallest) for name, one in scene.objects.items()}
 
     def __call__(

@@ -15,12 +15,12 @@ from vlaprobe.core.env import Faults, Frame, SceneInfo, Size, StepResult, Vector
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.geometry import pinched, turned
 from vlaprobe.scenes.action_conversion import ArmState, to_bridge
-from vlaprobe.scenes.robots.end_effector import START_POSE, hand_rpy
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE, ee_rpy
 from vlaprobe.scenes.robots.registry import ROBOTS
-from vlaprobe.scenes.tabletop.checklist import Checklist
 from vlaprobe.scenes.tabletop.model import build_model, lid_travels, start_positions
 from vlaprobe.scenes.tabletop.physics import Physics
 from vlaprobe.scenes.tabletop.scene import Scene
+from vlaprobe.scenes.tabletop.success import SuccessChecker
 
 _CLEARANCE = 0.005
 _CLIPPED_BEYOND = 0.001  # metres or radians
@@ -58,13 +58,13 @@ class TabletopEnv(VectorEnv):
         self._sizes = sizes = scene.sizes
         self._radii = np.linalg.norm(sizes, axis=1) / 2
         self._resting_heights = sizes.max(axis=1) / 2 + _LEANING * sizes.min(axis=1)
-        self._lopsided = np.array([one.mesh is not None for one in scene.things.values()])
+        self._lopsided = np.array([one.mesh is not None for one in scene.movables.values()])
         places = scene.destinations
         regions = np.array(
             [[*one.centre, 0, *np.divide(one.size, 2), one.wall_height] for one in places.values()]
         )
         self._info = SceneInfo(
-            tuple(scene.things), sizes, tuple(places), regions, tuple(scene.boxes), low_walls=True
+            tuple(scene.movables), sizes, tuple(places), regions, tuple(scene.boxes), low_walls=True
         )
         self._centres, self._half_sizes = regions[:, :2].copy(), regions[:, 3:5].copy()
         self._tallest_wall = max(place.height for place in places.values())
@@ -73,7 +73,7 @@ class TabletopEnv(VectorEnv):
         self._grip = np.ones(num_envs)  # the last command, as Bridge's
         self._goal = np.zeros((num_envs, 2), int)
         self._carried = np.zeros((num_envs, len(sizes)), bool)
-        self._checklists = np.full(num_envs, None)  # for tasks of several steps
+        self._success_checkers = np.full(num_envs, None)  # for tasks of several steps
         self._histories: dict[int, list[Any]] = {}  # each one's episode, then its actions and edits
 
     def reset(self, ids: Ints, episodes: Sequence[EpisodeSpec]) -> Faults:
@@ -87,7 +87,7 @@ class TabletopEnv(VectorEnv):
         self._ctrl[ids] = self._robot.start_joints
         self._physics.forward(ids, mujoco.mjtStage.mjSTAGE_VEL)
         self._target[ids], self._target_joints[ids] = (
-            START_POSE,
+            EE_START_POSE,
             self._robot.start_joints[: self._robot.joints],
         )
         self._grip[ids], self._carried[ids] = 1, False
@@ -95,7 +95,7 @@ class TabletopEnv(VectorEnv):
         self._goal[ids] = [
             (info.objects.index(one.goal[0]), info.destinations.index(one.goal[1])) for one in said
         ]
-        self._checklists[ids] = [one.task and Checklist(scene, one.task) for one in said]
+        self._success_checkers[ids] = [one.task and SuccessChecker(scene, one.task) for one in said]
         return {}
 
     def describe(self, ids: Ints) -> list[SceneInfo]:
@@ -197,7 +197,7 @@ class TabletopEnv(VectorEnv):
         now = self._hand_pos[ids, 0, 2]
         tilt = np.abs(target[:, 3:5]).sum(axis=1) + np.abs(self._hand_mat[ids, 0, 7:]).sum(axis=1)
         hanging = np.where(held, now[:, None] - heights + self._radii, self._robot.pad_overhang)
-        lowest = np.minimum(now, target[:, 2]) - hanging.max(axis=1) - self._robot.hand_half_width * tilt
+        lowest = np.minimum(now, target[:, 2]) - hanging.max(axis=1) - self._robot.gripper_half_width * tilt
         # A primitive on the table is twice as tall as its centre is high, however it lies.
         tops = heights + np.where(self._lopsided, self._radii, heights)
         highest = np.maximum(np.where(held, 0, tops).max(axis=1), self._tallest_wall)
@@ -205,7 +205,7 @@ class TabletopEnv(VectorEnv):
         return clear
 
     def _ee_pose(self, ids: Ints) -> Floats:
-        return np.hstack([self._hand_pos[ids, 0], hand_rpy(self._hand_mat[ids, 0])])
+        return np.hstack([self._hand_pos[ids, 0], ee_rpy(self._hand_mat[ids, 0])])
 
     def _contacts(self, ids: Ints) -> Bools:
         return np.asarray(self._touching[ids].reshape(len(ids), -1, 2) > 0)
@@ -229,9 +229,9 @@ class TabletopEnv(VectorEnv):
         strays = carried & delivered
         strays[rows, target] = False
         success: Bools = placed[rows, target] & inside[rows, target, destination] & ~strays.any(axis=1)
-        for row in np.flatnonzero(self._checklists[ids]):
+        for row in np.flatnonzero(self._success_checkers[ids]):
             lids = self._qpos[ids[row], self._arm : self._objects] / self._lid_travels
-            success[row] = self._checklists[ids[row]].met(
+            success[row] = self._success_checkers[ids[row]].met(
                 inside[row], inside[row] & placed[row, :, None], lids
             )
         return success

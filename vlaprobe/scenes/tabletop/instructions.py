@@ -35,7 +35,7 @@ class Words(Record):
     keywords: tuple[_Text, ...] = ()  # the keyword parser needs all of them; by default, the first name
 
     @property
-    def marks(self) -> tuple[str, ...]:
+    def identifying_words(self) -> tuple[str, ...]:
         """The keywords that tell this entity from the others."""
         return self.keywords or self.names[:1]
 

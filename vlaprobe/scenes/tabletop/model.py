@@ -65,13 +65,13 @@ def build_spec(scene: Scene, layout: Floats | None = None, open_box: str | None 
     _configure_scene(spec, scene)
     if scene.meshes:
         dress(spec, robot)
-    for name in [*scene.destinations, *scene.things]:
+    for name in [*scene.destinations, *scene.movables]:
         if spec.body(name) or spec.geom(name) or spec.joint(name):
             raise InputError(f"{name!r} is the name of a part of the robot or the room; choose another")
     for name, destination in scene.destinations.items():
         _add_destination(spec, name, destination)
     poses = start[len(robot.start_joints) + len(scene.boxes) :].reshape(-1, 7)
-    for (name, obj), pose in zip(scene.things.items(), poses, strict=True):
+    for (name, obj), pose in zip(scene.movables.items(), poses, strict=True):
         _add_object(spec, name, obj, pose)
     spec.add_key(name="start", qpos=start, ctrl=robot.start_joints)
     return spec

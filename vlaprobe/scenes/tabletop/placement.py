@@ -31,7 +31,7 @@ def sample_start(
 
 def _fill_boxes(scene: Scene, task: Task, rng: np.random.Generator) -> tuple[Floats, str | None]:
     """Put at most one object in each box. One that the task fills stays empty, or else one other place."""
-    boxes, names = scene.boxes, list(scene.things)
+    boxes, names = scene.boxes, list(scene.movables)
     places: list[str | None] = [box for box in boxes if box not in task.destinations]
     places += [None] * max(scene.table_holds, len(names) - len(places))
     while True:

@@ -60,7 +60,7 @@ def describe(
     index: int,
 ) -> str:
     """Return words that fit the object `name` alone: by its place if that is clear, or else by negation."""
-    row = list(scene.things).index(name)
+    row = list(scene.movables).index(name)
     by_place = [one for one in relations if one.kind != "not" and one.singles_out(scene, layout, row)]
     choices = by_place or [one for one in relations if one.kind == "not"]
     words = choices[np.random.default_rng([index, 3]).integers(len(choices))].words

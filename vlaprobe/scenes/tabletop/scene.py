@@ -82,7 +82,7 @@ class Scene(Record):
     absent: Annotated[tuple[str, ...], Field(exclude=True)] = ()
 
     @property
-    def things(self) -> dict[str, ObjectSpec]:
+    def movables(self) -> dict[str, ObjectSpec]:
         """The objects and the clutter, in the order of layouts, positions and traces."""
         return self.objects | self.clutter
 
@@ -94,12 +94,12 @@ class Scene(Record):
     @property
     def table_holds(self) -> int:
         """The number of objects that fit on the table. With boxes, one place in all stays free."""
-        return min(len(self.things), max(len(self.things) + 1 - len(self.boxes), 0))
+        return min(len(self.movables), max(len(self.movables) + 1 - len(self.boxes), 0))
 
     @property
     def sizes(self) -> Floats:
         """The `(objects, 3)` full extents of the objects and the clutter."""
-        return np.array([obj.extents for obj in self.things.values()])
+        return np.array([obj.extents for obj in self.movables.values()])
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -13,11 +13,11 @@ from vlaprobe.scenes.controller import (
     OPEN,
     RELEASE_GAP,
     Action,
+    ControllerState,
     Grasp,
-    Senses,
     WaypointController,
 )
-from vlaprobe.scenes.robots.end_effector import START_POSE
+from vlaprobe.scenes.robots.end_effector import EE_START_POSE
 from vlaprobe.scenes.symbolic_state import HAND, TABLE, TaskProgress
 from vlaprobe.scenes.tabletop.scene import Scene
 
@@ -29,14 +29,14 @@ _TABLE_SPOTS = 9  # tried along each side of an area
 class SkillController(WaypointController):
     """Carries out one episode's skills. Each ends where the gripper started, where it hides nothing."""
 
-    def __init__(self, scene: Scene, senses: Senses, rng: np.random.Generator, noise: float) -> None:
-        super().__init__(START_POSE[:3], senses, rng, noise)
+    def __init__(self, scene: Scene, senses: ControllerState, rng: np.random.Generator, noise: float) -> None:
+        super().__init__(EE_START_POSE[:3], senses, rng, noise)
         self._scene = scene
         tallest_object = float(scene.sizes[:, 2].max())
         self._tallest = max(tallest_object, *(place.height for place in scene.destinations.values()))
         self._travel = self._tallest + HEADROOM + tallest_object / 2
 
-    def carry_out(self, skill: Skill, now: TaskProgress, lids: Mapping[str, float]) -> list[Action]:
+    def execute(self, skill: Skill, now: TaskProgress, lids: Mapping[str, float]) -> list[Action]:
         """Return all the actions of a possible skill, from the poses as they are now."""
         if skill.verb == "take":
             motion, grip = self._take(skill.target), CLOSED
@@ -44,22 +44,24 @@ class SkillController(WaypointController):
             motion, grip = self._put(skill.target, now), OPEN
         else:
             motion, grip = self._slide(skill.target, lids[skill.target], float(skill.verb == "open")), OPEN
-        x, y, z = START_POSE[:3].tolist()
+        x, y, z = EE_START_POSE[:3].tolist()
         return [*motion, *self.move(x, y, z, 0.0, grip)]
 
     def _take(self, name: str) -> Iterator[Action]:
-        x, y, z, yaw = self.grasp_pose(name, Grasp(self._scene.things[name].extents.tolist(), self._tallest))
+        x, y, z, yaw = self.grasp_pose(
+            name, Grasp(self._scene.movables[name].extents.tolist(), self._tallest)
+        )
         yield from self.grip_at(x, y, z, yaw, CLOSED, self._travel)
 
     def _put(self, place: str, now: TaskProgress) -> Iterator[Action]:
         (held,) = now.contents(HAND)[:1]
-        others = [self.senses.poses[name][:2] for name in self._scene.things if name != held]
+        others = [self.senses.poses[name][:2] for name in self._scene.movables if name != held]
         spots = self._table_spots() if place == TABLE else self._scene.destinations[place].spots
         if in_the_way := others if place == TABLE or now.contents(place) else []:
             gaps = np.linalg.norm(spots[:, None] - np.array(in_the_way), axis=2).min(axis=1)
             spots = spots[gaps.argmax(), None]
         x, y = self.perceived(spots[0])
-        hanging = START_POSE[2] - self.senses.poses[held][2] + self._scene.things[held].extents[2] / 2
+        hanging = EE_START_POSE[2] - self.senses.poses[held][2] + self._scene.movables[held].extents[2] / 2
         yield from self.grip_at(x, y, float(hanging) + RELEASE_GAP, 0.0, OPEN, self._travel)
 
     def _table_spots(self) -> Floats:

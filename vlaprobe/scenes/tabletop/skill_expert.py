@@ -9,7 +9,7 @@ import numpy as np
 
 from vlaprobe.core.task import Task
 from vlaprobe.core.trace import Skill
-from vlaprobe.scenes.controller import Senses
+from vlaprobe.scenes.controller import ControllerState
 from vlaprobe.scenes.symbolic_state import DONE, HAND, TABLE, SymbolicState, TaskProgress
 from vlaprobe.scenes.tabletop.scene import Scene
 from vlaprobe.scenes.tabletop.skill_controller import SkillController
@@ -28,7 +28,7 @@ class TabletopSkills(Skills):
     def limit(self, task: Task) -> int:
         return self._limits[task.kind] if task.kind else _SINGLE_STEP_LIMIT
 
-    def runner(self, senses: Senses, rng: np.random.Generator, noise: float) -> SkillController:
+    def runner(self, senses: ControllerState, rng: np.random.Generator, noise: float) -> SkillController:
         return SkillController(self.scene, senses, rng, noise)
 
     def advice(self, now: TaskProgress) -> Skill:

@@ -29,11 +29,11 @@ class Skills:
 
     def __init__(self, scene: Scene) -> None:
         self.scene, self._boxes = scene, scene.boxes
-        self._names = {_plain(name): name for name in ["", TABLE, *scene.things, *scene.destinations]}
+        self._names = {_plain(name): name for name in ["", TABLE, *scene.movables, *scene.destinations]}
         every = [
             *(Skill("open", box) for box in self._boxes),
             *(Skill("close", box) for box in self._boxes),
-            *(Skill("take", name) for name in scene.things),
+            *(Skill("take", name) for name in scene.movables),
             *(Skill("put", place) for place in [*scene.destinations, TABLE]),
             DONE,
         ]

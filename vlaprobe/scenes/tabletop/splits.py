@@ -32,12 +32,12 @@ class SceneChange(Record):
         if self.robot == "other":
             changes["robot"] = next(name for name in ROBOTS if name != scene.robot)
         changed = Scene.model_validate(dict(scene) | changes)
-        present = changed.things | changed.destinations
+        present = changed.movables | changed.destinations
         absent = tuple(name for name in [*scene.objects, *scene.destinations] if name not in present)
         return changed.model_copy(update={"absent": absent})
 
 
-class Listed(Record):
+class ListedInstruction(Record):
     """An instruction written out in full. It reaches the policy as it stands."""
 
     text: Annotated[str, Field(min_length=1)]
@@ -57,7 +57,7 @@ class SplitRule(Record):
     pairs: Literal["train", "held_out", "all"] = "train"
     targets: tuple[str, ...] = ()  # the only objects to name; by default, all
     relations: tuple[Relation, ...] = ()  # name objects by these, and not by their names
-    instructions: tuple[Listed, ...] = ()  # in place of all the above
+    instructions: tuple[ListedInstruction, ...] = ()  # in place of all the above
     scene: SceneChange = SceneChange()
 
     @model_validator(mode="after")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.scenes.tabletop.scene import Scene
-from vlaprobe.scenes.tabletop.splits import Listed
+from vlaprobe.scenes.tabletop.splits import ListedInstruction
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 DEFAULT_SPLIT = "test"
@@ -32,7 +32,9 @@ def name_key(name: str) -> str:
     )
 
 
-def read_splits(file: Path, scene: Scene, known_splits: Collection[str]) -> dict[str, list[Listed]]:
+def read_splits(
+    file: Path, scene: Scene, known_splits: Collection[str]
+) -> dict[str, list[ListedInstruction]]:
     """Return each split's rows, in the file's order. A split keeps its first or its known spelling."""
     try:
         lines = io.StringIO(file.read_text(encoding="utf-8-sig")).readlines()
@@ -41,13 +43,13 @@ def read_splits(file: Path, scene: Scene, known_splits: Collection[str]) -> dict
         raise InputError(f'line {line} is not UTF-8 text: save the file as "CSV UTF-8"') from error
     header = _find_header(lines)
     spellings = {name_key(name): name for name in known_splits}
-    splits: dict[str, list[Listed]] = {}
+    splits: dict[str, list[ListedInstruction]] = {}
     for line, cells in _rows(lines, header):
         try:
             row = _by_column(cells, header)
             split = row.get("split", DEFAULT_SPLIT).strip()
             splits.setdefault(spellings.setdefault(name_key(split), split), []).append(
-                Listed(
+                ListedInstruction(
                     text=row["instruction"],
                     object=_known_name("object", row["object"], scene.objects),
                     destination=_known_name("destination", row["destination"], scene.destinations),

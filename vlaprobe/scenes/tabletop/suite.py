@@ -15,7 +15,7 @@ from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.core.suite import LayoutRng, SplitInfo, Suite, check_split_name
 from vlaprobe.core.task import TRAINING_SPLIT, Goal, Instruction, Training
 from vlaprobe.records import Record, added, reading
-from vlaprobe.scenes.tabletop.chores import Binding, Chore, slots_in
+from vlaprobe.scenes.tabletop.chores import Binding, Chore, placeholders_in
 from vlaprobe.scenes.tabletop.instructions import Texts, Words, balanced_order, chore_instructions
 from vlaprobe.scenes.tabletop.placement import sample_start
 from vlaprobe.scenes.tabletop.relations import ROBOT, describe
@@ -50,8 +50,10 @@ class TabletopSuite(Record, Suite):
     def training(self, draw: int = 0) -> Training:
         return Training(
             instructions=tuple(self._at_seed_0(TRAINING_SPLIT, self._listed(TRAINING_SPLIT, draw))),
-            object_keywords={name: self.words[name].marks for name in self.scene.objects},
-            destination_keywords={name: self.words[name].marks for name in self.scene.destinations},
+            object_keywords={name: self.words[name].identifying_words for name in self.scene.objects},
+            destination_keywords={
+                name: self.words[name].identifying_words for name in self.scene.destinations
+            },
         )
 
     def episodes(
@@ -62,7 +64,7 @@ class TabletopSuite(Record, Suite):
         @cache
         def of_split(split: str) -> tuple[Scene, list[Instruction], tuple[str, ...], tuple[str, ...]]:
             scene = self.scene_of(split)
-            return scene, self._listed(split, draw), tuple(scene.things), tuple(scene.destinations)
+            return scene, self._listed(split, draw), tuple(scene.movables), tuple(scene.destinations)
 
         for split, index in names:
             scene, listed, objects, destinations = of_split(split)
@@ -96,7 +98,7 @@ class TabletopSuite(Record, Suite):
     def describe(self, split: str, episodes: int | None = None) -> SplitInfo:
         scene, rule = self.scene_of(split), self.splits[split]
         return SplitInfo(
-            objects=list(scene.things),
+            objects=list(scene.movables),
             targets=list(scene.objects),
             destinations=list(scene.destinations),
             object_choices=len(rule.targets or scene.objects),
@@ -106,7 +108,7 @@ class TabletopSuite(Record, Suite):
             only_held_out=rule.pairs == "held_out",
             task_kinds=list(self.chores),
             destination_centres=np.array([place.centre for place in scene.destinations.values()]),
-            appearance={name: one.appearance for name, one in scene.things.items()},
+            appearance={name: one.appearance for name, one in scene.movables.items()},
         )
 
     def options(self) -> Mapping[str, object]:
@@ -161,7 +163,7 @@ class TabletopSuite(Record, Suite):
         if split not in self.splits or not (relations := self.splits[split].relations):
             return instruction
         scene = self.scene_of(split)
-        marks = {name: " ".join(self.words[name].marks) for name in scene.objects}
+        marks = {name: " ".join(self.words[name].identifying_words) for name in scene.objects}
         words = describe(relations, instruction.goal.object, scene, layout, marks, index)
         slots = {
             slot: words if slot.startswith("object") else instruction.destination_words for slot in _SLOTS
@@ -279,6 +281,6 @@ class TabletopSuite(Record, Suite):
 
 
 def _check_slots(template: str) -> None:
-    for slot in slots_in(template):
+    for slot in placeholders_in(template):
         if slot not in _SLOTS:
             raise UnknownNameError("template slot", slot, _SLOTS)

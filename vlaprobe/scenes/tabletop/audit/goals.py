@@ -55,7 +55,7 @@ def collisions(scene: Scene, episodes: Sequence[EpisodeSpec]) -> Iterator[Proble
         mujoco.mj_forward(model, data)
         for geoms in data.contact.geom[data.contact.dist < -_MAX_PENETRATION]:
             names = sorted(model.body(body).name for body in model.geom_bodyid[geoms])
-            if scene.things.keys() & names:
+            if scene.movables.keys() & names:
                 found.append(f"first in {episode.index}: {' and '.join(names)}")
                 break
     if found:

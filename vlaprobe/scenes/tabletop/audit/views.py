@@ -32,7 +32,7 @@ def hidden(scene: Scene, episodes: Sequence[EpisodeSpec]) -> Iterator[Problem]:
             else seen[name]
         )
         cleared = layouts.copy()
-        cleared[:, [other != name for other in scene.things], 0] = FAR_AWAY
+        cleared[:, [other != name for other in scene.movables], 0] = FAR_AWAY
         own = {
             other: place if other == name else place.model_copy(update={"centre": (FAR_AWAY, 0)})
             for other, place in scene.destinations.items()
@@ -52,9 +52,9 @@ def hidden(scene: Scene, episodes: Sequence[EpisodeSpec]) -> Iterator[Problem]:
 
 def _boxes_of(scene: Scene, name: str, layouts: Floats) -> list[str | None]:
     """Return the box in which an object starts, in each layout."""
-    if name not in scene.things:
+    if name not in scene.movables:
         return [None] * len(layouts)
-    starts = layouts[:, list(scene.things).index(name), :2]
+    starts = layouts[:, list(scene.movables).index(name), :2]
     return [next((box for box, one in scene.boxes.items() if one.contains(xy)), None) for xy in starts]
 
 

@@ -83,7 +83,7 @@ def _leaked_words(
         for role, identity in one.goal._asdict().items():
             words = suite.words[identity]
             if identity not in familiar:
-                held_out[" ".join(words.marks)] = identity
+                held_out[" ".join(words.identifying_words)] = identity
             elif words.synonym and f"{{{role}_synonym}}" in one.template:
                 held_out[words.synonym] = identity
         for identity in itertools.chain(*one.task.steps) if one.task else ():
@@ -101,7 +101,7 @@ def _leaked_words(
 def _leaked_scene(suite: TabletopSuite, split: str) -> Iterator[str]:
     scene, training = suite.scene_of(split), suite.scene
     for name, obj in scene.objects.items():
-        twin = next((other for other, seen in training.things.items() if seen == obj), None)
+        twin = next((other for other, seen in training.movables.items() if seen == obj), None)
         if twin and name not in training.objects:
             yield f"the new object {name} is in training's scene, as {twin}"
     new, old = scene.layout.areas, training.layout.areas
@@ -129,8 +129,8 @@ def _shared_names(suite: TabletopSuite, split: str) -> Iterator[str]:
         for name in sorted(ours & theirs):
             yield f"{name!r} names both {first} and {second}"
     if not suite.splits[split].relations:
-        for first, second in itertools.combinations(scene.things, 2):
-            if first in scene.objects and scene.things[first] == scene.things[second]:
+        for first, second in itertools.combinations(scene.movables, 2):
+            if first in scene.objects and scene.movables[first] == scene.movables[second]:
                 yield f"{first} and {second} look the same"
 
 
@@ -151,7 +151,11 @@ def _mislabelled(suite: TabletopSuite, split: str) -> Iterator[str]:
     for one in suite.splits[split].instructions:
         words = set(_words(one.text))
         for label, options in zip(one.goal, ([*scene.objects], [*scene.destinations]), strict=True):
-            named = [name for name in options if words.issuperset(_words(" ".join(suite.words[name].marks)))]
+            named = [
+                name
+                for name in options
+                if words.issuperset(_words(" ".join(suite.words[name].identifying_words)))
+            ]
             if len(named) == 1 and label not in named and not words & _RELATING:
                 yield f"{one.text!r} names {named[0]}, and is labelled {label}"
 

@@ -6,11 +6,11 @@ from vlaprobe.scenes.symbolic_state import SHUT_BELOW
 from vlaprobe.scenes.tabletop.scene import Scene
 
 
-class Checklist:
+class SuccessChecker:
     """Tracks one episode's progress through its task. It must see every control step."""
 
     def __init__(self, scene: Scene, task: Task) -> None:
-        objects, places = list(scene.things), list(scene.destinations)
+        objects, places = list(scene.movables), list(scene.destinations)
         cells = {step: (objects.index(step.object), places.index(step.destination)) for step in task.steps}
         self._to_pass = [cells[step] for step in task.steps] if task.ordered else []
         self._final = [cells[step] for step in task.final_steps]
