@@ -85,7 +85,7 @@ class Benchmark(ABC):
         return Fingerprint(hashlib.sha256("".join(sources).encode()).hexdigest()[:16])
 
     def expert(self, split: str) -> Any:
-        """Return the `scenes.expert.ExpertControllers` behind `oracle` and `demos`, or None for the usual one."""
+        """Return the `ExpertControllers` behind `oracle` and `demos`, or None for the usual ones."""
         return None
 
     def prepare(self, splits: Sequence[str], cameras: bool) -> str | None:
