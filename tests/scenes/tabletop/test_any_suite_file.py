@@ -1,7 +1,7 @@
 """Whatever a suite's file holds, it gives a suite that can be played, or a refusal."""
 
+import random
 import re
-from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -20,20 +20,24 @@ CELLS = ["instruction,object,destination", ",split", "red_cube", "tray", "train"
 
 
 def load_or_refuse(file):
-    with suppress(vp.InputError):
+    """Return whether the file was accepted."""
+    try:
         suite = vp.load_suite(file)
         episodes = list(suite.episodes([(split, 0) for split in suite.splits], seed=0, draw=0))
-        assert [episode.split for episode in episodes] == list(suite.splits)
+    except vp.InputError:
+        return False
+    assert [episode.split for episode in episodes] == list(suite.splits)
+    return True
 
 
 @pytest.mark.parametrize("name", ["cubes", "axes", "pantry"])
-@SEEDED
-@given(st.randoms(use_true_random=False), st.sampled_from(ODD))
-def test_a_suite_with_any_value_changed(tmp_path, name, rng, odd):
-    text = built_in_suites()[name].read_text()
-    start, end = rng.choice([found.span() for found in VALUE.finditer(text)])
-    (file := tmp_path / "suite.toml").write_text(text[:start] + odd + text[end:])
-    load_or_refuse(file)
+def test_a_suite_with_any_value_changed(tmp_path, name):
+    text, file, rng = built_in_suites()[name].read_text(), tmp_path / "suite.toml", random.Random(0)
+    accepted = 0
+    for start, end in rng.choices([found.span() for found in VALUE.finditer(text)], k=100):
+        file.write_text(text[:start] + rng.choice(ODD) + text[end:])
+        accepted += load_or_refuse(file)
+    assert 0 < accepted < 50
 
 
 @SEEDED
