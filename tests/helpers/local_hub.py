@@ -69,8 +69,6 @@ def serving_hub(folder, cache):
         patch.setattr(huggingface_hub.hf_api.api, "endpoint", url)
         patch.setattr(constants, "HF_HUB_CACHE", str(cache))
         patch.setattr(constants, "HF_HUB_OFFLINE", False)
-        # The environment may set a timeout too large for a socket.
-        patch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", constants.DEFAULT_ETAG_TIMEOUT)
         patch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         patch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=lambda seconds: None))
         threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()

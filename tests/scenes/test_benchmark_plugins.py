@@ -1,14 +1,13 @@
 """A benchmark from outside the package: its verdicts, its faults, and the conformance test."""
 
 import dataclasses
+import importlib
 import os
-import shutil
-import subprocess
 import sys
 
 import numpy as np
 import pytest
-from other_benchmarks import EXAMPLE, install
+from other_benchmarks import install
 from support import Acts, cli, stay
 
 import vlaprobe as vp
@@ -103,23 +102,93 @@ def test_a_changed_benchmark_neither_resumes_nor_renders_a_folder(blocks, tmp_pa
         vp.replay(tmp_path / "run", "train/0", out=tmp_path / "a.gif")
 
 
-def test_the_default_fingerprint_follows_the_environment_s_file_too(tmp_path, monkeypatch):
-    copy = shutil.copytree(EXAMPLE, tmp_path / "copy")
-    command = [
-        sys.executable,
-        "-B",
-        "-c",
-        "from blocks_benchmark import Blocks; print(Blocks().fingerprint())",
-    ]
-    before = subprocess.check_output(command, cwd=copy)
-    (copy / "blocks_env.py").write_text((copy / "blocks_env.py").read_text().replace("0.012", "0.02"))
-    assert subprocess.check_output(command, cwd=copy) != before
+@pytest.mark.parametrize(
+    ("mention", "file"),
+    [
+        ("from sim import X", "sim.py"),
+        ("return 'sim:Env'", "sim.py"),
+        ("import between", "sim.py"),
+        ("from .envs import sim", "lab/envs/sim.py"),
+        ("return 'lab.envs.sim:Env'", "lab/envs/sim.py"),
+    ],
+)
+def test_the_default_fingerprint_follows_what_is_imported_late_or_only_named(
+    blocks, tmp_path, monkeypatch, mention, file
+):
+    module = "lab.mine" if "/" in file else "mine"
+    (tmp_path / "lab/envs").mkdir(parents=True)
+    (tmp_path / "between.py").write_text("import sim")
+    (tmp_path / f"{module.replace('.', '/')}.py").write_text(
+        f"from blocks_benchmark import Blocks\nclass Mine(Blocks):\n    def later(self): {mention}\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    benchmark, seen = importlib.import_module(module).Mine(), []
+    for edited, text in [(file, "X = 1"), ("unrelated.py", "X = 2"), (file, "X = 2")]:
+        (tmp_path / edited).write_text(text)
+        seen.append(benchmark.fingerprint())
+    benchmark.friction = 2
+    assert seen[0] == seen[1] != seen[2] != benchmark.fingerprint()
+    for name in {module, module.partition(".")[0]}:
+        del sys.modules[name]
+
+
+def test_robots_are_not_mixed_and_a_folder_reopens_with_its_own(blocks, tmp_path, monkeypatch):
+    def start(self, robot="gantry"):
+        self.robot = robot
+
+    spec = blocks.spec
+    monkeypatch.setattr(blocks, "__init__", start)
+    monkeypatch.setattr(blocks, "robots", ("gantry", "slow"))
+    monkeypatch.setattr(blocks, "with_robot", lambda self, robot: blocks(robot or self.robot))
+    monkeypatch.setattr(
+        blocks, "spec", lambda self, split: dataclasses.replace(spec(self, split), robot=self.robot)
+    )
+    vp.run("oracle", "blocks", out=tmp_path / "run", episodes=1, robot="slow", **QUIET)
+    assert vp.open(tmp_path / "run").benchmark.robot == "slow"
+    with pytest.raises(vp.InputError, match="robot: was 'slow', is now 'gantry'"):
+        vp.run("keyword", "blocks", out=tmp_path / "run", episodes=1, **QUIET)
 
 
 @pytest.mark.parametrize("method", ["reset", "step"])
-def test_an_exception_of_the_simulator_is_an_error_of_that_episode_alone(changed, tmp_path, method):
-    def breaks(original, env, argument):
+def test_a_pose_that_is_not_finite_is_an_error_and_no_failure(changed, tmp_path, method):
+    def blows_up(original, env, argument):
         result = original(env, argument)
+        env.blocks *= np.nan if env.goal == ("green_block", "left_mat") else 1
+        return result
+
+    run = vp.run("oracle", changed(method, blows_up), out=tmp_path / "run", **QUIET)
+    assert [row["outcome"] for row in run.episodes()] == ["success"] * 2 + ["error"] + ["success"] * 3
+    assert run.first_error()["cause"] == "the simulator broke: a pose is not finite"
+
+
+@pytest.mark.parametrize("method", ["__init__", "reset"])
+def test_demonstrations_name_the_simulator_s_error(changed, tmp_path, method):
+    with pytest.raises(vp.InputError, match=r"0 of .* the simulator broke: ZeroDivisionError"):
+        vp.demos(changed(method, lambda *_: 1 / 0), out=tmp_path / "demos", episodes=6, progress=False)
+
+
+def test_the_expert_is_not_run_at_a_rate_that_does_not_fit(blocks, tmp_path, monkeypatch):
+    spec = dataclasses.replace(blocks().spec("train"), control_hz=12)
+    monkeypatch.setattr(blocks, "spec", lambda *_: spec)
+    with pytest.raises(vp.InputError, match="the expert acts at 5 Hz, but blocks takes 12 Hz"):
+        vp.demos("blocks", out=tmp_path / "demos")
+    assert [row["checked"] for row in vp.suite("blocks").table()] == [0, 0]
+
+
+def test_an_audit_claims_only_the_checks_that_it_made(blocks):
+    assert "has no check for leaks" in " ".join(str(vp.suite("blocks", episodes=1)).split())
+
+
+def test_processes_without_a_limit_are_refused(blocks, tmp_path, monkeypatch):
+    monkeypatch.setattr(type(vp.load_benchmark("blocks-in-processes")), "spec", blocks.spec)
+    with pytest.raises(vp.InputError, match="needs max_envs"):
+        vp.run("oracle", "blocks-in-processes", out=tmp_path / "run", **QUIET)
+
+
+@pytest.mark.parametrize("method", ["reset", "describe", "observe", "step"])
+def test_an_exception_of_the_simulator_is_an_error_of_that_episode_alone(changed, tmp_path, method):
+    def breaks(original, env, *arguments):
+        result = original(env, *arguments)
         return 1 / 0 if env.goal == ("green_block", "left_mat") else result
 
     run = vp.run("oracle", changed(method, breaks), out=tmp_path / "run", **QUIET)

@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import huggingface_hub
+from huggingface_hub import constants
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError, OfflineModeIsEnabled
 
 from vlaprobe.core.errors import InputError
@@ -27,6 +28,8 @@ _HTTP_ADVICE = {
     403: "this account or network may not read the model",
     404: "check the name and the revision",
 }
+# Mirrors set a huge timeout to mean none, and the hub's HTTP client overflows on one above 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 20 * 24 * 3600)
 
 
 @dataclass

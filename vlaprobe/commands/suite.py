@@ -13,6 +13,7 @@ from vlaprobe.core.benchmark import Benchmark, Problem
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.task import NO_GOAL, TRAINING_SPLIT, Instruction, Training
 from vlaprobe.evaluate.attribution.dispatch import judge
+from vlaprobe.evaluate.compatibility import obstacle
 from vlaprobe.evaluate.config import RunConfig
 from vlaprobe.evaluate.rollout.resets import first_views
 from vlaprobe.evaluate.rollout.runner import rollout
@@ -34,6 +35,7 @@ class Audit:
 
     name: str
     rows: list[Row]
+    audited: Sequence[str] = ()  # the faults that were looked for, beside goals that the oracle cannot reach
 
     def table(self) -> list[Row]:
         """Return one dict for each split."""
@@ -54,7 +56,11 @@ class Audit:
 
     def _splits(self) -> Table:
         counts = ("instructions", "templates", "pairs")
-        clean = "No leak, ambiguity, collision, hidden target or unreachable goal was found."
+        clean = (
+            f"No {', '.join(self.audited)} or unreachable goal was found."
+            if self.audited
+            else "The oracle failed in no episode. This benchmark has no check for leaks or hidden targets."
+        )
         return Table(
             f"Suite {self.name}",
             ["split", "differs from training in", "instruc-\ntions", "templates", "pairs", "oracle"],
@@ -68,7 +74,7 @@ class Audit:
                 for row in self.rows
             ],
             [
-                "Views and the oracle are checked on each split's first episodes.",
+                "Scenes are checked on each split's first episodes.",
                 *[clean] * (not self.problems),
             ],
             group_columns=0,
@@ -114,21 +120,17 @@ def suite(
         each = max(1, _TILES // len(sampled))
         tiles = [tile for some in sampled.values() for tile in _tiles(benchmark, some[:each])]
         save_image(contact_sheet(tiles, _COLUMNS, _GAP, "white"), image)
-    return Audit(
-        benchmark.suite.name, [_audit(benchmark, name, some, draw) for name, some in sampled.items()]
-    )
+    rows = [_audit(benchmark, name, some, draw) for name, some in sampled.items()]
+    return Audit(benchmark.suite.name, rows, benchmark.audited)
 
 
 def _audit(benchmark: Benchmark, split: str, episodes: Sequence[EpisodeSpec], draw: int) -> Row:
     suite, info = benchmark.suite, benchmark.suite.describe(split)
     said, problems = suite.instructions(draw)[split], list(benchmark.audit(split, episodes, draw))
-    # The oracle only picks and places, in Bridge's action space.
-    tried = [
-        one
-        for one in episodes
-        if one.instruction.goal != NO_GOAL and "bridge" in benchmark.spec(split).action_spaces
-    ]
-    traces = rollout(benchmark, ScriptedPolicy(), tried) if tried else []
+    oracle = ScriptedPolicy()
+    fits = not obstacle(benchmark, split, oracle)
+    tried = [one for one in episodes if fits and one.instruction.goal != NO_GOAL]  # it only picks and places
+    traces = rollout(benchmark, oracle, tried) if tried else []
     if failures := [(one, trace) for one, trace in zip(tried, traces, strict=True) if not trace.success]:
         first, trace = failures[0]
         example = f"first in {first.index}, {' to '.join(first.instruction.goal)}: {judge(trace).cause}"

@@ -6,6 +6,7 @@ import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from vlaprobe.core.arrays import Floats, Ints, Pixels
 from vlaprobe.core.env import Env, EnvSpec, Size, VectorEnv
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.errors import InputError, SimulatorError
+from vlaprobe.core.sources import source_files
 from vlaprobe.core.suite import Suite
 
 
@@ -54,6 +56,7 @@ class Benchmark(ABC):
 
     suite: Suite
     robots: Sequence[str] = ()  # those that `with_robot` can choose from
+    audited: Sequence[str] = ()  # the faults that `audit` looks for, in words
 
     @abstractmethod
     def spec(self, split: str) -> EnvSpec:
@@ -68,21 +71,23 @@ class Benchmark(ABC):
     def fingerprint(self) -> Fingerprint:
         """Return what decides the episodes.
 
-        The default is a hash of the file that defines this class, and of those that define the environments
-        and benchmarks which that file imports. Write your own to add assets or a simulator's version.
+        The default is a hash of this object's numbers and strings, and of the source of its class, of the
+        environments that it imports, and of their own modules. Write your own to add assets or a version.
         """
-        names = vars(sys.modules[type(self).__module__]).values()
-        classes = [
-            one for one in names if inspect.isclass(one) and issubclass(one, (Env, VectorEnv, Benchmark))
-        ]
-        own = (one for one in [type(self), *classes] if not one.__module__.startswith("vlaprobe."))
-        try:
-            sources = sorted({inspect.getsource(sys.modules[one.__module__]) for one in own})
-        except (OSError, TypeError) as error:
-            raise InputError(
-                f"{type(self).__name__} is in no file, so it needs its own `fingerprint`"
-            ) from error
-        return Fingerprint(hashlib.sha256("".join(sources).encode()).hexdigest()[:16])
+        imported = vars(sys.modules[type(self).__module__]).values()
+        classes = [one for one in imported if inspect.isclass(one) and issubclass(one, (Env, VectorEnv))]
+        names = {one.__module__ for one in [*type(self).__mro__, *classes] if one not in (ABC, object)}
+        modules = [sys.modules[name] for name in names if not name.startswith("vlaprobe.")]
+        if not all(Path(getattr(module, "__file__", "")).is_file() for module in modules):
+            raise InputError(f"{type(self).__name__} is in no file, so it needs its own `fingerprint`")
+        sources = sorted({file.read_bytes() for module in modules for file in source_files(module)})
+        options = sorted(pair for pair in vars(self).items() if isinstance(pair[1], str | int | float))
+        return Fingerprint(hashlib.sha256(b"".join([*sources, repr(options).encode()])).hexdigest()[:16])
+
+    @property
+    def robot_name(self) -> str:
+        """The robot of its first split."""
+        return self.spec(next(iter(self.suite.splits))).robot
 
     def expert(self, split: str) -> Any:
         """Return the `ExpertControllers` behind `oracle` and `demos`, or None for the usual ones."""

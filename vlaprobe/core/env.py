@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vlaprobe.core.arrays import Bools, Floats, Ints, Pixels
 from vlaprobe.core.edits import Edit
@@ -31,7 +32,7 @@ class EnvSpec:
     edits: tuple[type, ...] = ()  # the kinds that `apply` takes
     aspect: float = 4 / 3  # the width of the cameras' view over its height
     settle_seconds: float = 0.0  # how long objects may take to come to rest after the last action
-    max_envs: int | None = None  # the largest default batch, where each environment needs a process
+    max_envs: int | None = None  # the largest default batch; required where each environment is a process
     shared_scene: bool = False  # any environment can quickly render the state of any episode of the split
 
 
@@ -62,7 +63,8 @@ class Frame:
     """The ground truth at one control step.
 
     The shapes are those of one environment. A `VectorEnv` puts `n` in front of each. Where its scenes differ
-    in size, a field is instead an array of `n` arrays, with dtype object.
+    in size, a field is instead an array of `n` arrays, with dtype object, as `stack` makes it. A field that
+    only some of them have is then empty in the others, and not None.
     """
 
     ee_pose: Floats  # (6,): between the fingertips; roll, pitch and yaw are zero when pointing down
@@ -169,6 +171,10 @@ class Env(ABC):
     def set_state(self, state: Any) -> None:
         """Restore a state from `get_state`."""
 
+    def hold(self) -> bool:
+        """Keep the robot still for one step, and return as `step` does. `EnvSpec.settle_seconds` needs it."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `hold` method, or no settle_seconds")
+
     def apply(self, edit: Edit) -> None:
         """Make one of the edits that `EnvSpec.edits` lists."""
         raise NotImplementedError(f"{type(self).__name__} cannot apply {edit}")
@@ -177,3 +183,8 @@ class Env(ABC):
 def positions(joints: Floats, object_poses: Floats) -> Floats:
     """Return the default render state of each of `n` frames: its joints, and then its object poses."""
     return np.hstack([joints, object_poses.reshape(len(joints), -1)])
+
+
+def stack(rows: Sequence[Any]) -> NDArray[Any]:
+    """Return one array of these arrays, with dtype object if their shapes differ."""
+    return np.array(rows) if len({row.shape for row in rows}) == 1 else np.fromiter(rows, object, len(rows))

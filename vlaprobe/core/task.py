@@ -9,6 +9,8 @@ from typing import Final, NamedTuple
 from vlaprobe.core.errors import UnknownNameError
 
 TRAINING_SPLIT = "train"
+# BDDL's names for relations, where ours differ. Older run folders hold them too.
+BDDL_RELATIONS = {"close": "closed", "turnon": "turned_on", "turnoff": "turned_off"}
 
 
 class Goal(NamedTuple):

@@ -41,12 +41,12 @@ def check_compatibility(
         warning_log.attach(policy, messages)
     if benchmark.robots:
         benchmark = benchmark.with_robot(robot or _declared_robot(policies))
-    splits, usual_robot = suite.choose_splits(split), benchmark.spec(next(iter(suite.splits))).robot
+    splits, usual_robot = suite.choose_splits(split), benchmark.robot_name
     obstacles = {
         name: f"{label}{why}"
         for name in splits
         for label, policy in reversed(list(policies.items()))
-        if (why := _obstacle(benchmark, name, policy))
+        if (why := obstacle(benchmark, name, policy))
     }
     if obstacles and (split or any(benchmark.spec(name).robot == usual_robot for name in obstacles)):
         raise InputError(next(iter(obstacles.values())))
@@ -68,7 +68,7 @@ def _declared_robot(policies: Mapping[str, Policy]) -> str | None:
     return next(iter(labels), None)
 
 
-def _obstacle(benchmark: Benchmark, split: str, policy: Policy) -> str | None:
+def obstacle(benchmark: Benchmark, split: str, policy: Policy) -> str | None:
     """Return why a policy cannot run on a split, as the rest of a sentence that starts with its label."""
     spec, space, name = benchmark.spec(split), ACTION_SPACES[policy.action_space], benchmark.suite.name
     if isinstance(policy, Planner) and not (benchmark.expert(split) or ExpertControllers()).skills:

@@ -19,12 +19,14 @@ class Settings(Record):
     suite: StoredSuite  # with the run's robot and renderer in its scene
     menagerie: str | None = None
     protocol: str | None = added(None)
+    robot: str | None = added(None)  # where there is a choice that the suite does not hold
 
     @classmethod
     def of(cls, benchmark: Benchmark, seed: int, draw: int, max_steps: int | None) -> Self:
         """Return the settings of a run on this benchmark."""
         given = {"seed": seed, "draw": draw, "max_steps": max_steps, "suite": benchmark.suite}
-        return cls.model_validate(given | benchmark.fingerprint()._asdict())
+        robot = benchmark.robot_name if benchmark.robots and isinstance(benchmark.suite, TaskSuite) else None
+        return cls.model_validate(given | {"robot": robot} | benchmark.fingerprint()._asdict())
 
     @property
     def recorded(self) -> bool:

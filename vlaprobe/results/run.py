@@ -212,6 +212,8 @@ class Run:
         """The benchmark that it was run on. This is refused if that is not installed here, or has changed."""
         if self._benchmark is None:
             loaded = load_benchmark(self.settings.suite)
+            if self.settings.robot not in (None, loaded.robot_name):
+                loaded = loaded.with_robot(self.settings.robot)
             # A suite that holds its own scene is rebuilt from the folder, and cannot differ.
             if isinstance(loaded.suite, TaskSuite) and loaded.fingerprint().world != self.settings.world:
                 raise InputError(f"the scenes of {loaded.suite.name} have changed since {self.path} was run")

@@ -34,7 +34,7 @@ def send(pipe: Connection, message: object) -> None:
 
 def serve(descriptor: int, env_class: str) -> None:
     """Construct the environment `module:Class`, and answer calls until the other end has gone."""
-    host, pipe = EnvHost(pkgutil.resolve_name(env_class)()), Connection(descriptor)
+    host, pipe = EnvHost(pkgutil.resolve_name(env_class)), Connection(descriptor)
     with suppress(EOFError, BrokenPipeError, ConnectionResetError):
         while True:
             send(pipe, host.answer(*pipe.recv()))

@@ -9,13 +9,24 @@ from itertools import chain
 from statistics import harmonic_mean
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.suite import LayoutRng, SplitInfo, Suite, check_split_name
-from vlaprobe.core.task import NO_GOAL, TRAINING_SPLIT, Goal, Instruction, Predicate, Task, Training
+from vlaprobe.core.task import (
+    BDDL_RELATIONS,
+    NO_GOAL,
+    TRAINING_SPLIT,
+    Goal,
+    Instruction,
+    Predicate,
+    Task,
+    Training,
+)
 from vlaprobe.records import Record
+
+_PLACEMENTS = ("in", "on")
 
 
 class TaskSpec(Record):
@@ -42,12 +53,25 @@ class TaskSpec(Record):
     def _default_template(cls, given: Any) -> Any:
         return {"template": given.get("instruction")} | given if isinstance(given, dict) else given
 
+    @field_validator("conditions")
+    @classmethod
+    def _check_conditions(cls, conditions: tuple[tuple[str, ...], ...]) -> tuple[tuple[str, ...], ...]:
+        for one in conditions:
+            if len(one) not in (2, 3) or (one[0] in _PLACEMENTS and len(one) == 2):
+                raise InputError(f"{one} is not a condition like ('open', 'drawer') or ('in', 'cup', 'bin')")
+        return tuple(
+            (BDDL_RELATIONS.get(relation, relation), *entities) for relation, *entities in conditions
+        )
+
     @model_validator(mode="after")
     def _check_goal(self) -> Self:
         if not self.objects or (self.goal and not self.destinations):
             raise InputError("name at least one object and one destination")
         for goal in self.goal:
             goal.check(self.objects, self.destinations)
+        placed = {one[1:] for one in self.conditions if one[0] in _PLACEMENTS}
+        if self.goal and self.conditions and placed != set(self.goal):
+            raise InputError("the `in` and `on` among a task's conditions must be the pairs of its goal")
         return self
 
 

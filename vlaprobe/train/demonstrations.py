@@ -16,6 +16,7 @@ from vlaprobe.core.errors import InputError, UnknownNameError
 from vlaprobe.core.observation import Observation
 from vlaprobe.core.policy import Policy
 from vlaprobe.core.task import TRAINING_SPLIT
+from vlaprobe.evaluate.compatibility import obstacle
 from vlaprobe.evaluate.progress import progress_bar
 from vlaprobe.evaluate.rollout.batch import Finished
 from vlaprobe.evaluate.rollout.buffer import TrajectoryBuffer
@@ -25,6 +26,7 @@ from vlaprobe.evaluate.rollout.observations import (
     Render,
 )
 from vlaprobe.evaluate.rollout.runner import stream
+from vlaprobe.evaluate.trace import render_states
 from vlaprobe.scenes.expert import ExpertControllers
 from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 from vlaprobe.train.episodes import FAILURES_ALLOWED, refuse_if_hopeless, training_episodes
@@ -45,13 +47,14 @@ class Demonstrations:
     benchmark: Benchmark
     episodes: Sequence[EpisodeSpec]
     lengths: Ints  # (episodes,)
-    hand: Floats  # these four are as in a trace, but this one is in the frame that policies see
+    hand: Floats  # these four are as in a trace, but in the frame that policies see
     opening: Floats
     joints: Floats
     object_poses: Floats
     actions: Floats  # the expert's, which a model should learn
     disturbances: Floats  # what was added to them before they ran
-    render_states: Floats | None = None
+    render_states: Floats | None = None  # unless they are just the joints and the object poses above
+    state_sizes: Ints | None = None  # (episodes,): the length of those without padding
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -75,8 +78,8 @@ class Demonstrations:
     def render(self, number: int, cameras: Mapping[str, Size]) -> dict[str, Pixels]:
         """Return each camera's images of one episode."""
         episode, states = self.episodes[number], self.states(self.rows_of(number))
-        if self.render_states is None:  # without the padding
-            states = states[:, : self.joints.shape[1] + 7 * len(episode.objects)]
+        if self.state_sizes is not None:
+            states = states[:, : self.state_sizes[number]]
         renderer = self.benchmark.renderer(episode)
         return {camera: renderer.draw(camera, size, states) for camera, size in cameras.items()}
 
@@ -149,24 +152,26 @@ def demonstrate(
     """Return the first `count` episodes in which the expert succeeds despite the noise."""
     benchmark, policy = load_benchmark(source), NoisyExpert(noise)
     suite = benchmark.suite
-    episodes, spec = training_episodes(suite, split, seed, draw), benchmark.spec(split)
+    episodes = training_episodes(suite, split, seed, draw)
     if suite.describe(next(iter(suite.splits))).task_kinds:
         suite.require_single_step("motions are demonstrated for one object and one destination")
-    if policy.action_space not in spec.action_spaces:
-        raise InputError(
-            f"the expert has bridge actions, but {suite.name} takes {' or '.join(spec.action_spaces)}"
-        )
+    if why := obstacle(benchmark, split, policy):
+        raise InputError(f"the expert{why}")
     benchmark.prepare([split] if split in suite.splits else list(suite.splits)[:1], cameras=False)
     max_steps, tried = _MOST_STEPS if (benchmark.expert(split) or ExpertControllers()).feedback else None, 0
     kept: Finished = []
+    errors: list[str] = []
     with progress_bar("demonstrations", count, shown=progress) as show:
 
         def keep(finished: Finished, _under_way: float) -> None:
             kept.extend(pair for pair in finished if pair[1].success)
+            errors.extend(trace.error.splitlines()[0] for _, trace in finished if trace.error)
             show(len(kept), 0)
 
         while wanted := count - len(kept):
-            refuse_if_hopeless(len(kept), tried, _ADVICE)
+            refuse_if_hopeless(
+                len(kept), tried, errors[0] if 2 * len(errors) > tried - len(kept) else _ADVICE
+            )
             wanted = min(wanted, 10 * (tried + FAILURES_ALLOWED))  # so that a hopeless scene is found early
             some = {episode.index: episode for episode in itertools.islice(episodes, wanted)}
             ordered = map(some.__getitem__, benchmark.rollout_order(split, np.array(list(some))).tolist())
@@ -179,26 +184,33 @@ def demonstrate(
 
 
 def _labelled(benchmark: Benchmark, finished: Finished) -> Demonstrations:
-    def joined(field: str) -> Floats:
-        arrays = [getattr(trace, field)[: trace.steps] for _, trace in finished]
+    def joined(arrays: Sequence[Any]) -> Floats:
+        arrays = [array[:length] for array, length in zip(arrays, lengths, strict=True)]
         if len(shapes := {array.shape[1:] for array in arrays}) > 1:
             widest = np.max(list(shapes), axis=0)
             arrays = [np.pad(one, [(0, 0), *((0, gap) for gap in widest - one.shape[1:])]) for one in arrays]
         return np.concatenate(arrays).astype(np.float32)
 
-    memories = [episode.memory or {} for episode, _ in finished]
-    actions, hand = np.concatenate([memory[LABELS] for memory in memories]), joined("hand")
-    lengths = np.array([trace.steps for _, trace in finished])
-    hand[:, :3] -= np.repeat([memory[ORIGIN] for memory in memories], lengths, axis=0)
-    return Demonstrations(
+    def from_origins(poses: Sequence[Floats]) -> Floats:
+        pairs = zip(poses, origins, strict=True)
+        return joined([one - np.append(origin, np.zeros(one.shape[-1] - 3)) for one, origin in pairs])
+
+    memories, traces = [episode.memory or {} for episode, _ in finished], [trace for _, trace in finished]
+    actions, origins = np.concatenate([one[LABELS] for one in memories]), [one[ORIGIN] for one in memories]
+    lengths = np.array([trace.steps for trace in traces])
+    shown = Demonstrations(
         benchmark=benchmark,
         episodes=[replace(episode, memory=None) for episode, _ in finished],
         lengths=lengths,
-        hand=hand,
-        opening=joined("opening"),
-        joints=joined("joints"),
-        object_poses=joined("object_poses"),
+        hand=from_origins([trace.hand for trace in traces]),
+        opening=joined([trace.opening for trace in traces]),
+        joints=joined([trace.joints for trace in traces]),
+        object_poses=from_origins([trace.object_poses for trace in traces]),
         actions=actions,
-        disturbances=joined("policy_actions") - actions,
-        render_states=None if finished[0][1].render_states is None else joined("render_states"),
+        disturbances=joined([trace.policy_actions for trace in traces]) - actions,
     )
+    states: list[Any] = [render_states(trace) for trace in traces]
+    sizes, padded = np.array([one.shape[1] for one in states]), joined(states)
+    if np.ptp(sizes) == 0 and np.array_equal(padded, shown.states(slice(None))):
+        return shown
+    return replace(shown, render_states=padded, state_sizes=sizes)

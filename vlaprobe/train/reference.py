@@ -52,6 +52,7 @@ class ReferenceTrainModule(TrainModule):
     def batch(self, rng: np.random.Generator, size: int) -> Batch:
         demos, rows = self._demos, rng.integers(len(self._demos), size=size)
         offsets = demos.object_poses[rows, :, :3] - demos.hand[rows, None, :3]
+        offsets[~demos.object_poses[rows].any(axis=2)] = 0  # the padding of a scene with fewer objects
         inputs = self._policy.inputs(self._viewer.observe(rows))
         blur = self._word_noise * rng.standard_normal((size, len(self._deviations))) @ self._deviations
         return inputs._asdict() | {

@@ -9,6 +9,7 @@ from vlaprobe.evaluate.attribution.plans import judge_plan
 from vlaprobe.evaluate.attribution.segments import is_multi_step
 from vlaprobe.evaluate.attribution.subgoals import judge_subgoals
 from vlaprobe.evaluate.attribution.verdict import judge_one
+from vlaprobe.scenes.symbolic_state import OPEN_ABOVE
 
 _UNATTRIBUTABLE = Verdict(
     "undetermined", "unattributable", evidence="the task asks for more than putting objects in places"
@@ -25,14 +26,25 @@ def judge(trace: Trace) -> Verdict:
     """Return the verdict on an episode."""
     if trace.error is not None:
         return judge_one(trace)
-    if not trace.goal or _other_predicate_failed(trace):
+    others = _other_predicates(trace)
+    if not trace.goal or False in others or (None in others and not trace.success):
         return Verdict("success", None) if trace.success else _UNATTRIBUTABLE
     if trace.attempts:
         return judge_plan(trace)
     return judge_subgoals(trace) if is_multi_step(trace) else judge_one(trace)
 
 
-def _other_predicate_failed(trace: Trace) -> bool:
-    """Return whether a predicate that is no placement fails at the end, as when a stove was turned off."""
-    holds = () if trace.satisfied is None else trace.satisfied[-1]
-    return any(not met and not one.target for one, met in zip(trace.predicates, holds, strict=False))
+def _other_predicates(trace: Trace) -> list[bool | None]:
+    """Return whether each predicate that no rule judges holds at the end, or None where that is unknown."""
+    states: list[bool | None] = []
+    for index, one in enumerate(trace.predicates):
+        openings = trace.articulations.get(one.entity)
+        if one.target or (one.relation == "closed" and openings is not None):
+            continue
+        if trace.satisfied is not None:
+            states.append(bool(trace.satisfied[-1, index]))
+        elif one.relation == "open" and openings is not None:
+            states.append(bool(openings[-1] > OPEN_ABOVE))
+        else:
+            states.append(None)
+    return states

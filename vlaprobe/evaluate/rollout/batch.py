@@ -14,10 +14,11 @@ from vlaprobe.adapters.execution import Schedule
 from vlaprobe.adapters.replies import ParsedReply, read_reply
 from vlaprobe.adapters.scrubbing import without_keys
 from vlaprobe.core.actions import ACTION_SPACES
-from vlaprobe.core.arrays import Floats
+from vlaprobe.core.arrays import Floats, Ints
 from vlaprobe.core.benchmark import Benchmark
-from vlaprobe.core.env import Frame, SceneInfo
+from vlaprobe.core.env import Faults, Frame, SceneInfo, positions
 from vlaprobe.core.episode import EpisodeSpec
+from vlaprobe.core.errors import InputError
 from vlaprobe.core.observation import Observation
 from vlaprobe.core.policy import Policy
 from vlaprobe.core.task import NO_PARSE, Goal, Intent
@@ -26,6 +27,7 @@ from vlaprobe.evaluate.rollout.buffer import TrajectoryBuffer
 from vlaprobe.evaluate.rollout.observations import EpisodeState, ObservationBuilder, ParallelMap
 from vlaprobe.evaluate.rollout.resets import start_episodes
 from vlaprobe.evaluate.trace import make_trace, measured_actions
+from vlaprobe.scenes.subprocess_env import SubprocessVectorEnv
 
 Finished = list[tuple[EpisodeSpec, Trace]]
 _LARGEST_ACTION = 1e30  # sums and averages of such numbers are still finite
@@ -74,6 +76,10 @@ class BatchRollout:
         self._max_steps, self._act, self._next_episode = max_steps, act or policy.act, next_episode
         self._space = ACTION_SPACES[policy.action_space]
         self.env = benchmark.make_env(split, num_envs, policy.action_space, policy.control_hz, threads)
+        if isinstance(self.env, SubprocessVectorEnv) and self._spec.max_envs is None:
+            raise InputError(
+                f"{benchmark.suite.name} starts a process for each environment, so its EnvSpec needs max_envs"
+            )
         self._settle_steps = math.ceil(self._spec.settle_seconds * policy.control_hz)
         self._buffer = TrajectoryBuffer.empty(num_envs, 1 + max_steps + self._settle_steps)
         self._observations = ObservationBuilder(benchmark, split, policy, self.env.render, parallel_map)
@@ -107,12 +113,14 @@ class BatchRollout:
     def start(self, episodes: dict[int, EpisodeSpec], *, alone: bool = False) -> dict[int, EpisodeState]:
         """Start episodes, and return those that the simulator could. The others end as errors."""
         faults = start_episodes(self.env, episodes) if episodes else {}
+        if started := [env for env in episodes if env not in faults]:
+            self._buffer.start(np.array(started), frame := self.env.observe(np.array(started)))
+            faults |= _non_finite(np.array(started), frame)
         for env, fault in faults.items():
             self._running.pop(env, None)
             self._finished.append((episodes[env], self._unstarted(episodes[env], fault)))
         if not (ids := [env for env in episodes if env not in faults]):
             return {}
-        self._buffer.start(np.array(ids), self.env.observe(np.array(ids)))
         for env, scene in zip(ids, self.env.describe(np.array(ids)), strict=True):
             episode = episodes[env]
             state = EpisodeState(
@@ -220,11 +228,12 @@ class BatchRollout:
             if self._space.normalised
             else result.clipped
         )
+        faults = _non_finite(ids, result.frame) | result.faults
         flags = result.success.tolist(), result.at_rest.tolist(), clipped.tolist()
         for (env, one), success, at_rest, cut in zip(moving, *flags, strict=True):
-            if env in result.faults:
+            if env in faults:
                 self._buffer.last[env] -= 1  # no camera or judge may see that state
-                self._finish(env, "error", result.faults[env])
+                self._finish(env, "error", faults[env])
                 continue
             if one.ending:
                 one.settled += 1
@@ -251,10 +260,12 @@ class BatchRollout:
         if "commands" in buffer.arrays:
             actions = buffer.arrays["commands"][rows]
         else:
-            opens = np.ones(one.steps + 1, bool)
+            opens = np.ones(len(frames.ee_pose), bool)
             for step in range(one.steps):
                 opens[step + 1 :] = self._space.opens(own[step, -1:], opens[step, None])
             actions = measured_actions(frames.ee_pose, opens[1:])
+        if frames.render_state is None and not frames.joints.size:  # or it would pass for one without video
+            frames = replace(frames, render_state=positions(frames.joints, frames.object_poses))
         trace = make_trace(
             *(one.state.episode, one.state.scene, frames, actions),
             step_seconds=1 / self._policy.control_hz,
@@ -289,3 +300,11 @@ class BatchRollout:
         return make_trace(
             episode, scene, frames, np.zeros((0, 7)), step_seconds=1 / self._policy.control_hz, **result
         )
+
+
+def _non_finite(ids: Ints, frame: Frame) -> Faults:
+    """Return a fault for each environment whose simulation has blown up."""
+    poses = frame.object_poses
+    sums = [one.sum() for one in poses] if poses.dtype == object else poses.sum(axis=(1, 2))
+    broken = ids[~np.isfinite(frame.ee_pose.sum(axis=1) + frame.gripper + sums)]
+    return dict.fromkeys(broken.tolist(), "the simulator broke: a pose is not finite")

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vlaprobe.core.arrays import Floats, Ints
-from vlaprobe.core.env import Frame, positions
+from vlaprobe.core.env import Frame, positions, stack
 
 # These are kept in the single precision that run folders store. Policies and the judge both read them, so a
 # stored trace gives the same images and the same verdict.
 _SINGLE = ("ee_pose", "gripper", "joints", "object_poses", "articulations", "commands")
+_TYPES: dict[str, type] = dict.fromkeys(_SINGLE, np.float32) | {"contacts": bool, "predicates": bool}
 _OPTIONAL = ("articulations", "predicates", "render_state")
 
 
@@ -49,36 +50,47 @@ class TrajectoryBuffer:
         return Frame(**fields)
 
     def episode(self, env: int) -> Frame:
-        """Return one environment's frames so far, with plain arrays."""
-        frames = self.frames(slice(self.first[env], self.last[env] + 1))
-        if frames.object_poses.dtype != object:
-            return frames
-        arrays = {name: rows for name, rows in vars(frames).items() if isinstance(rows, np.ndarray)}
-        fields: dict[str, Any] = {name: np.array(list(rows)) for name, rows in arrays.items()}
+        """Return one environment's frames so far, with plain arrays. An empty optional field is None."""
+        fields: dict[str, Any] = vars(self.frames(slice(self.first[env], self.last[env] + 1))).copy()
+        for name, rows in fields.items():
+            if isinstance(rows, np.ndarray):
+                plain = np.array(list(rows)) if rows.dtype == object else rows
+                fields[name] = plain if plain.size or name not in _OPTIONAL else None
         return Frame(**fields)
+
+    def arm_joints(self, rows: Ints, count: int) -> Floats:
+        """Return the first joints of these rows, which every scene has."""
+        if (joints := self.arrays["joints"]).dtype != object:
+            return joints[rows, :count]
+        return np.array([one[:count] for one in joints[rows].flat]).reshape(*rows.shape, count)
 
     def render_states(self, rows: Ints) -> Floats:
         """Return the render state of each of these rows."""
-        if "render_state" in self.arrays:
-            return self.arrays["render_state"][rows]
+        own = self.arrays.get("render_state", np.zeros(0))
+        if own.size and own.dtype != object:
+            return own[rows]
         joints, poses = self.arrays["joints"][rows], self.arrays["object_poses"][rows]
-        if poses.dtype != object:
+        if not own.size and object not in (joints.dtype, poses.dtype):
             return positions(joints, poses)
-        each = (np.append(*pair).astype(np.float32) for pair in zip(joints, poses, strict=True))
-        return np.fromiter(each, object, len(rows))
+        each = zip(rows, joints, poses, strict=True)
+        return stack([own[row] if own.size and own[row].size else np.append(*usual) for row, *usual in each])
 
     def _store(self, ids: Ints, frame: Frame, **actions: Floats | None) -> None:
         rows = self.last[ids]
-        for arrays, new in (
-            (self.arrays, vars(frame) | actions | {"state": None}),
-            (self.state, frame.state),
+        for arrays, new, types in (
+            (self.arrays, vars(frame) | actions | {"state": None}, _TYPES),
+            (self.state, frame.state, {}),
         ):
             for name, values in new.items():
                 if values is None:
                     continue
                 if name not in arrays:
-                    single = name in _SINGLE and values.dtype != object
-                    arrays[name] = np.zeros(
-                        (self._rows, *values.shape[1:]), np.float32 if single else values.dtype
-                    )
-                arrays[name][rows] = values
+                    arrays[name] = np.zeros((self._rows, *values.shape[1:]), types.get(name, float))
+                array = arrays[name]
+                if values.shape[1:] != array.shape[1:] or object in (values.dtype, array.dtype):
+                    # Scenes differ in size, so from now on each row is an array of its own.
+                    if array.dtype != object:
+                        array = arrays[name] = np.fromiter(array, object, len(array))
+                    kind = types.get(name, float)
+                    values = np.fromiter((np.array(one, kind) for one in values), object, len(values))
+                array[rows] = values

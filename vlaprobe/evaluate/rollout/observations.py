@@ -60,7 +60,7 @@ class ObservationBuilder:
             ee_pos=ee_pose[..., :3] - np.array([state.scene.origin for state in states])[:, None],
             ee_rpy=ee_pose[..., 3:],
             gripper=buffer.arrays["gripper"][rows].astype(float),
-            joints=buffer.arrays["joints"][rows, : self._joints].astype(float),
+            joints=buffer.arm_joints(rows, self._joints).astype(float),
             state={key: array[rows] for key, array in buffer.state.items()},
             real=wanted >= first[:, None],
         )

@@ -5,4 +5,3 @@ SETTLE_STEPS = 10  # with the hand open and still, before the policy's first ste
 # As in OpenVLA's and openpi's evaluations.
 STEP_LIMITS = {"libero-spatial": 220, "libero-object": 280, "libero-goal": 300, "libero-10": 520}
 PROTOCOL = "seeded once for each task, as in the published evaluations"
-RELATIONS = {"close": "closed", "turnon": "turned_on", "turnoff": "turned_off"}  # where our names differ

@@ -29,9 +29,10 @@ from vlaprobe.core.edits import FAR_AWAY, Edit, MoveObject, PlaceInGripper
 from vlaprobe.core.env import Env, Frame, SceneInfo, Size
 from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.geometry import heading, wrapped
+from vlaprobe.core.task import BDDL_RELATIONS
 from vlaprobe.scenes.action_conversion import LIBERO_SCALE, ArmState, to_bridge
 from vlaprobe.scenes.controller import Grasp
-from vlaprobe.scenes.libero import CONTROL_HZ, RELATIONS, SETTLE_STEPS
+from vlaprobe.scenes.libero import CONTROL_HZ, SETTLE_STEPS
 from vlaprobe.scenes.libero.binding import sensor_arguments
 from vlaprobe.scenes.libero.expert import RIM, WIDEST
 from vlaprobe.scenes.libero.trials import TrialResetter
@@ -42,7 +43,7 @@ _CAMERAS = {"main": "agentview", "wrist": "robot0_eye_in_hand"}
 _RENDERED_SIDE = 256  # as in the published evaluations, which resize afterwards
 _LEAD = np.array([0.1] * 3 + [1.0] * 3)  # how far a target may be ahead of a blocked arm
 _CLOSING_STEPS = 20
-_THEIR_RELATIONS = {ours: theirs for theirs, ours in RELATIONS.items()}
+_THEIR_RELATIONS = {ours: theirs for theirs, ours in BDDL_RELATIONS.items()}
 _INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vlaprobe.core.task import Goal
-from vlaprobe.scenes.libero import RELATIONS
 from vlaprobe.scenes.task_suite import TaskSpec
 
 Condition = tuple[str, ...]
@@ -70,7 +69,7 @@ class BddlProblem:
             objects=tuple(name for name in self.movable if name in targets or not self.is_container(name)),
             destinations=tuple(dict.fromkeys([*dishes, *regions, *named])),
             source=self.name,
-            conditions=tuple((RELATIONS.get(name, name), *entities) for name, *entities in conditions),
+            conditions=tuple(conditions),
         )
 
     def is_container(self, name: str) -> bool:

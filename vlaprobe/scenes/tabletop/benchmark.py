@@ -28,6 +28,7 @@ class Tabletop(Benchmark):
 
     suite: TabletopSuite
     robots = tuple(ROBOTS)
+    audited = ("leak", "ambiguity", "collision", "hidden target")
     physics_step: float | None = None  # replaces every time step, to check that results do not depend on them
 
     def __init__(

@@ -17,7 +17,7 @@ from vlaprobe.core.arrays import Floats
 from vlaprobe.core.episode import training_rng
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.task import Instruction
-from vlaprobe.records import Record, reading
+from vlaprobe.records import Record, added, reading
 from vlaprobe.scenes.registry import StoredSuite, load_benchmark
 from vlaprobe.train.demonstrations import Demonstrations
 
@@ -46,6 +46,7 @@ class Manifest(Record):
     noise: float
     columns_digest: str
     episodes: Annotated[list[_Episode], Field(min_length=1)]
+    state_sizes: list[PositiveInt] | None = added(None)  # of each episode's rows of `sim.render_state`
 
     @classmethod
     def describe(cls, shown: Demonstrations, noise: float) -> Self:
@@ -61,6 +62,7 @@ class Manifest(Record):
             noise=noise,
             columns_digest=_digest(columns_of(shown)),
             episodes=episodes,
+            state_sizes=None if shown.state_sizes is None else shown.state_sizes.tolist(),
         )
 
     def write(self, folder: Path) -> None:
@@ -83,7 +85,7 @@ def columns_of(shown: Demonstrations) -> dict[str, Floats]:
     return {
         name: one.reshape(len(shown), -1)
         for name, one in zip(_COLUMNS, arrays, strict=True)
-        if one is not None
+        if one is not None and one.size
     }
 
 
@@ -117,11 +119,12 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
         lengths=lengths,
         hand=columns[STATE][:, :-1],
         opening=columns[STATE][:, -1],
-        joints=columns[_JOINTS],
+        joints=columns.get(_JOINTS, np.zeros((lengths.sum(), 0), np.float32)),
         object_poses=columns[_POSES].reshape(lengths.sum(), -1, 7),
         actions=columns[ACTION],
         disturbances=columns[_DISTURBANCE],
         render_states=columns.get(_RENDER_STATE),
+        state_sizes=None if manifest.state_sizes is None else np.array(manifest.state_sizes),
     )
     return Dataset(shown, digest(text))
 
