@@ -90,6 +90,7 @@ class ScriptedPolicy(Policy):
         for i, (memory, opening) in enumerate(zip(obs.memory, obs.gripper.tolist(), strict=True)):
             senses = ControllerState(obs.poses[i], opening)
             if "controller" not in memory:
+                senses.starts_holding = bool(obs.privileged("poses").frame.contacts[i].all(axis=1).any())
                 goal = self.read(obs.instruction[i], obs.goal[i], senses.poses)
                 if goal and not all(name in senses.poses for name in goal):
                     goal = None

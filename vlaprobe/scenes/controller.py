@@ -22,7 +22,6 @@ HEADROOM = 0.015  # between a carried object and the tallest entity on the table
 _DEEPEST_GRASP = 0.03  # below an object's top, so that the palm stays clear of it
 _SQUARE = 0.002  # sides that differ by less are alike
 RELEASE_GAP = 0.004
-_OPEN_ABOVE = 0.98  # a gripper this wide holds nothing
 _NOISE_LIMIT = 2.0  # standard deviations; a longer tail would make one cube look like its neighbour
 
 
@@ -32,6 +31,7 @@ class ControllerState:
 
     poses: Mapping[str, Floats]
     opening: float
+    starts_holding: bool = False  # at an episode's first step, both fingers touch an object
 
 
 class Grasp:
@@ -112,7 +112,7 @@ class PickAndPlace(WaypointController):
 
     def _pick_and_place(self, goal: Goal, sizes: Sizes, retries: int) -> Iterator[Action]:
         grasp = Grasp(sizes[goal.object], max(size[2] for size in sizes.values()))
-        if EMPTY_BELOW < self.senses.opening < _OPEN_ABOVE:  # the object starts in the gripper
+        if self.senses.starts_holding:
             yield from self._place(goal.destination, grasp.size[2] / 2, grasp.clearance)
             return
         for _ in range(retries + 1):

@@ -64,19 +64,18 @@ def _room(point: Floats, name: str, poses: Mapping[str, Floats], sizes: Sizes) -
 class LiberoPickAndPlace(PickAndPlace):
     """Waits for the arm at each waypoint, and takes a wide object by its rim."""
 
-    stride, _at_start = _STRIDE, True
+    stride = _STRIDE
 
-    def _work(self, goal: Goal, sizes: Sizes, retries: int) -> Iterator[Action]:
+    def _pick_and_place(self, goal: Goal, sizes: Sizes, retries: int) -> Iterator[Action]:
         for _ in range(retries + 1):
             poses, start = self.senses.poses, np.array(self._target[:3])
-            in_gripper = self._at_start and math.dist(start, poses[goal.object][:3]) < _PALM
+            in_gripper = self.senses.starts_holding and math.dist(start, poses[goal.object][:3]) < _PALM
             carry = Carry.of(goal, poses, sizes, start if in_gripper else None)
             (x, y, z), (to_x, to_y, to_z) = self.perceived(carry.grasp), self.perceived(carry.release)
             if not in_gripper:
                 yield from self._arrive(x, y, carry.height, carry.yaw, OPEN)
                 yield from self._arrive(x, y, z, carry.yaw, OPEN)
                 yield from self._arrive(x, y, z, carry.yaw, CLOSED)
-            self._at_start = False
             yield from self.move(x, y, carry.height, carry.yaw, CLOSED)
             if self.senses.opening > _EMPTY_BELOW:
                 yield from self._arrive(to_x, to_y, carry.height, carry.yaw, CLOSED)
