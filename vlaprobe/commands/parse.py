@@ -83,11 +83,7 @@ def parse(
     benchmark = load_benchmark(suite)
     suite = benchmark.suite
     suite.require_single_step("parse scores the reading of one object and one destination")
-    instructions = suite.instructions(draw)
-    splits = [
-        name for name in suite.choose_splits(split) if any(one.single_step for one in instructions[name])
-    ]
-    by_label = load_all(policies)
+    splits, by_label = suite.choose_splits(split), load_all(policies)
     first, *others = (_score(by_label, suite, splits, number) for number in range(draw, draw + draws))
     if others:
         for row, *again in zip(first, *others, strict=True):
@@ -100,6 +96,7 @@ def parse(
                 draws_max=max(rates),
             )
     if execute:
+        splits = list(dict.fromkeys(row["split"] for row in first))
         for row, executed in zip(first, _execute(by_label, benchmark, splits, draw, execute), strict=True):
             row["executed"] = executed["n"]
             row.update({key: executed[key] for key in ("success", "success_low", "success_high")})
@@ -129,9 +126,10 @@ def _score(by_label: Mapping[str, Policy], suite: Suite, splits: Sequence[str], 
             )
         policy.study(training)
         for split in splits:
+            if not (asked := [one for one in instructions[split] if one.single_step]):
+                continue
             info = suite.describe(split)
             present = [*info.objects, *info.destinations]
-            asked = [one for one in instructions[split] if one.single_step]
             answers = [(one.goal, _parse_one(label, policy, one, present)) for one in asked]
             rows.append({"policy": label, "split": split} | _count(answers))
     return rows
