@@ -70,9 +70,8 @@ def replay(
     try:
         video = EpisodeVideo(opened, row["split"], row["index"], trace, plain)
     except InputError as error:
-        EpisodeVideo(
-            opened, row["split"], row["index"], trace, plain=True
-        )  # raises what --plain would not cure
+        # This raises whatever --plain would not cure.
+        EpisodeVideo(opened, row["split"], row["index"], trace, plain=True)
         raise InputError(f"{error}\n--plain draws it without the run's OpenGL or meshes.") from error
     if viewer:
         video.renderer.show(camera, video.states, trace.step_seconds)

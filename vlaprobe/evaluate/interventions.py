@@ -36,9 +36,8 @@ def plan_experiments(benchmark: Benchmark, counts: Mapping[str, int]) -> dict[st
 
 def _possible(benchmark: Benchmark, split: str) -> set[str]:
     suite, names = benchmark.suite, {"baseline", "blank", "nonsense"}
-    edits = (
-        () if suite.describe(split).relational else benchmark.spec(split).edits
-    )  # or words would change meaning
+    # An edit would change the meaning of words that name an object by its place.
+    edits = () if suite.describe(split).relational else benchmark.spec(split).edits
     for episode in suite.episodes((split, index) for index in range(_SAMPLE)):
         for role in Goal._fields if episode.instruction.single_step else ():
             others = suite.alternatives(episode, role)

@@ -107,9 +107,7 @@ class Viewer:
             "joints": shown.joints,
         }
         self._arrays |= {"object_poses": shown.object_poses}
-        self._scene = SceneInfo(
-            (), np.zeros((0, 3)), (), np.zeros((0, 6))
-        )  # its poses are in the policy's frame
+        self._scene = SceneInfo((), np.zeros((0, 3)), (), np.zeros((0, 6)))  # with the origin at zero
         self._kept: dict[str, tuple[Pixels, set[int]]] = {}
         if benchmark.spec(first.split).shared_scene:
             self._arrays["render_state"] = shown.states(slice(None))

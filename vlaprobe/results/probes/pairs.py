@@ -143,6 +143,5 @@ Experiments = Mapping[str, Experiment]
 def minimal_pairs(experiments: Experiments, role: str) -> list[Pair]:
     """Return the pairs whose instructions differ in the word for one role."""
     pairs = experiments[f"{role}_word"].against(experiments["baseline"])
-    return [
-        pair for pair in pairs if pair.base.text != pair.varied.text
-    ]  # a template may lack that placeholder
+    # A template may lack that placeholder.
+    return [pair for pair in pairs if pair.base.text != pair.varied.text]

@@ -162,16 +162,12 @@ class LiberoEnv(Env):
         sim, model, side = self._inner.sim, self._model, max(_RENDERED_SIDE, *size)
         if sim._render_context_offscreen is None:
             now = self.get_state()
-            binding_utils.MjRenderContextOffscreen(sim, device_id=-1).vopt.geomgroup[:2] = (
-                0,
-                1,
-            )  # visual meshes
+            context = binding_utils.MjRenderContextOffscreen(sim, device_id=-1)
+            context.vopt.geomgroup[:2] = 0, 1  # visual meshes, and no collision shapes
             self.set_state(now)  # which the context's constructor has disturbed
         qpos, alphas = self._data.qpos.copy(), model.site_rgba[:, 3].copy()
         self._show(state[: model.nq], state[model.nq : model.nq + model.nsite])
-        image = sim.render(side, side, camera_name=_CAMERAS[camera])[
-            ::-1
-        ]  # OpenGL gives the bottom row first
+        image = sim.render(side, side, camera_name=_CAMERAS[camera])[::-1]  # OpenGL's bottom row is first
         self._show(self._lagging_qpos, alphas)
         self._data.qpos[:] = qpos
         return np.array(Image.fromarray(image).resize(size[::-1], Image.Resampling.BILINEAR))
