@@ -52,7 +52,8 @@ def shows_something(file):
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_every_command_runs(name, tmp_path):
-    suite, one = f"--suite={name}", ["--split=train", "--episodes=1", "--workers=1"]
+    count = 2 if name == "libero-goal" else 1  # whose first task is a drawer, which the oracle leaves alone
+    suite, one = f"--suite={name}", ["--split=train", f"--episodes={count}", "--workers=1"]
     several_steps = name == "pantry"  # parsers, probes and motion demonstrations are for single steps
     assert name in output("list")
 
@@ -65,24 +66,23 @@ def test_every_command_runs(name, tmp_path):
 
     rows = records("run", "oracle", "oracle,noise_mm=60,label=clumsy", suite, *one, "--out=run")
     assert [(row["success"], row["error"]) for row in rows] == [(1, 0), (0, 0)]
-    assert [json.loads(line)["policy"] for line in output("episodes", "run").splitlines()] == [
-        "oracle",
-        "clumsy",
-    ]
+    listed = [json.loads(line)["policy"] for line in output("episodes", "run").splitlines()]
+    assert listed == ["oracle"] * count + ["clumsy"] * count
     assert records("attribute", "run") == []
     assert records("compare", "run")[0]["kind"] == "policies"
     output("merge", "run", "--out=merged")
     assert vp.open("merged").episodes() == vp.open("run").episodes()
-    output("replay", "run", "train/0", "--policy=oracle", "--out=stills.png", "--width=64")
+    output("replay", "run", f"train/{count - 1}", "--policy=oracle", "--out=stills.png", "--width=64")
     assert shows_something("stills.png")
     output("report", "run", "--format=html")
-    assert [shows_something(video) for video in (tmp_path / "run/report").rglob("video-*.jpg")] == [True] * 2
+    videos = (tmp_path / "run/report").rglob("video-*.jpg")
+    assert [shows_something(video) for video in videos] == [True] * 2 * count
 
     output("scene", suite, "--image=scene.png")
     assert shows_something("scene.png")
     exported = cli("scene", suite)
     assert "has no MJCF" in exported.stderr if name.startswith("blocks") else "<keyframe>" in exported.stdout
-    (audited,) = records("suite", name, "--split=train", "--episodes=1")
+    (audited,) = records("suite", name, *one[:2])
     assert (audited["checked"], audited["oracle_success"], audited["problems"]) == (1, 1, [])
 
     single_step = [
@@ -93,9 +93,13 @@ def test_every_command_runs(name, tmp_path):
     if several_steps:
         assert all("have several steps" in cli(*command).stderr for command in single_step)
         return
-    parsed, probed, _ = (output(*command) for command in single_step)
-    assert json.loads(parsed)[0]["object_correct"] > 0
-    assert {"baseline", "blank", "nonsense"} <= set(re.findall(r'"experiment": "(\w+)"', probed))
+    parse, probe, demos = single_step
+    assert json.loads(output(*parse))[0]["object_correct"] > 0
+    if name == "libero-10":  # its only task of one step is the sixth
+        assert "raise --episodes" in cli(*probe).stderr
+    else:
+        assert {"baseline", "blank", "nonsense"} <= set(re.findall(r'"experiment": "(\w+)"', output(*probe)))
+    output(*demos)
     assert json.loads((tmp_path / "demos/meta/info.json").read_text())["total_episodes"] == 1
     if find_spec("accelerate"):
         model = f"reference,text_encoder={tiny_text_encoder(tmp_path / 'words')}"

@@ -20,6 +20,7 @@ from vlaprobe.scenes.registry import load_suite
 from vlaprobe.scenes.robots import widowx
 from vlaprobe.scenes.robots.end_effector import WORKSPACE
 from vlaprobe.scenes.tabletop.model import build_model, start_positions
+from vlaprobe.scenes.tabletop.placement import sample_start
 
 CAMERAS = ("main", "wrist")
 DRAWN = np.array([1, 1, 1, 0, 0, 0], np.uint8)
@@ -280,7 +281,7 @@ def test_what_cannot_be_drawn_is_refused():
 def reaching(model, seed):
     """The cubes suite with the hand anywhere in its workspace, and in every other state a cube in the air."""
     rng, data, scene = np.random.default_rng(seed), mujoco.MjData(model), load_suite("cubes").scene
-    data.qpos[:] = start_positions(scene, scene.sample_layout(rng)[None])[0]
+    data.qpos[:] = start_positions(scene, sample_start(scene, rng)[0][None])[0]
     hand, joints = widowx.inverse_kinematics(rng.uniform(*WORKSPACE)[None])
     data.qpos[:8] = *joints[0], *[rng.uniform(0.015, widowx.FINGER_TRAVEL)] * 2
     if seed % 2:

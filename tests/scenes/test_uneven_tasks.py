@@ -180,3 +180,18 @@ def test_conditions_that_contradict_the_goal_are_refused(conditions, message):
 def test_tasks_that_were_stored_with_bddl_s_relations_equal_today_s():
     stored, today = ([("on", *GOAL), (name, "stove")] for name in ("turnon", "turned_on"))
     assert task(conditions=stored) == task(conditions=today)
+
+
+def test_a_probe_leaves_out_a_split_whose_episodes_all_have_several_steps(uneven):
+    benchmark = uneven()
+    both = vp.TaskSpec(
+        instruction="both", goal=[GOAL, (BLOCKS[1], MATS[1])], objects=BLOCKS, destinations=MATS
+    )
+    benchmark.suite = benchmark.suite.model_copy(
+        update={"splits": {"long": (both, task()), "train": (task(),)}}
+    )
+    options = {"episodes": 1, "max_steps": 2, "workers": 1, "progress": False}
+    probes = vp.probe("oracle", benchmark, **options)
+    assert list(probes.splits) == ["train"] and "long" not in probes.report("md").split()
+    with pytest.raises(vp.InputError, match="raise --episodes"):
+        vp.probe("oracle", benchmark, split="long", **options)

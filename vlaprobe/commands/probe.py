@@ -11,6 +11,7 @@ import numpy as np
 from vlaprobe.adapters.loading import Named
 from vlaprobe.commands.session import Session, open_session
 from vlaprobe.core.arrays import Ints
+from vlaprobe.core.errors import InputError
 from vlaprobe.evaluate.attribution import judge, rules_in_force
 from vlaprobe.evaluate.interventions import plan_experiments, trials_of
 from vlaprobe.evaluate.job_queue import JobQueue
@@ -23,6 +24,8 @@ from vlaprobe.results.storage.saver import Saver
 from vlaprobe.scenes.registry import SuiteSource
 
 DEFAULT_EPISODES = 54  # docs/probes.md has what this many can find
+
+_WHY_SINGLE_STEP = "probes vary the one object and the one destination of an instruction"
 
 
 def probe(
@@ -37,17 +40,15 @@ def probe(
     With `out`, everything is kept in `out/probes`, and only what has no result there is rolled out.
     The `options` are those of `run`.
     """
-    why = "probes vary the one object and the one destination of an instruction"
     with (
-        open_session(policies, suite, single_step=why, **options) as session,
+        open_session(policies, suite, single_step=_WHY_SINGLE_STEP, **options) as session,
         TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as path,
     ):
         prober = _Prober(RunFolder(path), session)
         prober.join()
-        setup = session.evaluator.setup
-        errors = sum(map(prober.complete, setup.policies))
+        errors = sum(map(prober.complete, session.evaluator.setup.policies))
         write_results(RunFolder(path), whole := Probes(path, errors))
-        return whole if set(whole.splits) == set(setup.splits) else Probes(path, errors, setup.splits)
+        return whole if set(whole.splits) == set(prober.splits) else Probes(path, errors, prober.splits)
 
 
 class _Prober:
@@ -57,6 +58,9 @@ class _Prober:
             dict.fromkeys(self._setup.splits, session.config.episodes or DEFAULT_EPISODES)
         )
         self._plans = plan_experiments(session.benchmark, counts)
+        if not self._plans:
+            raise InputError(f"{_WHY_SINGLE_STEP}, and all of these episodes ask for more: raise --episodes")
+        self.splits = list(self._plans["baseline"])
         self._folders = {name: run.experiment(name) for name in self._plans}
         self._in_run = run.index()
         self._stored = {name: folder.index() for name, folder in self._folders.items()}

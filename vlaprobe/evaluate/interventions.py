@@ -26,7 +26,7 @@ _SAMPLE = 64  # episodes from which it is seen what a split allows
 
 def plan_experiments(benchmark: Benchmark, counts: Mapping[str, int]) -> dict[str, dict[str, int]]:
     """Return the count of episodes in each split, for each experiment that the split allows."""
-    possible, plans = {split: _possible(benchmark, split) for split in counts}, {}
+    possible, plans = {split: _possible(benchmark, split, count) for split, count in counts.items()}, {}
     for name in EXPERIMENTS:
         allowed = [(split, count) for split, count in counts.items() if name in possible[split]]
         # Splits share their layouts, so a second split would add little to the experiments on the scene.
@@ -34,8 +34,10 @@ def plan_experiments(benchmark: Benchmark, counts: Mapping[str, int]) -> dict[st
     return {name: plan for name, plan in plans.items() if plan}
 
 
-def _possible(benchmark: Benchmark, split: str) -> set[str]:
+def _possible(benchmark: Benchmark, split: str, count: int) -> set[str]:
     suite, names = benchmark.suite, {"baseline", "blank", "nonsense"}
+    if not any(one.instruction.single_step for one in suite.episodes((split, i) for i in range(count))):
+        return set()
     # An edit would change the meaning of words that name an object by its place.
     edits = () if suite.describe(split).relational else benchmark.spec(split).edits
     for episode in suite.episodes((split, index) for index in range(_SAMPLE)):

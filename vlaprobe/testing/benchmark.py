@@ -152,7 +152,10 @@ def _check_edits(env: VectorEnv, spec: EnvSpec, episode: EpisodeSpec) -> None:
 
     x, y, z = after()[0].tolist()
     if MoveObject in spec.edits:
-        moved, _ = after(MoveObject(name, wanted := (x + _NUDGE, y, z)))
+        others = np.delete(_first_row(env.observe(_FIRST))["object_poses"][:, :2], row, axis=0)
+        places = [(x + _NUDGE, y), (x - _NUDGE, y), (x, y + _NUDGE), (x, y - _NUDGE)]
+        roomiest = max(places, key=lambda one: np.linalg.norm(others - one, axis=1).min(initial=np.inf))
+        moved, _ = after(MoveObject(name, wanted := (*roomiest, z)))
         _require(math.dist(moved, wanted) < _NEAR, f"MoveObject puts {name} at {wanted}, not at {moved}")
     if RemoveObject in spec.edits:
         _require(
