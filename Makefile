@@ -17,7 +17,7 @@ test: $(VENV)/.has-test
 	$(PYTEST)
 
 # Needs software OpenGL (Debian's libosmesa6 and libegl1), Chromium, pdflatex with booktabs, pdftotext and the Hugging Face hub.
-# micromamba supplies the older Python of LIBERO and openpi, and for LeRobot a torch without CUDA.
+# micromamba supplies the older Pythons of LIBERO, openpi and LeRobot, and for LeRobot a torch without CUDA.
 test-peers: $(VENV)/.has-test $(VENV)/.has-train $(VENV)/.has-peers .venv-openpi/.ready .venv-lerobot/.ready \
 		.venv-libero/.ready
 	MUJOCO_GL=osmesa TRITON_INTERPRET=1 OPENPI_PYTHON=$(CURDIR)/.venv-openpi/bin/python \
@@ -71,7 +71,7 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	@touch $@
 
 .venv-lerobot/bin/python:
-	$(MICROMAMBA) --prefix $(CURDIR)/.venv-lerobot python=3.14 pip "pytorch-cpu<2.16" "torchvision=*=cpu*"
+	$(MICROMAMBA) --prefix $(CURDIR)/.venv-lerobot python=3.13 pip "pytorch-cpu<2.16" "torchvision=*=cpu*"
 
 .venv-lerobot/.ready: pyproject.toml | .venv-lerobot/bin/python
 	$(@D)/bin/python -m pip install --quiet --editable ".[lerobot]" "lerobot[training]" pytest

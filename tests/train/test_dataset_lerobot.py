@@ -56,7 +56,8 @@ def test_lerobot_reads_what_the_adapter_would_show_the_policy(folder, policy, ba
     assert [item["task"] for item in items] == seen.instruction
     np.testing.assert_array_equal([item["action"] for item in items], chunks)
     np.testing.assert_array_equal([item["action_is_pad"] for item in items], ~real)
-    np.testing.assert_array_equal([item["observation.state"] for item in items], policy.states(seen))
+    states = policy.inputs.state(seen.window)[:, -1].astype(np.float32)
+    np.testing.assert_array_equal([item["observation.state"] for item in items], states)
     for camera, key in KEYS.items():
         frames, drawn = np.array([item[key].permute(1, 2, 0) for item in items]), seen.images[camera] / 255
         assert abs(frames - drawn).mean() < min(4 / 255, abs(frames[1:] - drawn[:-1]).mean())

@@ -1,5 +1,6 @@
 """A LeRobot checkpoint's configuration, processors and weights, loaded by LeRobot."""
 
+import sys
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +37,8 @@ class LeRobotCheckpoint:
         self._weights = sorted(weights) or ["model.safetensors"]
         small = [n for n in files.files if n.startswith((*_PROCESSORS, "config.json")) or "tokenizer" in n]
         files.paths(small)
-        with refusing(f"LeRobot cannot read {source}"):
+        too_new = " (its parser may need Python 3.13 or earlier)" * (sys.version_info >= (3, 14))
+        with refusing(f"LeRobot cannot read {source}{too_new}"):
             self.config = PreTrainedConfig.from_pretrained(files.folder)
             self.config.device = str(device)
             self.preprocessor, self.postprocessor = make_pre_post_processors(

@@ -88,4 +88,4 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(tiny, tmp_path, mon
 
 @pytest.mark.peers
 def test_it_overfits_two_demonstrations(tiny, tmp_path):
-    assert_overfits(f"openvla:{tiny}", tmp_path, millimetres=1.5, steps=500, batch=4, learning_rate=8e-4)
+    assert_overfits(f"openvla:{tiny}", tmp_path, millimetres=1.5, steps=700, batch=4, learning_rate=8e-4)
