@@ -113,9 +113,6 @@ def check_actions(
         raise InputError(f"the actions of {dataset!r} are meant for another robot: {problem}{ending}")
 
 
-check_bridge_actions = check_actions
-
-
 def _misfit(statistics: Statistics) -> str | None:
     """Return why the actions cannot be deltas in metres and radians, or None if they can."""
     low, high = statistics.bounds()

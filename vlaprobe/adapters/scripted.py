@@ -50,7 +50,7 @@ class ScriptedPolicy(Policy):
         """Refuse a suite that these options do not fit."""
         if self.parser is not None:
             suite.require_single_step(f"{self.label} reads one object and one destination")
-        if self._retries and suite.describe(next(iter(suite.splits))).task_kinds:
+        if self._retries and suite.describe(suite.first_split).task_kinds:
             raise InputError(
                 f"on {suite.name}, the oracle tries again for as long as skills last: leave out retries"
             )

@@ -60,7 +60,7 @@ def check(
     """Roll out the start of a few episodes in several ways. `image` is where to save what the policy sees."""
     RunConfig.check_as_given(batch=batch, workers=workers)
     benchmark = load_benchmark(suite, robot=robot, renderer=renderer, meshes=meshes, any_mujoco=any_mujoco)
-    split = next(iter(benchmark.suite.splits))
+    split = benchmark.suite.first_split
     benchmark.prepare([split], cameras=False)
     ((label, loaded),) = load_all(policy).items()
     benchmark, *_ = check_compatibility(benchmark, {label: loaded}, robot=robot, split=split)

@@ -49,7 +49,7 @@ def demos(
     """
     config = RunConfig.check(seed=seed, workers=workers)
     benchmark, folder = load_benchmark(suite), Path(os.path.expanduser(out))
-    first_split = next(iter(benchmark.suite.splits))
+    first_split = benchmark.suite.first_split
     known = benchmark.spec(first_split).cameras
     with reading("invalid option"):
         given = {

@@ -87,7 +87,7 @@ class Benchmark(ABC):
     @property
     def robot_name(self) -> str:
         """The robot of its first split."""
-        return self.spec(next(iter(self.suite.splits))).robot
+        return self.spec(self.suite.first_split).robot
 
     def expert(self, split: str) -> Any:
         """Return the `ExpertControllers` behind `oracle` and `demos`, or None for the usual ones."""
@@ -115,9 +115,7 @@ class Benchmark(ABC):
 
     def renderer(self, episode: EpisodeSpec, plain: bool = False) -> Renderer:
         """Return a renderer for this episode's scene. `plain` asks for one that any machine can run."""
-        spec = self.spec(episode.split)
-        env = self.make_env(episode.split, 1, spec.action_spaces[0], spec.control_hz or 5.0, 1)
-        return _EnvRenderer(env, episode)
+        return _EnvRenderer(env_for_rendering(self, episode.split), episode)
 
     def goal_state(self, episode: EpisodeSpec) -> Floats | None:
         """Return the render state in which the goal is met, or None if there are no goal images."""
@@ -134,6 +132,12 @@ class Benchmark(ABC):
     def differences(self, split: str) -> list[str]:
         """Return what sets a split apart from training, beyond its wording and its goals."""
         return []
+
+
+def env_for_rendering(benchmark: Benchmark, split: str) -> VectorEnv:
+    """Return one environment that will run no action, so that any action space and rate will do."""
+    spec = benchmark.spec(split)
+    return benchmark.make_env(split, 1, spec.action_spaces[0], spec.control_hz or 5.0, 1)
 
 
 class _EnvRenderer(Renderer):

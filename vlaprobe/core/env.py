@@ -77,6 +77,12 @@ class Frame:
     render_state: Floats | None = None  # what `render` needs, if the joints and object poses are not enough
     state: Mapping[str, Floats] = field(default_factory=dict)  # further proprioception, for `obs.state`
 
+    def is_finite(self) -> Bools:
+        """Return whether the poses and the gripper are finite, for one environment or for each of several."""
+        poses = self.object_poses
+        sums = [one.sum() for one in poses] if poses.dtype == object else poses.sum(axis=(-2, -1))
+        return np.asarray(np.isfinite(self.ee_pose.sum(axis=-1) + self.gripper + sums))
+
 
 class StepResult(NamedTuple):
     """The result of one control step, with a row for each environment that was stepped."""

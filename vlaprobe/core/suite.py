@@ -61,6 +61,11 @@ class Suite(ABC):
     def describe(self, split: str, episodes: int | None = None) -> SplitInfo:
         """Return the choices in a split, or in its first so many episodes."""
 
+    @property
+    def first_split(self) -> str:
+        """The split that stands for the suite where none is named."""
+        return next(iter(self.splits))
+
     def options(self) -> Mapping[str, object]:
         """Return the options with which it was loaded, to show beside results."""
         return {}

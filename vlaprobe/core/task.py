@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from vlaprobe.core.errors import UnknownNameError
 
 TRAINING_SPLIT = "train"
+PLACEMENTS = ("in", "on")  # the relations that put one entity at another
 # BDDL's names for relations, where ours differ. Older run folders hold them too.
 BDDL_RELATIONS = {"close": "closed", "turnon": "turned_on", "turnoff": "turned_off"}
 

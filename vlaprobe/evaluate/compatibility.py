@@ -12,7 +12,7 @@ from vlaprobe.core.actions import ACTION_SPACES
 from vlaprobe.core.benchmark import Benchmark
 from vlaprobe.core.errors import InputError
 from vlaprobe.core.policy import Policy
-from vlaprobe.scenes.expert import ExpertControllers
+from vlaprobe.scenes.expert import expert_of
 
 
 def check_compatibility(
@@ -71,7 +71,7 @@ def _declared_robot(policies: Mapping[str, Policy]) -> str | None:
 def obstacle(benchmark: Benchmark, split: str, policy: Policy) -> str | None:
     """Return why a policy cannot run on a split, as the rest of a sentence that starts with its label."""
     spec, space, name = benchmark.spec(split), ACTION_SPACES[policy.action_space], benchmark.suite.name
-    if isinstance(policy, Planner) and not (benchmark.expert(split) or ExpertControllers()).skills:
+    if isinstance(policy, Planner) and not expert_of(benchmark, split).skills:
         return f" is a planner, and {name} has no controller for its skills"
     if policy.action_space not in spec.action_spaces:
         return f" has {policy.action_space} actions, but {name} takes {' or '.join(spec.action_spaces)}"

@@ -71,7 +71,7 @@ class SuiteVectorEnv(VectorEnv[Obs, Floats, NDArray[Any]]):
         if control_hz is not None:
             caller.control_hz = control_hz
         benchmark = load_benchmark(suite, robot=robot)
-        self._split, self._draw = split or next(iter(benchmark.suite.splits)), draw
+        self._split, self._draw = split or benchmark.suite.first_split, draw
         benchmark, *_ = check_compatibility(
             benchmark, {caller.label: caller}, robot=robot, split=self._split, draw=draw
         )

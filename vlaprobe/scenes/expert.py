@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from vlaprobe.core.arrays import Floats
+from vlaprobe.core.benchmark import Benchmark
 from vlaprobe.core.task import Goal, Task
 from vlaprobe.core.trace import Skill
 from vlaprobe.scenes.controller import Action, ControllerState, PickAndPlace
@@ -56,3 +57,8 @@ class ExpertControllers:
     controller: type[PickAndPlace] = PickAndPlace  # behind `oracle` and the parsers
     feedback: FeedbackLaw | None = None  # for demonstrations, where it can recover from any mistake
     skills: SkillSet | None = None  # for planners
+
+
+def expert_of(benchmark: Benchmark, split: str) -> ExpertControllers:
+    """Return the benchmark's own controllers for this split, or else the usual ones."""
+    return benchmark.expert(split) or ExpertControllers()

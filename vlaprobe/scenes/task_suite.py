@@ -17,6 +17,7 @@ from vlaprobe.core.suite import LayoutRng, SplitInfo, Suite, check_split_name
 from vlaprobe.core.task import (
     BDDL_RELATIONS,
     NO_GOAL,
+    PLACEMENTS,
     TRAINING_SPLIT,
     Goal,
     Instruction,
@@ -25,8 +26,6 @@ from vlaprobe.core.task import (
     Training,
 )
 from vlaprobe.records import Record
-
-_PLACEMENTS = ("in", "on")
 
 
 class TaskSpec(Record):
@@ -57,7 +56,7 @@ class TaskSpec(Record):
     @classmethod
     def _check_conditions(cls, conditions: tuple[tuple[str, ...], ...]) -> tuple[tuple[str, ...], ...]:
         for one in conditions:
-            if len(one) not in (2, 3) or (one[0] in _PLACEMENTS and len(one) == 2):
+            if len(one) not in (2, 3) or (one[0] in PLACEMENTS and len(one) == 2):
                 raise InputError(f"{one} is not a condition like ('open', 'drawer') or ('in', 'cup', 'bin')")
         return tuple(
             (BDDL_RELATIONS.get(relation, relation), *entities) for relation, *entities in conditions
@@ -69,7 +68,7 @@ class TaskSpec(Record):
             raise InputError("name at least one object and one destination")
         for goal in self.goal:
             goal.check(self.objects, self.destinations)
-        placed = {one[1:] for one in self.conditions if one[0] in _PLACEMENTS}
+        placed = {one[1:] for one in self.conditions if one[0] in PLACEMENTS}
         if self.goal and self.conditions and placed != set(self.goal):
             raise InputError("the `in` and `on` among a task's conditions must be the pairs of its goal")
         return self

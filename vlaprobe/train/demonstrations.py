@@ -27,7 +27,7 @@ from vlaprobe.evaluate.rollout.observations import (
 )
 from vlaprobe.evaluate.rollout.runner import stream
 from vlaprobe.evaluate.trace import render_states
-from vlaprobe.scenes.expert import ExpertControllers
+from vlaprobe.scenes.expert import expert_of
 from vlaprobe.scenes.registry import SuiteSource, load_benchmark
 from vlaprobe.train.episodes import FAILURES_ALLOWED, refuse_if_hopeless, training_episodes
 from vlaprobe.train.noisy_expert import LABELS, ORIGIN, NoisyExpert
@@ -151,12 +151,12 @@ def demonstrate(
     benchmark, policy = load_benchmark(source), NoisyExpert(noise)
     suite = benchmark.suite
     episodes = training_episodes(suite, split, seed, draw)
-    if suite.describe(next(iter(suite.splits))).task_kinds:
+    if suite.describe(suite.first_split).task_kinds:
         suite.require_single_step("motions are demonstrated for one object and one destination")
     if why := obstacle(benchmark, split, policy):
         raise InputError(f"the expert{why}")
     benchmark.prepare([split] if split in suite.splits else list(suite.splits)[:1], cameras=False)
-    max_steps, tried = _MOST_STEPS if (benchmark.expert(split) or ExpertControllers()).feedback else None, 0
+    max_steps, tried = _MOST_STEPS if expert_of(benchmark, split).feedback else None, 0
     kept: Finished = []
     errors: list[str] = []
     with progress_bar("demonstrations", count, shown=progress) as show:

@@ -24,7 +24,7 @@ def training_episodes(
     )
     said, held_out = (
         {(one.text, one.goal) for one in taught},
-        suite.describe(next(iter(suite.splits))).held_out,
+        suite.describe(suite.first_split).held_out,
     )
     for one in instructions:
         if one.goal in held_out or (one.text, one.goal) not in said:

@@ -66,7 +66,7 @@ def demonstrate_plans(
     """Yield the first `count` plans that succeed in physics. A smaller count gives the first of the same."""
     benchmark, expert = load_benchmark(suite), _Demonstrator(cameras)
     episodes = training_episodes(benchmark.suite, seed=seed, draw=draw)
-    check_compatibility(benchmark, {"the expert": expert}, split=next(iter(benchmark.suite.splits)))
+    check_compatibility(benchmark, {"the expert": expert}, split=benchmark.suite.first_split)
     kept = tried = 0
     while kept < count:
         refuse_if_hopeless(kept, tried, "see what `vlaprobe suite` finds")

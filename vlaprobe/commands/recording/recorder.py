@@ -148,7 +148,7 @@ class Recorder:
             raise InputError("sizes and `control_hz` must be finite and above 0")
         scene = SceneInfo(task.objects, sizes, task.destinations, regions * (1, 1, 1, 0.5, 0.5, 1))
         self._episode = _Recording(task, scene, [_checked(frame, len(objects))], [0.0], 1 / control_hz)
-        self._episode.sound = _is_finite(self._episode.frames[0])
+        self._episode.sound = bool(self._episode.frames[0].is_finite())
 
     def step(self, closed: bool, frame: Frame | None = None) -> None:
         """Record a control step. `closed` is whether its action told the fingers to close.
@@ -167,7 +167,7 @@ class Recorder:
             )
         else:
             frame, now = _checked(frame, len(episode.scene.objects)), episode.times[-1] + 1
-        episode.sound &= _is_finite(frame)
+        episode.sound &= bool(frame.is_finite())
         if not episode.sound:
             return
         if now <= episode.times[-1]:
@@ -262,10 +262,6 @@ def _checked(frame: Frame, objects: int) -> Frame:
     if arrays["gripper"] < -_GRIPPER_SLACK or arrays["gripper"] > 1 + _GRIPPER_SLACK:
         raise InputError(f"`gripper` is from 0, closed, to 1, open, not {frame.gripper}")
     return Frame(**arrays)
-
-
-def _is_finite(frame: Frame) -> bool:
-    return math.isfinite(frame.ee_pose.sum() + frame.object_poses.sum() + frame.gripper)
 
 
 def _by_name(parts: Sequence[_Part] | Mapping[str, _Part]) -> Mapping[str, _Part]:

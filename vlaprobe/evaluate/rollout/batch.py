@@ -304,7 +304,4 @@ class BatchRollout:
 
 def _non_finite(ids: Ints, frame: Frame) -> Faults:
     """Return a fault for each environment whose simulation has blown up."""
-    poses = frame.object_poses
-    sums = [one.sum() for one in poses] if poses.dtype == object else poses.sum(axis=(1, 2))
-    broken = ids[~np.isfinite(frame.ee_pose.sum(axis=1) + frame.gripper + sums)]
-    return dict.fromkeys(broken.tolist(), "the simulator broke: a pose is not finite")
+    return dict.fromkeys(ids[~frame.is_finite()].tolist(), "the simulator broke: a pose is not finite")

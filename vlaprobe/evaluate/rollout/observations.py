@@ -14,7 +14,7 @@ from vlaprobe.core.episode import EpisodeSpec
 from vlaprobe.core.observation import Observation, PrivilegedState, Window
 from vlaprobe.core.policy import Policy
 from vlaprobe.evaluate.rollout.buffer import TrajectoryBuffer
-from vlaprobe.scenes.expert import ExpertControllers
+from vlaprobe.scenes.expert import expert_of
 
 Render = Callable[[Ints, str, Size, Floats], Pixels]  # as `VectorEnv.render`
 ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
@@ -47,7 +47,7 @@ class ObservationBuilder:
         self._benchmark, self._policy, self._render, self._map = benchmark, policy, render, parallel_map
         self._joints = benchmark.spec(split).joints
         privileged = policy.privileged or isinstance(policy, Planner)
-        self._expert = (benchmark.expert(split) or ExpertControllers()) if privileged else None
+        self._expert = expert_of(benchmark, split) if privileged else None
 
     def build(self, buffer: TrajectoryBuffer, ids: Ints, states: Sequence[EpisodeState]) -> Observation:
         """Return the latest frames. Every array is a copy, so a policy may write into it."""

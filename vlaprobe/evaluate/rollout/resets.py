@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from vlaprobe.core.arrays import Floats, Ints, Pixels
-from vlaprobe.core.benchmark import Benchmark
+from vlaprobe.core.benchmark import Benchmark, env_for_rendering
 from vlaprobe.core.edits import Edit, MoveObject, RemoveObject, SwapObjects
 from vlaprobe.core.env import Faults, VectorEnv
 from vlaprobe.core.episode import EpisodeSpec
@@ -53,7 +53,7 @@ def first_views(
     """Yield what these cameras show at the start of each of these episodes of one split."""
     split, one = episodes[0].split, np.zeros(1, int)
     spec = benchmark.spec(split)
-    with closing(benchmark.make_env(split, 1, spec.action_spaces[0], spec.control_hz or 5.0, 1)) as env:
+    with closing(env_for_rendering(benchmark, split)) as env:
         for episode in episodes:
             for fault in start_episodes(env, {0: episode}).values():
                 raise InputError(f"cannot start {split}/{episode.index}: {fault.splitlines()[0]}")

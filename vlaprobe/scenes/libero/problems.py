@@ -5,11 +5,10 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vlaprobe.core.task import Goal
+from vlaprobe.core.task import PLACEMENTS, Goal
 from vlaprobe.scenes.task_suite import TaskSpec
 
 Condition = tuple[str, ...]
-_PLACEMENTS = ("on", "in")
 _DISHES = re.compile("plate|bowl$|ramekin|frypan")  # kinds of object that others are put on
 _DOORS = re.compile("cabinet|microwave")  # kinds of fixture that must be open to take an object
 _INSTRUCTION = re.compile("(pick|put|place|open|close|turn|push|stack)( [a-z]+)+")
@@ -52,7 +51,7 @@ class BddlProblem:
     @property
     def to_keep(self) -> list[Condition]:
         """The conditions that are no placement and hold from the start, such as a stove that is on."""
-        return [one for one in self.conditions if one[0] not in _PLACEMENTS and one in self.start]
+        return [one for one in self.conditions if one[0] not in PLACEMENTS and one in self.start]
 
     def task(self, instruction: str | None = None, conditions: Sequence[Condition] | None = None) -> TaskSpec:
         """Return the problem as a task, perhaps with another instruction or other conditions."""
@@ -82,9 +81,7 @@ class BddlProblem:
 
     def _is_placement(self, condition: Condition) -> bool:
         """Return whether a condition only asks for a move. A shut drawer would need opening too."""
-        return (
-            condition[0] in _PLACEMENTS and condition[1] in self.movable and not self._is_shut(condition[2])
-        )
+        return condition[0] in PLACEMENTS and condition[1] in self.movable and not self._is_shut(condition[2])
 
     def _is_receptacle(self, region: str) -> bool:
         """Return whether a region can take an object. Those of the table or floor only mark starts."""
