@@ -151,5 +151,6 @@ def open_session(
 
             resources = stack.enter_context(on_cluster(ray, config.workers))
         stack.enter_context(closing(pool)).open(resources)
-        robot = cast(str | None, pool.setup.settings.suite.options().get("robot"))  # as the replicas chose
+        chosen = pool.setup.settings  # by the replicas, which have the policies
+        robot = chosen.robot or cast(str | None, chosen.suite.options().get("robot"))
         yield Session(pool, benchmark.with_robot(robot), config, progress, assume_same_policy)
